@@ -1,0 +1,8 @@
+"""What one message may hold. `server.hello` reports these."""
+
+MESSAGE_BYTES = 32 << 20
+UNAUTHENTICATED_MESSAGE_BYTES = 4 << 10
+MEMORY_BYTES = 16 << 20
+BATCH_CALLS = 1_000
+NESTING_DEPTH = 64
+REQUEST_VALUES = 100_000

@@ -1,0 +1,1 @@
+"""The ncai debug server. Private: programs reach it through the wire protocol."""

@@ -1,0 +1,121 @@
+"""The messages of the socket between the service and one tracer.
+
+Results and events travel beside their message as a *payload*: msgpack that the tracer has encoded
+for the client, and that the service forwards without decoding it. Messages take effect in order.
+
+The service hangs up once a tracer has no sessions and no unanswered calls. End-of-file makes a
+tracer release whatever it still holds, and exit.
+"""
+
+from typing import Any, NamedTuple
+
+# From the service.
+
+
+class Call(NamedTuple):
+    """A validated request that the client's capabilities allow. It gets exactly one `Reply`.
+
+    `session.launch` and `session.attach` with a `session` that the tracer does not hold open one
+    under that id, if `params` has no `session`. With `session` in `params` they join it, and are
+    INVALID_ENVIRONMENT if it has just closed. `session.list` describes the one session named, to
+    any client. Every other method is INVALID_ENVIRONMENT unless the client is in the session.
+    """
+
+    ticket: int
+    client: int
+    session: int
+    method: str
+    params: dict[str, Any]
+    """With `u64` as int and `bytes` as bytes; absent parameters stay absent."""
+    control: bool
+    """Whether the client holds `control`, which a few parameters need."""
+    name: str | None = None
+    """The client's name, for a call that opens or joins."""
+
+
+class Cancel(NamedTuple):
+    """Answer that call with CANCELLED if it is still waiting."""
+
+    ticket: int
+
+
+class SetControl(NamedTuple):
+    """The client took or gave up `control` in a session."""
+
+    client: int
+    session: int
+    control: bool
+
+
+class Throttle(NamedTuple):
+    """The client has fallen behind, or caught up. Meanwhile, whatever feeds it events is held."""
+
+    client: int
+    behind: bool
+
+
+class Lost(NamedTuple):
+    """The client's connection is gone. It leaves every session, and its calls are answered."""
+
+    client: int
+
+
+class Shutdown(NamedTuple):
+    """End every session with a `detach` event, then hang up."""
+
+
+# From a tracer.
+
+
+class Reply(NamedTuple):
+    """Its payload is the result or, if `failed`, the JSON-RPC error object."""
+
+    ticket: int
+    failed: bool
+
+
+class Event(NamedTuple):
+    """Its payload is the event, for `clients`, of whom `batched` take `session.events`."""
+
+    session: int
+    seq: int
+    clients: list[int]
+    batched: list[int]
+
+
+class Opened(NamedTuple):
+    """The tracer holds a new session: the one a call asked for, or a followed child of `parent`."""
+
+    session: int
+    pid: int
+    parent: int | None
+
+
+class Joined(NamedTuple):
+    """Precedes the reply to the client's launch or attach, and any event for it."""
+
+    session: int
+    client: int
+
+
+class Left(NamedTuple):
+    """Precedes the reply to the client's detach. Its `detach` event follows that reply."""
+
+    session: int
+    client: int
+
+
+class Ended(NamedTuple):
+    """The process has exited or is detached. The session stays until its clients leave."""
+
+    session: int
+
+
+class Closed(NamedTuple):
+    """The session has no clients left, and is gone."""
+
+    session: int
+
+
+ToTracer = Call | Cancel | SetControl | Throttle | Lost | Shutdown
+FromTracer = Reply | Event | Opened | Joined | Left | Ended | Closed
