@@ -1,0 +1,1 @@
+"""The kernel's interfaces, as plain functions and records."""

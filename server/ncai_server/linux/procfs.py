@@ -1,0 +1,161 @@
+"""Readers for /proc. Each raises ProcessLookupError if the task has gone."""
+
+import os
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ncai_server.text import decode
+
+_KERNEL_THREAD = 0x00200000
+_DELETED = b" (deleted)"
+
+AT_PHDR, AT_BASE, AT_ENTRY, AT_HWCAP = 3, 7, 9, 16
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    """The fields of /proc/TID/status that we use."""
+
+    state: str
+    tgid: int
+    parent: int
+    tracer: int
+    uid: int
+    inner_id: int
+    caught: int
+    """A bit mask of the signals that have a handler."""
+    capabilities: int
+
+
+@dataclass(frozen=True, slots=True)
+class ProcessEntry:
+    pid: int
+    parent: int
+    name: str
+    argv: list[str]
+    uid: int
+    tracer: int
+
+
+class Region(NamedTuple):
+    start: int
+    end: int
+    permissions: str
+    offset: int
+    device: bytes
+    inode: int
+    path: bytes
+    """Without the kernel's mark for a deleted file."""
+    deleted: bool
+
+    @property
+    def executable(self) -> bool:
+        return self.permissions[2] == "x"
+
+    @property
+    def shared(self) -> bool:
+        return self.permissions[3] == "s"
+
+
+def read(tid: int, name: str) -> bytes:
+    try:
+        with open(f"/proc/{tid}/{name}", "rb", buffering=0) as file:
+            return file.readall()
+    except FileNotFoundError:
+        raise ProcessLookupError(f"no task {tid}") from None
+
+
+def status(tid: int) -> Status:
+    lines = read(tid, "status").split(b"\n")
+    fields = {key: value.split() for key, _, value in (line.partition(b":") for line in lines)}
+    return Status(
+        state=fields[b"State"][0].decode(),
+        tgid=int(fields[b"Tgid"][0]),
+        parent=int(fields[b"PPid"][0]),
+        tracer=int(fields[b"TracerPid"][0]),
+        uid=int(fields[b"Uid"][1]),
+        inner_id=int(fields.get(b"NSpid", [tid])[-1]),
+        caught=int(fields[b"SigCgt"][0], 16),
+        capabilities=int(fields[b"CapEff"][0], 16),
+    )
+
+
+def name(tid: int) -> str:
+    return decode(read(tid, "comm").removesuffix(b"\n"))
+
+
+def executable(tid: int) -> bytes:
+    try:
+        return os.readlink(b"/proc/%d/exe" % tid).removesuffix(_DELETED)
+    except FileNotFoundError:
+        raise ProcessLookupError(f"no task {tid}") from None
+
+
+def threads(pid: int) -> list[int]:
+    try:
+        return [int(entry) for entry in os.listdir(f"/proc/{pid}/task")]
+    except FileNotFoundError:
+        raise ProcessLookupError(f"no process {pid}") from None
+
+
+def is_kernel_thread(pid: int) -> bool:
+    # The name comes before the flags, and may hold spaces and parentheses of its own.
+    flags = read(pid, "stat").rpartition(b")")[2].split()[6]
+    return bool(int(flags) & _KERNEL_THREAD)
+
+
+def blocked_in(tid: int) -> int | None:
+    """The number of the system call that a sleeping thread is in."""
+    try:
+        first = read(tid, "syscall").split()[0]
+    except PermissionError:
+        return None
+    return int(first) if first.isdigit() else None
+
+
+def auxiliary_vector(tid: int) -> dict[int, int]:
+    raw = read(tid, "auxv")
+    return dict(struct.iter_unpack("QQ", raw[: len(raw) // 16 * 16]))
+
+
+def regions(tid: int) -> list[Region]:
+    found = []
+    for line in read(tid, "maps").split(b"\n")[:-1]:
+        span, permissions, offset, device, inode, *rest = line.split(b" ", 5)
+        start, _, end = span.partition(b"-")
+        path = rest[0].lstrip(b" ").replace(b"\\012", b"\n") if rest else b""
+        found.append(
+            Region(
+                int(start, 16),
+                int(end, 16),
+                permissions.decode(),
+                int(offset, 16),
+                device,
+                int(inode),
+                path.removesuffix(_DELETED),
+                path.endswith(_DELETED),
+            )
+        )
+    return found
+
+
+def original_environment() -> dict[bytes, bytes]:
+    """Our environment as it was at exec, before Python's locale coercion added to it."""
+    entries = (entry.partition(b"=") for entry in read(os.getpid(), "environ").split(b"\0"))
+    return {key: value for key, equals, value in entries if key and equals}
+
+
+def processes() -> Iterator[ProcessEntry]:
+    """Every process but the kernel's own."""
+    for pid in sorted(int(entry) for entry in os.listdir("/proc") if entry.isdigit()):
+        try:
+            if is_kernel_thread(pid):
+                continue
+            facts = status(pid)
+            command = read(pid, "cmdline").rstrip(b"\0")
+            argv = [decode(word) for word in command.split(b"\0")] if command else []
+            yield ProcessEntry(pid, facts.parent, name(pid), argv, facts.uid, facts.tracer)
+        except (ProcessLookupError, PermissionError):
+            continue
