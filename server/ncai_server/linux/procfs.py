@@ -141,6 +141,11 @@ def regions(tid: int) -> list[Region]:
     return found
 
 
+def cpu_features() -> set[str]:
+    with open("/proc/cpuinfo") as info:
+        return set(next((line for line in info if line.startswith("flags")), "").split())
+
+
 def original_environment() -> dict[bytes, bytes]:
     """Our environment as it was at exec, before Python's locale coercion added to it."""
     entries = (entry.partition(b"=") for entry in read(os.getpid(), "environ").split(b"\0"))

@@ -1,0 +1,211 @@
+"""What live debugging needs of a CPU. A port implements these classes and joins `machines`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Literal, NamedTuple, Protocol
+
+from ncai_server.arch.registers import Arch, Register
+
+ERESTARTNOHAND = 514
+"""As a system call's error: restart it, unless a signal handler runs first."""
+
+RESTART_ERRORS = frozenset({512, 513, ERESTARTNOHAND, 516})
+
+
+class Flow(Enum):
+    """How an instruction matters to stepping."""
+
+    PLAIN = auto()
+    CALL = auto()
+    RETURN = auto()
+    JUMP = auto()
+    SYSCALL = auto()
+    REPEATS = auto()
+    """A single step runs one round of it, and may leave the pc where it was."""
+    SAVES_FLAGS = auto()
+    """It would show the program that it is being stepped."""
+    LOADS_FLAGS = auto()
+
+
+class Instruction(NamedTuple):
+    address: int
+    raw: bytes
+    text: str
+    flow: Flow
+    target: int | None = None
+    """Where a direct call or jump goes."""
+    valid: bool = True
+
+    @property
+    def end(self) -> int:
+        return self.address + len(self.raw)
+
+
+class Slot(NamedTuple):
+    """The contents of one hardware debug register."""
+
+    address: int
+    size: int
+    kind: Literal["execute", "write", "access"]
+
+
+class Trap(Enum):
+    """What raised a SIGTRAP."""
+
+    INSTRUCTION = auto()
+    STEP = auto()
+    HARDWARE = auto()
+    OTHER = auto()
+
+
+class Memory(Protocol):
+    def read(self, address: int, size: int) -> bytes: ...
+    def write(self, address: int, data: bytes) -> object: ...
+
+
+class UserArea(Protocol):
+    """The part of a stopped thread's state that ptrace reaches a word at a time."""
+
+    def peek(self, offset: int) -> int: ...
+    def poke(self, offset: int, value: int) -> None: ...
+
+
+class Context(ABC):
+    """A copy of a thread's integer registers."""
+
+    @abstractmethod
+    def __init__(self, raw: bytes) -> None: ...
+
+    @abstractmethod
+    def pack(self) -> bytes: ...
+
+    @abstractmethod
+    def holds(self, register: Register) -> bool: ...
+
+    @abstractmethod
+    def get(self, name: str) -> int: ...
+
+    @abstractmethod
+    def set(self, name: str, value: int) -> None: ...
+
+    @property
+    @abstractmethod
+    def pc(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def sp(self) -> int: ...
+
+    @abstractmethod
+    def jump(self, pc: int) -> None:
+        """Sets the pc, and keeps an interrupted system call's restart from moving it back."""
+
+    @property
+    @abstractmethod
+    def syscall(self) -> int | None:
+        """The system call by which the thread entered the kernel."""
+
+    @property
+    @abstractmethod
+    def syscall_arguments(self) -> Sequence[int]: ...
+
+    @property
+    @abstractmethod
+    def result(self) -> int:
+        """What a function or system call returned, as a signed number."""
+
+    @abstractmethod
+    def set_result(self, value: int) -> None: ...
+
+    @property
+    def restarting(self) -> bool:
+        """Whether the kernel will make the interrupted system call again."""
+        return self.syscall is not None and -self.result in RESTART_ERRORS
+
+    @abstractmethod
+    def pass_hardware_breakpoint(self) -> None:
+        """Lets the next instruction run although a debug register names it."""
+
+    @abstractmethod
+    def stop_stepping(self) -> None:
+        """Undoes a step of a `LOADS_FLAGS` instruction that never ran."""
+
+    @abstractmethod
+    def prepare_syscall(self, instruction: int, number: int, *arguments: int) -> None: ...
+
+    @abstractmethod
+    def prepare_call(self, function: int, return_address: int, memory: Memory) -> None: ...
+
+    @abstractmethod
+    def return_address(self, memory: Memory) -> int:
+        """At a function's first instruction, where it will return to."""
+
+    @property
+    @abstractmethod
+    def return_sp(self) -> int:
+        """At a function's first instruction, the sp that it will return with."""
+
+    @abstractmethod
+    def interrupted(self, memory: Memory, return_sp: int) -> tuple[int, int]:
+        """The pc and sp saved in the frame of the signal handler that has that `return_sp`."""
+
+    @abstractmethod
+    def hide_stepping(self, memory: Memory) -> None:
+        """After a step of a `SAVES_FLAGS` instruction, corrects what it saved."""
+
+
+class Extended(ABC):
+    """A copy of a thread's floating-point and vector registers."""
+
+    @abstractmethod
+    def __init__(self, raw: bytes) -> None: ...
+
+    @abstractmethod
+    def pack(self) -> bytes: ...
+
+    @abstractmethod
+    def holds(self, register: Register) -> bool: ...
+
+    @abstractmethod
+    def get(self, name: str) -> bytes: ...
+
+    @abstractmethod
+    def set(self, name: str, value: bytes) -> None: ...
+
+
+class DebugRegisters(Protocol):
+    count: int
+
+    def cover(self, address: int, size: int, exact: bool) -> Iterator[tuple[int, int]]:
+        """Ranges that slots can watch. Unless `exact`, they may be fewer, and reach beyond it."""
+
+    def load(self, thread: UserArea, slots: Sequence[Slot]) -> None: ...
+
+    def fired(self, thread: UserArea, slots: Sequence[Slot]) -> tuple[Slot, ...]: ...
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Machine:
+    arch: Arch
+    context: type[Context]
+    extended: type[Extended]
+    extended_notes: tuple[int, ...]
+    """The register sets that may hold `extended`, best first."""
+    group_features: dict[str, str]
+    """For each group of registers that a CPU may lack, its word in /proc/cpuinfo."""
+    debug_registers: DebugRegisters
+    trap: bytes
+    trap_advance: int
+    """How far beyond a trap instruction the pc is when the thread stops."""
+    classify_trap: Callable[[int], Trap]
+    syscall: bytes
+    longest_instruction: int
+    disassemble: Callable[[bytes, int, str], Iterator[Instruction]]
+    """Takes code, its address, and a syntax."""
+    slot_relocations: frozenset[int]
+    """The ELF relocation types that put a symbol's address in a word."""
+    ifunc_relocation: int
+    stub_slot: Callable[[bytes, int], int | None]
+    """Takes a PLT entry and its address, and gives the word that it jumps through."""

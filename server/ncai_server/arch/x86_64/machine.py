@@ -1,0 +1,32 @@
+"""The record that ties the x86-64 parts together."""
+
+from ncai_server.arch.machine import Machine, Trap
+from ncai_server.arch.x86_64.context import X86Context
+from ncai_server.arch.x86_64.debug_registers import X86DebugRegisters
+from ncai_server.arch.x86_64.instructions import LONGEST, disassemble, stub_slot
+from ncai_server.arch.x86_64.registers import X86_64
+from ncai_server.arch.x86_64.xsave import XSave
+
+_NT_PRFPREG, _NT_X86_XSTATE = 2, 0x202
+_R_64, _R_GLOB_DAT, _R_JUMP_SLOT, _R_IRELATIVE = 1, 6, 7, 37
+
+# By si_code. int3 says SI_KERNEL here, not TRAP_BRKPT.
+_TRAPS = {0x80: Trap.INSTRUCTION, 2: Trap.STEP, 4: Trap.HARDWARE}
+
+MACHINE = Machine(
+    arch=X86_64,
+    context=X86Context,
+    extended=XSave,
+    extended_notes=(_NT_X86_XSTATE, _NT_PRFPREG),
+    group_features={"avx": "avx", "avx512": "avx512f"},
+    debug_registers=X86DebugRegisters(),
+    trap=b"\xcc",
+    trap_advance=1,
+    classify_trap=lambda code: _TRAPS.get(code, Trap.OTHER),
+    syscall=b"\x0f\x05",
+    longest_instruction=LONGEST,
+    disassemble=disassemble,
+    slot_relocations=frozenset({_R_64, _R_GLOB_DAT, _R_JUMP_SLOT}),
+    ifunc_relocation=_R_IRELATIVE,
+    stub_slot=stub_slot,
+)

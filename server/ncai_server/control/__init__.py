@@ -1,0 +1,1 @@
+"""Run control: what stops a thread, who hears of it, and how the thread goes on."""

@@ -1,0 +1,265 @@
+"""Run control for one process: takes each of its stops to the part that it concerns."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from ncai_protocol.errors import RpcError
+from ncai_server.arch.machine import Flow
+from ncai_server.control import plans
+from ncai_server.control.arrivals import Arrivals
+from ncai_server.control.breakpoints import Breakpoint, Breakpoints
+from ncai_server.control.plans import Plan
+from ncai_server.control.program import Program
+from ncai_server.control.reports import Observer, Policy, Report
+from ncai_server.control.scheduler import Scheduler
+from ncai_server.control.signal_policies import SignalPolicies
+from ncai_server.control.slots import Slots
+from ncai_server.control.space import Space
+from ncai_server.control.suspension import Suspension
+from ncai_server.control.thread import Thread, Threads
+from ncai_server.linux import procfs
+from ncai_server.process import start, stops
+from ncai_server.process.stops import Stop
+from ncai_server.process.tasks import Process, State, Task
+from ncai_server.target.modules import Changes
+from ncai_server.text import decode
+
+if TYPE_CHECKING:
+    from ncai_server.control.family import Family
+
+log = logging.getLogger(__name__)
+
+NOBODY = Observer()
+
+
+class Controller:
+    """Without an observer its process is a *guest*: traced only so that it survives our traps."""
+
+    def __init__(
+        self, family: Family, process: Process, space: Space, parent: Controller | None = None
+    ) -> None:
+        self._family = family
+        self.tracees = family.tracees
+        self.process = process
+        self.observer = NOBODY
+        self.threads = Threads(process)
+        self.signals = SignalPolicies()
+        self._dying: list[Thread] = []
+        # A followed child keeps its parent's breakpoint ids, so new ones must differ from those.
+        self._ids: dict[str, Iterator[int]] = parent._ids if parent else _new_ids()
+        slots = Slots(process, lambda: self.program.space.pause(self.tracees))
+        self.program = Program(process, space, slots, self._ids, self._modules_changed, self.warn)
+        self.breakpoints = Breakpoints(self.program, self._ids["breakpoint"], self._moved)
+        self._arrivals = self._new_arrivals()
+        self.scheduler = Scheduler(self.tracees, space, slots, self.signals, self._plan_step_mode)
+        self.suspension = Suspension(
+            self.tracees, process, self.threads, self.scheduler, self._send
+        )
+        space.processes.append(process)
+        process.on_stop = self._on_stop
+
+    def warn(self, message: str) -> None:
+        self._send(Report("debugOutput", None, fields={"message": message}))
+
+    def event(self, kind: str, thread: Thread | None, **fields: Any) -> Report:
+        """A report of a kind that suspends what clients have asked it to."""
+        policy = self.observer.policy(kind, thread)
+        if policy is Policy.THREAD and not (thread and thread.alive):
+            policy = Policy.NONE
+        return Report(kind, thread, policy, fields)
+
+    def reconsider_step_modes(self) -> None:
+        for thread in self.threads.live:
+            if thread.plan and thread.plan.lasting:
+                thread.end_plan()
+        self.tracees.halt([t.task for t in self.threads.live if self.observer.step_mode(t)], 0)
+
+    def retire(self) -> None:
+        """Undoes all that the session did. The process is released as soon as that is safe."""
+        self.observer = NOBODY
+        for thread in self.threads.by_task.values():
+            thread.end_plan()
+        for breakpoint in self.breakpoints:
+            self.breakpoints.clear(breakpoint)
+        self.program.close()
+        self.suspension.resume(self.threads.live)
+        self.scheduler.wake()
+        self._family.release_guests()
+
+    def release(self) -> None:
+        """Has each thread detached once it has stopped, and its trap, if any, is taken back."""
+        self.scheduler.releasing = True
+        self.tracees.halt_process(self.process)
+
+    def _send(self, report: Report) -> bool:
+        return self.observer.report(report)
+
+    def _on_stop(self, task: Task, stop: Stop) -> None:
+        thread = self.threads.by_task.get(task)
+        try:
+            match stop:
+                case stops.ProcessEnded(status):
+                    self.observer.exited(status, self._dying)
+                    self.retire()
+                case stops.TaskEnded(alone) if thread:
+                    self._thread_ended(thread, alone)
+                case stops.Cloned(born):
+                    self._cloned(born)
+                case stops.Forked(child, shares_memory) if thread:
+                    self._forked(thread, child, shares_memory)
+                case stops.Execed() if thread:
+                    self._execed(thread)
+                case _ if thread and thread.stopped:
+                    for report in self._interpret(thread, stop):
+                        self.suspension.offer(report)
+        except ProcessLookupError:
+            pass
+        except Exception as error:
+            log.exception("cannot handle %s of thread %d", stop, task.tid)
+            self._give_up(f"the server failed while it handled a stop: {error!r}")
+        if thread:
+            self.scheduler.ready[thread] = None
+
+    def _interpret(self, thread: Thread, stop: Stop) -> list[Report]:
+        context = thread.task.context
+        stepped, thread.stepping = thread.stepping, None
+        if stepped and stepped.flow is Flow.LOADS_FLAGS and context.pc == stepped.address:
+            context.stop_stepping()
+            thread.task.store(context)
+        reports: list[Report] = []
+        match stop:
+            case stops.Trapped() if self._arrivals.is_ours(thread, stop):
+                reports = self._arrivals.trapped(thread, stop, stepped)
+            case stops.Trapped(info=info) | stops.Signalled(info):
+                reports = self.signals.intercept(thread, info, self.observer.may_suspend)
+            case stops.HandlerEntered():
+                reports = self._arrivals.entered_handler(thread)
+            case stops.SyscallLeft():
+                reports = self._arrivals.left_syscall(thread)
+            case stops.Paused() if not thread.announced:
+                thread.announced = True
+                reports = [self.event("threadStart", thread)]
+        if thread.passed != context.pc:
+            thread.passed = None
+        return reports
+
+    def _cloned(self, task: Task) -> None:
+        thread = self.threads.by_task[task] = Thread(task)
+        thread.announced = False
+        self.suspension.admit(thread)
+        if self.scheduler.releasing:
+            self.tracees.halt([task])
+
+    def _thread_ended(self, thread: Thread, alone: bool) -> None:
+        thread.end_plan()
+        self._arrivals.forget(thread)
+        self.suspension.resume([thread])
+        del self.threads.by_task[thread.task]
+        self.threads.ended.add(thread.id)
+        if alone:
+            self.suspension.offer(self.event("threadEnd", thread))
+        else:
+            self._dying.append(thread)
+
+    def _forked(self, thread: Thread, process: Process, shares_memory: bool) -> None:
+        child = self._family.add_child(self, process, shares_memory)
+        if not (child and self.observer.forked(thread, child)):
+            self.suspension.offer(self.event("fork", thread, child=process.pid))
+            self._family.release_guests()
+
+    def _execed(self, thread: Thread) -> None:
+        # The survivor takes the main thread's id: to clients, the one that ends is its old self.
+        ended = {dead.id: dead for dead in self._dying}
+        ended[thread.id] = former = Thread(Task(thread.id, self.process))
+        former.task.state = State.GONE
+        ended.pop(self.process.pid, None)
+        self._dying = []
+        self.threads.ended |= ended.keys()
+        if thread.id != self.process.pid or not (thread.plan and thread.plan.step):
+            thread.end_plan()
+        thread.id, thread.passed, thread.expected = self.process.pid, None, None
+        for dead in ended.values():
+            self._send(Report("threadEnd", dead))
+        if self._replace_program():
+            path = decode(procfs.executable(thread.id))
+            if not thread.plan:
+                self.tracees.surface(thread.task)
+            self.suspension.offer(self.event("exec", thread, path=path))
+
+    def _replace_program(self) -> bool:
+        old, watchpoints = self.program, list(self.program.watchpoints)
+        self.breakpoints.move_out()
+        old.close()
+        if self.observer is not NOBODY:
+            try:
+                self.process.machine = start.machine_of(self.process.pid)
+                space = Space(self.process)
+            except RpcError as error:
+                self._give_up(error.message)
+            except PermissionError:
+                self._give_up("the server may not read the program that the process now runs")
+        if self.observer is NOBODY:
+            self.release()
+            return False
+        old.space.leave(self.process)
+        space.processes.append(self.process)
+        self.scheduler.space = space
+        self.program = Program(
+            self.process, space, old.slots, self._ids, self._modules_changed, self.warn
+        )
+        self._arrivals = self._new_arrivals()
+        self.breakpoints.move_in(self.program)
+        for watchpoint in watchpoints:
+            self._send(
+                self.event("watchpointChanged", None, watchpoint=watchpoint.id, change="cleared")
+            )
+        self._modules_changed(Changes([], list(old.loader.known)), None)
+        if old.loader.wanted:
+            self.program.loader.watch()
+        self._family.release_guests()
+        return True
+
+    def _give_up(self, why: str) -> None:
+        self.observer.lost(why)
+        self.retire()
+
+    def _new_arrivals(self) -> Arrivals:
+        program = self.program
+        return Arrivals(
+            program.space, program.hooks, self.breakpoints, program.watchpoints, self.warn
+        )
+
+    def _modules_changed(self, changes: Changes, thread: Thread | None) -> list[Report]:
+        reports = [
+            self.event(kind, thread, module=module.id, path=module.path)
+            for kind, modules in (
+                ("moduleUnload", changes.unloaded),
+                ("moduleLoad", changes.loaded),
+            )
+            for module in modules
+        ]
+        # Only a thread that is at the loader's hook can be held before the module's code runs.
+        held = [report for report in reports if thread and report.policy is not Policy.NONE]
+        for report in reports:
+            if report not in held:
+                report.policy = Policy.NONE
+                self._send(report)
+        self.breakpoints.resolve_again()
+        return held
+
+    def _moved(self, breakpoint: Breakpoint) -> None:
+        self._send(breakpoint.changed("resolved"))
+
+    def _plan_step_mode(self, thread: Thread) -> None:
+        if mode := self.observer.step_mode(thread):
+            name, policy = mode
+            moves = plans.instructions(thread, self.program.space, name == "over", 1, trace=True)
+            thread.plan = Plan(moves, self.program.sites, policy, lasting=True)
+
+
+def _new_ids() -> dict[str, Iterator[int]]:
+    return {kind: itertools.count(1) for kind in ("breakpoint", "watchpoint", "module")}

@@ -1,0 +1,102 @@
+"""All the processes of one tracer. The kernel gives it the children of each."""
+
+import contextlib
+import logging
+from contextlib import closing
+
+from ncai_server.control.controller import NOBODY, Controller
+from ncai_server.control.space import Space
+from ncai_server.linux import ptrace
+from ncai_server.linux.memory import ProcessMemory
+from ncai_server.process.stops import Forked, Signalled, Trapped
+from ncai_server.process.tasks import Process, State, Task
+from ncai_server.process.tracees import Tracees
+
+log = logging.getLogger(__name__)
+
+# Threads can keep producing stops for ever, as by stepping in a loop of sites. Requests get a turn.
+_ROUNDS = 8
+
+
+class Family:
+    def __init__(self) -> None:
+        self.tracees = Tracees()
+        self._controllers: list[Controller] = []
+
+    def add(self, process: Process, space: Space, parent: Controller | None = None) -> Controller:
+        controller = Controller(self, process, space, parent)
+        self._controllers.append(controller)
+        return controller
+
+    def add_child(self, parent: Controller, process: Process, shared: bool) -> Controller | None:
+        """The child cannot run before we let it, so there is time to take our traps out of it."""
+        space = parent.program.space
+        if not shared:
+            try:
+                space = Space(process)
+            except OSError as error:
+                if isinstance(error, PermissionError) and space.sites.ever_patched:
+                    log.error("cannot take the traps out of process %d: %s", process.pid, error)
+                self.let_go(process)
+                return None
+            parent.program.sites.scrub(space.sites.memory)
+        return self.add(process, space, parent)
+
+    def let_go(self, process: Process) -> None:
+        """Releases a process that has nothing of ours in it."""
+
+        def detach(task: Task, stop: object) -> None:
+            if isinstance(stop, Signalled | Trapped):
+                task.signal = stop.info
+            elif isinstance(stop, Forked):
+                self.let_go(stop.child)
+            if task.state is State.STOPPED:
+                with contextlib.suppress(ProcessLookupError):
+                    self.tracees.detach(task)
+
+        process.on_stop = detach
+        self.tracees.halt_process(process)
+
+    def release_guests(self) -> None:
+        """A guest can go once no session shares its memory."""
+        used = [c.program.space for c in self._controllers if c.observer is not NOBODY]
+        for controller in self._controllers:
+            if controller.program.space not in used and not controller.scheduler.releasing:
+                controller.release()
+
+    def advance(self) -> None:
+        """Handles the collected stops, and runs whatever should run."""
+        for _ in range(_ROUNDS):
+            self.tracees.dispatch()
+            for controller in self._controllers:
+                # Settling one may collect another's stops, which come before its running.
+                if controller.scheduler.ready and not self.tracees.queue:
+                    controller.scheduler.settle()
+            if not self.busy:
+                break
+        self.tracees.dispatch()
+        for controller in self._controllers:
+            if controller.scheduler.releasing and not controller.process.live:
+                self._remove(controller)
+
+    @property
+    def busy(self) -> bool:
+        """Whether `advance` has more to do without waiting."""
+        return bool(self.tracees.queue) or any(c.scheduler.ready for c in self._controllers)
+
+    @property
+    def needed(self) -> bool:
+        """Whether a thread would be harmed if we exited: these two outlive a tracer."""
+        return any(
+            task.slots or task.how is ptrace.Run.ONE_INSTRUCTION
+            for controller in self._controllers
+            for task in controller.process.live
+        )
+
+    def _remove(self, controller: Controller) -> None:
+        self._controllers = [other for other in self._controllers if other is not controller]
+        for pid in self.tracees.orphans():
+            with contextlib.suppress(OSError), closing(ProcessMemory(pid)) as memory:
+                controller.program.sites.scrub(memory)
+                ptrace.detach(pid)
+        controller.program.space.leave(controller.process)

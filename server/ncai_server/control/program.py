@@ -1,0 +1,41 @@
+"""The parts of run control that belong to one program, and that an exec replaces."""
+
+from collections.abc import Callable, Iterator
+
+from ncai_server.control.hooks import Hooks
+from ncai_server.control.loader import Loader
+from ncai_server.control.reports import Report
+from ncai_server.control.slots import Slots
+from ncai_server.control.space import Space
+from ncai_server.control.thread import Thread
+from ncai_server.control.watchpoints import Watchpoints
+from ncai_server.process.tasks import Process
+from ncai_server.target.live import LiveView
+from ncai_server.target.modules import Changes, Modules
+
+
+class Program:
+    def __init__(
+        self,
+        process: Process,
+        space: Space,
+        slots: Slots,
+        ids: dict[str, Iterator[int]],
+        modules_changed: Callable[[Changes, Thread | None], list[Report]],
+        warn: Callable[[str], None],
+    ) -> None:
+        self.space = space
+        self.sites = space.sites
+        self.slots = slots
+        self.view = LiveView(process, space.sites.read)
+        self.hooks = Hooks(space.sites)
+        modules = Modules(self.view, ids["module"], warn)
+        self.loader = Loader(modules, space.sites, self.hooks, modules_changed)
+        registers = process.machine.debug_registers
+        self.watchpoints = Watchpoints(space.sites, slots, registers, ids["watchpoint"])
+
+    def close(self) -> None:
+        for watchpoint in self.watchpoints:
+            self.watchpoints.clear(watchpoint)
+        self.hooks.clear()
+        self.loader.known.close()

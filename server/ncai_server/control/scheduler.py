@@ -1,0 +1,140 @@
+"""Sets stopped threads running again, past the sites that they stand on."""
+
+from collections.abc import Callable
+
+from ncai_server.arch.machine import Flow
+from ncai_server.control.signal_policies import SignalPolicies, has_handler
+from ncai_server.control.slots import Slots, execution_slot
+from ncai_server.control.space import Space
+from ncai_server.control.thread import Thread
+from ncai_server.linux.ptrace import Run
+from ncai_server.process.tasks import State
+from ncai_server.process.tracees import Tracees
+
+# The instruction may be waiting, through a page fault, for one of the threads that we paused.
+_LEAVE_BOUND = 0.1
+
+
+class Scheduler:
+    def __init__(
+        self,
+        tracees: Tracees,
+        space: Space,
+        slots: Slots,
+        signals: SignalPolicies,
+        make_plan: Callable[[Thread], None],
+    ) -> None:
+        self._tracees = tracees
+        self.space = space
+        self._slots = slots
+        self._signals = signals
+        self._make_plan = make_plan
+        self.ready: dict[Thread, None] = {}
+        """Threads whose latest stop has been handled."""
+        self.waiting: set[Thread] = set()
+        """Threads that wait for a slow client."""
+        self.releasing = False
+
+    def wake(self) -> None:
+        self.ready |= dict.fromkeys(self.waiting)
+        self.waiting.clear()
+
+    def settle(self) -> None:
+        """Runs the ready threads or, if some stand on sites, only moves those off them.
+
+        That leaves stops to dispatch, after which this must be called again.
+        """
+        threads = [t for t in self.ready if t.stopped and not t.suspended and t not in self.waiting]
+        self.ready.clear()
+        if self.releasing:
+            self._each(threads, self._detach)
+            return
+        self._each(threads, self._prepare)
+        leaving = [thread for thread in threads if self._stands_on_site(thread)]
+        if leaving:
+            self.ready = dict.fromkeys(thread for thread in threads if thread not in leaving)
+            self.space.pause(self._tracees)
+            self._each(leaving, self._leave)
+        else:
+            self._each(threads, self._run)
+
+    def _each(self, threads: list[Thread], act: Callable[[Thread], None]) -> None:
+        for thread in threads:
+            try:
+                if thread.stopped:
+                    act(thread)
+            except ProcessLookupError:
+                thread.task.state = State.RUNNING
+
+    def _detach(self, thread: Thread) -> None:
+        self._signals.apply(thread)
+        self._tracees.detach(thread.task)
+
+    def _prepare(self, thread: Thread) -> None:
+        task = thread.task
+        if task.signal:
+            self._signals.apply(thread)
+        if task.slots != self._slots.current:
+            task.load_slots(self._slots.current)
+        if thread.plan is None:
+            self._make_plan(thread)
+        context = task.context
+        if context.restarting:
+            # The kernel will move it back to the system call instruction.
+            again = context.pc - len(self.space.machine.syscall)
+            thread.passed, thread.expected = None, again if again in self.space.sites else None
+        if task.slots and thread.passed == context.pc and execution_slot(context.pc) in task.slots:
+            context.pass_hardware_breakpoint()
+            task.store(context)
+
+    def _stands_on_site(self, thread: Thread) -> bool:
+        task = thread.task
+        on_site = thread.stopped and thread.passed in self.space.sites
+        return on_site and not task.signal and not task.group_stopped
+
+    def _run(self, thread: Thread) -> None:
+        task, sites = thread.task, self.space.sites
+        if task.group_stopped and not task.signal:
+            task.stay_group_stopped()
+        elif task.signal and (thread.passed in sites or thread.expected in sites):
+            # To see the handler start: if it returns to this site, that is no new hit.
+            task.run(Run.ONE_INSTRUCTION)
+        elif thread.plan and thread.plan.step:
+            self._step(thread, shielded=thread.plan.shielded)
+        else:
+            thread.passed = None
+            task.run()
+
+    def _step(self, thread: Thread, shielded: bool) -> None:
+        task = thread.task
+        instruction = thread.stepping = self.space.instruction(task.context.pc)
+        restarting = task.context.restarting
+        # Under the trap flag, a system call would hand that flag on to a child, and a call that
+        # blocks would keep the signals held. Its entry and exit are stops of their own.
+        enters_kernel = task.in_syscall or restarting or instruction.flow is Flow.SYSCALL
+        if task.signal:
+            enters_kernel = enters_kernel and not has_handler(thread, task.signal.number)
+        elif shielded and not task.in_syscall and not restarting:
+            task.hold_signals()
+        task.run(Run.TO_SYSCALL if enters_kernel else Run.ONE_INSTRUCTION)
+
+    def _leave(self, thread: Thread) -> None:
+        """Runs the instruction under the site, in place, while no other thread can slip past."""
+        task, sites, address = thread.task, self.space.sites, thread.task.context.pc
+        instruction = self.space.instruction(address)
+        finish = instruction.flow is Flow.REPEATS and not (thread.plan and thread.plan.step)
+        lifted = sites.lift(address)
+        try:
+            if finish:
+                sites.claim(instruction.end, self)
+                task.hold_signals()
+                task.run()
+            else:
+                self._step(thread, shielded=True)
+            if not self._tracees.wait(lambda: task.state is not State.RUNNING, _LEAVE_BOUND):
+                self._tracees.halt([task], _LEAVE_BOUND)
+        finally:
+            if finish:
+                sites.release(instruction.end, self)
+            if lifted:
+                sites.rearm(address)

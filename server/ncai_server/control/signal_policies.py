@@ -1,0 +1,76 @@
+"""What becomes of the signals that a target gets."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ncai_server.control.reports import Policy, Report
+from ncai_server.control.thread import Thread
+from ncai_server.linux import procfs, signals
+from ncai_server.linux.signals import SignalInfo
+
+
+@dataclass(frozen=True, slots=True)
+class SignalPolicy:
+    report: bool = False
+    suspend: Policy = Policy.NONE
+    passes: bool = True
+    spares_handlers: bool = False
+    """It does not suspend if the target has a handler, which may recover."""
+
+
+_QUIET = SignalPolicy()
+
+
+class SignalPolicies:
+    def __init__(self) -> None:
+        self.by_number: dict[int, SignalPolicy] = {}
+
+    def report_crashes(self, attached: bool) -> None:
+        for number in signals.CRASHES:
+            self.by_number[number] = SignalPolicy(True, Policy.ALL, spares_handlers=attached)
+
+    def __getitem__(self, number: int) -> SignalPolicy:
+        return self.by_number.get(number, _QUIET)
+
+    def intercept(self, thread: Thread, info: SignalInfo, may_suspend: bool) -> list[Report]:
+        thread.task.signal = info
+        policy = self[info.number]
+        if not policy.report or info.number == thread.injected:
+            return []
+        handled = has_handler(thread, info.number)
+        fields: dict[str, Any] = {
+            "signal": info.number,
+            "name": signals.name(info.number),
+            "code": info.code,
+            "isInternal": False,
+            "isHandled": handled,
+        }
+        if info.sender is not None:
+            fields["sender"] = info.sender
+        if info.fault_address is not None:
+            fields["faultAddress"] = info.fault_address
+        spared = not may_suspend or (handled and policy.spares_handlers)
+        return [Report("signal", thread, Policy.NONE if spared else policy.suspend, fields)]
+
+    def apply(self, thread: Thread) -> None:
+        """Just before the thread runs, so that a policy set while it was suspended counts."""
+        info = thread.task.signal
+        if info and info.number == thread.injected:
+            thread.injected = 0
+        elif info and not self[info.number].passes:
+            thread.task.signal = None
+
+
+def replace_signal(thread: Thread, number: int) -> None:
+    """Has a suspended thread get this signal, or with 0 none, instead of the one it stopped with."""
+    task = thread.task
+    thread.injected = number
+    if not task.signal or task.signal.number != number:
+        task.signal = None
+        if number:
+            # ptrace can hand over a signal only from some kinds of stop.
+            signals.send_to_thread(task.process.pid, task.tid, number)
+
+
+def has_handler(thread: Thread, number: int) -> bool:
+    return bool(procfs.status(thread.task.tid).caught & signals.bit(number))

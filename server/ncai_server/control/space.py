@@ -1,0 +1,46 @@
+"""An address space. A vfork child shares its parent's, traps and all."""
+
+from functools import lru_cache
+
+from ncai_server.arch.machine import Flow, Instruction, Machine
+from ncai_server.linux.memory import ProcessMemory
+from ncai_server.patching.sites import Sites
+from ncai_server.process.tasks import Process, State
+from ncai_server.process.tracees import Tracees
+
+# A thread that has been interrupted runs no further instruction, whether or not it has stopped
+# yet. So a pause of our own need not wait long for one that is stuck in the kernel.
+_PAUSE_BOUND = 0.05
+
+
+class Space:
+    def __init__(self, process: Process) -> None:
+        self.machine = process.machine
+        self.sites = Sites(ProcessMemory(process.live_tid), process.machine.trap)
+        self.processes: list[Process] = []
+
+    def leave(self, process: Process) -> None:
+        self.processes.remove(process)
+        if not self.processes:
+            self.sites.memory.close()
+
+    def pause(self, tracees: Tracees) -> None:
+        """Keeps every thread from running until its stop has been dispatched."""
+        running = [
+            task
+            for process in self.processes
+            for task in process.tasks.values()
+            if task.state is not State.STOPPED and not task.vforking
+        ]
+        if running:
+            tracees.halt(running, _PAUSE_BOUND)
+
+    def instruction(self, address: int) -> Instruction:
+        code = self.sites.read(address, self.machine.longest_instruction)
+        return _first_instruction(self.machine, code, address)
+
+
+@lru_cache(maxsize=4096)
+def _first_instruction(machine: Machine, code: bytes, address: int) -> Instruction:
+    unreadable = Instruction(address, b"", "(bad)", Flow.PLAIN, valid=False)
+    return next(machine.disassemble(code, address, "intel"), unreadable)

@@ -1,0 +1,82 @@
+"""A thread as clients know it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ncai_protocol.errors import Code, RpcError
+from ncai_server.arch.machine import Instruction
+from ncai_server.process.tasks import Process, State, Task
+
+if TYPE_CHECKING:
+    from ncai_server.control.plans import Plan
+    from ncai_server.control.reports import Report
+
+
+class Thread:
+    """`suspended` is the clients' wish. Its task is also stopped, briefly, for reasons of ours."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.id = task.tid
+        self.announced = True
+        self.suspended = False
+        self.cause: Report | None = None
+        """What it is suspended by."""
+        self.plan: Plan | None = None
+        self.stepping: Instruction | None = None
+        """The instruction that it has been told to run alone."""
+        self.passed: int | None = None
+        """An instruction that it has yet to run, but whose breakpoints have seen it."""
+        self.expected: int | None = None
+        """The same, when it is on its way back there from a handler or an interrupted call."""
+        self.injected = 0
+        """A signal that a client sent with the resume, and that no policy applies to."""
+
+    @property
+    def alive(self) -> bool:
+        return self.task.state is not State.GONE
+
+    @property
+    def stopped(self) -> bool:
+        return self.task.state is State.STOPPED
+
+    def end_plan(self) -> None:
+        plan, self.plan = self.plan, None
+        if plan:
+            plan.close()
+
+
+class Threads:
+    """The threads of one process, oldest first."""
+
+    def __init__(self, process: Process) -> None:
+        self._process = process
+        self.by_task = {task: Thread(task) for task in process.tasks.values()}
+        self.ended: set[int] = set()
+
+    @property
+    def live(self) -> list[Thread]:
+        return [thread for task, thread in self.by_task.items() if task.state is not State.GONE]
+
+    def find(self, tid: int) -> Thread:
+        task = self._process.tasks.get(tid)
+        thread = self.by_task.get(task) if task else None
+        if thread and thread.alive:
+            return thread
+        if thread or tid in self.ended:
+            raise RpcError(Code.THREAD_NOT_ALIVE, f"thread {tid} has ended")
+        raise RpcError(
+            Code.INVALID_THREAD, f"process {self._process.pid} has no thread {tid}; see thread.list"
+        )
+
+    def find_suspended(self, tid: int) -> Thread:
+        thread = self.find(tid)
+        if not thread.suspended:
+            raise RpcError(Code.THREAD_NOT_SUSPENDED, f"thread {tid} is running; suspend it first")
+        if not thread.stopped:
+            raise RpcError(
+                Code.THREAD_NOT_SUSPENDED,
+                f"thread {tid} has not stopped yet: it is in uninterruptible sleep",
+            )
+        return thread

@@ -1,0 +1,117 @@
+"""The standard streams of a launched program: three pipes, or one terminal."""
+
+import contextlib
+import fcntl
+import os
+import select
+import struct
+import termios
+
+_CHUNK = 64 << 10
+
+
+class Console:
+    """Our ends of the streams, none of which blocks. `child_ends` are the program's."""
+
+    def __init__(self, terminal: bool) -> None:
+        self.terminal = terminal
+        self.unsent = bytearray()
+        self.input_closed = False
+        self.input: int | None
+        if terminal:
+            master, slave = os.openpty()
+            self.input = os.dup(master)
+            self.outputs = {master: "stdout"}
+            self.child_ends = (slave, slave, slave)
+            self.resize(24, 80)
+        else:
+            (stdin, self.input), (out, stdout), (err, stderr) = os.pipe(), os.pipe(), os.pipe()
+            self.outputs = {out: "stdout", err: "stderr"}
+            self.child_ends = (stdin, stdout, stderr)
+        for descriptor in (self.input, *self.outputs):
+            os.set_blocking(descriptor, False)
+
+    def close_child_ends(self) -> None:
+        for descriptor in set(self.child_ends):
+            os.close(descriptor)
+
+    def resize(self, rows: int, columns: int) -> None:
+        assert self.input is not None
+        fcntl.ioctl(self.input, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
+
+    def read(self, descriptor: int) -> bytes | None:
+        """What the program has written: empty at the end, None if there is nothing yet."""
+        try:
+            return os.read(descriptor, _CHUNK)
+        except BlockingIOError:
+            return None
+        except OSError:
+            # A terminal says EIO, not end-of-file, when its last user has closed it.
+            return b""
+
+    def write(self, data: bytes, close: bool) -> None:
+        """Queues input for `flush`."""
+        self.unsent += data
+        if close and self.terminal:
+            assert self.input is not None
+            end_of_file = termios.tcgetattr(self.input)[6][termios.VEOF]
+            # In the middle of a line, the first one only hands over that line.
+            self.unsent += end_of_file * (2 if data and not data.endswith(b"\n") else 1)
+        elif close:
+            self.input_closed = True
+
+    def flush(self) -> None:
+        if self.input is None:
+            return
+        try:
+            while self.unsent:
+                del self.unsent[: os.write(self.input, self.unsent[:_CHUNK])]
+        except BlockingIOError:
+            return
+        except OSError:
+            self.unsent.clear()
+            self.input_closed = True
+        if self.input_closed and not self.terminal:
+            os.close(self.input)
+            self.input = None
+
+    def close(self) -> None:
+        """Lets go. While any process may still write, a reader stays behind to discard it."""
+        if self.input is not None:
+            os.close(self.input)
+            self.input = None
+        if any(not _hung_up(descriptor) for descriptor in self.outputs):
+            _leave_a_reader(list(self.outputs))
+        for descriptor in self.outputs:
+            os.close(descriptor)
+        self.outputs = {}
+
+
+def _hung_up(descriptor: int) -> bool:
+    poller = select.poll()
+    poller.register(descriptor, select.POLLHUP)
+    return bool(poller.poll(0))
+
+
+def _leave_a_reader(descriptors: list[int]) -> None:
+    """Without one, the program would get SIGPIPE at its next write, or SIGHUP at once."""
+    if os.fork():
+        return
+    try:
+        os.setsid()
+        os.chdir("/")
+        # Whoever waits for our standard error or our link to close must not wait for this too.
+        for name in os.listdir("/proc/self/fd"):
+            if int(name) not in descriptors:
+                with contextlib.suppress(OSError):
+                    os.close(int(name))
+        while descriptors:
+            for descriptor in select.select(descriptors, [], [])[0]:
+                try:
+                    ended = not os.read(descriptor, _CHUNK)
+                except OSError as error:
+                    ended = not isinstance(error, BlockingIOError)
+                if ended:
+                    descriptors.remove(descriptor)
+    finally:
+        os._exit(0)

@@ -1,0 +1,142 @@
+"""ptrace(2) requests. A failure is an OSError: ProcessLookupError if the thread was killed.
+
+python-ptrace makes the call. Its own debugger classes are not used: they attach with SIGSTOP,
+miss existing threads and poll.
+"""
+
+import ctypes
+import os
+import struct
+import warnings
+from enum import IntEnum
+
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore", DeprecationWarning)
+    from ptrace.binding.func import ptrace as _ptrace
+    from ptrace.binding.linux_struct import iovec_struct
+    from ptrace.error import PtraceError
+
+_PEEKUSER, _POKEUSER, _DETACH = 3, 6, 17
+_GETEVENTMSG, _GETSIGINFO, _SETSIGINFO, _GETREGSET, _SETREGSET = range(0x4201, 0x4206)
+_SEIZE, _INTERRUPT, _LISTEN, _PEEKSIGINFO, _GETSIGMASK, _SETSIGMASK = range(0x4206, 0x420C)
+
+NT_PRSTATUS = 1
+SIGINFO_SIZE = 128
+
+# TRACESYSGOOD, and an event for each of fork, vfork, clone, exec, vfork-done and exit.
+_OPTIONS = 0x7F
+
+
+class Run(IntEnum):
+    """How far a resumed thread goes."""
+
+    FREELY = 7
+    ONE_INSTRUCTION = 9
+    TO_SYSCALL = 24
+
+
+class Event(IntEnum):
+    FORK = 1
+    VFORK = 2
+    CLONE = 3
+    EXEC = 4
+    VFORK_DONE = 5
+    EXIT = 6
+    STOP = 128
+
+
+# Only the tracer's main thread may call ptrace, so one buffer serves every request. The largest
+# register set is XSAVE with AMX, at 11 KiB.
+_buffer = ctypes.create_string_buffer(64 << 10)
+_view = memoryview(_buffer).cast("B")
+_address = ctypes.addressof(_buffer)
+_vector = iovec_struct(_address, 0)
+_vector_address = ctypes.addressof(_vector)
+_U64 = struct.Struct("Q")
+
+
+def _request(request: int, tid: int, address: int = 0, data: int = 0, peek: bool = False) -> int:
+    try:
+        result: int = _ptrace(request, tid, address, data, peek)
+    except PtraceError as error:
+        raise OSError(error.errno, os.strerror(error.errno)) from None
+    return result
+
+
+def seize(tid: int) -> None:
+    _request(_SEIZE, tid, 0, _OPTIONS)
+
+
+def interrupt(tid: int) -> None:
+    _request(_INTERRUPT, tid)
+
+
+def listen(tid: int) -> None:
+    _request(_LISTEN, tid)
+
+
+def resume(tid: int, how: Run = Run.FREELY, signal: int = 0) -> None:
+    _request(how, tid, 0, signal)
+
+
+def detach(tid: int, signal: int = 0) -> None:
+    _request(_DETACH, tid, 0, signal)
+
+
+def event_message(tid: int) -> int:
+    _request(_GETEVENTMSG, tid, 0, _address)
+    return int(_U64.unpack_from(_view)[0])
+
+
+def get_siginfo(tid: int) -> bytes:
+    _request(_GETSIGINFO, tid, 0, _address)
+    return _view[:SIGINFO_SIZE].tobytes()
+
+
+def set_siginfo(tid: int, info: bytes) -> None:
+    _view[:SIGINFO_SIZE] = info
+    _request(_SETSIGINFO, tid, 0, _address)
+
+
+def queued_siginfos(tid: int) -> list[bytes]:
+    """The signals queued for this thread alone, which it has not stopped for yet."""
+    found: list[bytes] = []
+    most = len(_view) // SIGINFO_SIZE
+    while True:
+        arguments = ctypes.create_string_buffer(struct.pack("QIi", len(found), 0, most))
+        count = _request(_PEEKSIGINFO, tid, ctypes.addressof(arguments), _address)
+        starts = range(0, count * SIGINFO_SIZE, SIGINFO_SIZE)
+        found += (_view[start : start + SIGINFO_SIZE].tobytes() for start in starts)
+        if count < most:
+            return found
+
+
+def get_signal_mask(tid: int) -> int:
+    _request(_GETSIGMASK, tid, _U64.size, _address)
+    return int(_U64.unpack_from(_view)[0])
+
+
+def set_signal_mask(tid: int, mask: int) -> None:
+    _U64.pack_into(_view, 0, mask)
+    _request(_SETSIGMASK, tid, _U64.size, _address)
+
+
+def get_register_set(tid: int, note: int) -> bytes:
+    """The whole set, whose size is the kernel's to say."""
+    _vector.len = len(_view)
+    _request(_GETREGSET, tid, note, _vector_address)
+    return _view[: _vector.len].tobytes()
+
+
+def set_register_set(tid: int, note: int, data: bytes) -> None:
+    _view[: len(data)] = data
+    _vector.len = len(data)
+    _request(_SETREGSET, tid, note, _vector_address)
+
+
+def peek_user(tid: int, offset: int) -> int:
+    return _request(_PEEKUSER, tid, offset, peek=True)
+
+
+def poke_user(tid: int, offset: int, value: int) -> None:
+    _request(_POKEUSER, tid, offset, value)

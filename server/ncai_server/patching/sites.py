@@ -1,0 +1,150 @@
+"""The trap instructions in one address space, and its memory as it looks without them."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+
+from ncai_protocol.errors import Code, RpcError
+from ncai_server.linux.memory import ProcessMemory
+
+
+@dataclass(slots=True)
+class _Site:
+    original: bytes
+    claims: set[Hashable] = field(default_factory=set)
+
+
+class Sites:
+    """A site is patched from its first claim to its last.
+
+    Original bytes go back only over a trap. Anything else there is newer than our patch: the
+    program has rewritten that code, or mapped other code in its place.
+    """
+
+    def __init__(self, memory: ProcessMemory, trap: bytes) -> None:
+        self.memory = memory
+        self._trap = trap
+        self._sites: dict[int, _Site] = {}
+        # A thread may have hit a site, or forked with it, just before it was removed.
+        self._retired: dict[int, bytes] = {}
+
+    def __contains__(self, address: int | None) -> bool:
+        return address in self._sites
+
+    @property
+    def ever_patched(self) -> bool:
+        return bool(self._sites or self._retired)
+
+    def claim(self, address: int, claim: Hashable) -> None:
+        if address not in self._sites:
+            original = self.memory.read(address, len(self._trap))
+            if len(original) < len(self._trap):
+                raise unmapped(address)
+            if not self.memory.write(address, self._trap):
+                raise _unwritable(address)
+            self._sites[address] = _Site(original)
+            self._retired.pop(address, None)
+        self._sites[address].claims.add(claim)
+
+    def release(self, address: int, claim: Hashable) -> None:
+        site = self._sites.get(address)
+        if site is None:
+            return
+        site.claims.discard(claim)
+        if not site.claims:
+            self._restore(self.memory, address, site.original)
+            self._retired[address] = self._sites.pop(address).original
+
+    def forget(self, start: int, end: int) -> None:
+        """That range has been unmapped."""
+        self._sites = {at: site for at, site in self._sites.items() if not start <= at < end}
+        self._retired = {at: old for at, old in self._retired.items() if not start <= at < end}
+
+    def lift(self, address: int) -> bool:
+        """Uncovers the instruction, for as long as no other thread runs."""
+        return self._restore(self.memory, address, self._sites[address].original)
+
+    def rearm(self, address: int) -> None:
+        self.memory.write(address, self._trap)
+
+    def caused_trap(self, address: int) -> bool:
+        """Whether a trap instruction that ran there was ours."""
+        if address in self._sites:
+            return True
+        return address in self._retired and self.memory.read(address, len(self._trap)) != self._trap
+
+    def covers_a_trap(self, address: int) -> bool:
+        """Whether the program has a trap instruction of its own under this site."""
+        return address in self._sites and self._sites[address].original == self._trap
+
+    def scrub(self, copy: ProcessMemory) -> None:
+        """Takes our traps out of the copy of this memory that a fork made."""
+        live = {address: site.original for address, site in self._sites.items()}
+        for address, original in (self._retired | live).items():
+            self._restore(copy, address, original)
+
+    def read(self, address: int, size: int) -> bytes:
+        """Up to `size` bytes: as many as are mapped."""
+        data = self.memory.read(address, size)
+        if not any(self._within(address, len(data))):
+            return data
+        buffer = bytearray(data)
+        self._uncover(address, memoryview(buffer))
+        return bytes(buffer)
+
+    def read_into(self, address: int, buffer: memoryview, tid: int) -> int:
+        count = self.memory.read_into(address, buffer, tid)
+        self._uncover(address, buffer[:count])
+        return count
+
+    def write(self, address: int, data: bytes) -> None:
+        """Writes all of it or none. Sites stay, over the new bytes."""
+        before = self.memory.read(address, len(data))
+        if len(before) < len(data):
+            raise unmapped(address + len(before))
+        patched = bytearray(data)
+        originals = {}
+        for at in self._within(address, len(data)):
+            original = bytearray(self._sites[at].original)
+            inside, own = self._overlap(at, address, len(data))
+            original[own], patched[inside] = data[inside], self._trap[own]
+            originals[at] = bytes(original)
+        written = self.memory.write(address, bytes(patched))
+        if written < len(data):
+            self.memory.write(address, before[:written])
+            raise _unwritable(address + written)
+        for at, replacement in originals.items():
+            self._sites[at].original = replacement
+        for at in [at for at in self._retired if 0 <= at - address < len(data)]:
+            self._retired[at] = self.memory.read(at, len(self._trap))
+
+    def _restore(self, memory: ProcessMemory, address: int, original: bytes) -> bool:
+        patched = memory.read(address, len(self._trap)) == self._trap
+        return patched and memory.write(address, original) > 0
+
+    def _uncover(self, address: int, buffer: memoryview) -> None:
+        for at in self._within(address, len(buffer)):
+            inside, own = self._overlap(at, address, len(buffer))
+            if buffer[inside] == self._trap[own]:
+                buffer[inside] = self._sites[at].original[own]
+
+    def _within(self, address: int, size: int) -> Iterator[int]:
+        span = range(address - len(self._trap) + 1, address + size)
+        if size < len(self._sites):
+            return (at for at in span if at in self._sites)
+        return (at for at in self._sites if at in span)
+
+    def _overlap(self, site: int, address: int, size: int) -> tuple[slice, slice]:
+        """What a site and a range share: as a slice of the range, and of the site."""
+        start, end = max(site, address), min(site + len(self._trap), address + size)
+        return slice(start - address, end - address), slice(start - site, end - site)
+
+
+def unmapped(address: int, **data: int) -> RpcError:
+    return RpcError(Code.INVALID_ADDRESS, f"address {address:#x} is not mapped", **data)
+
+
+def _unwritable(address: int) -> RpcError:
+    return RpcError(
+        Code.ACCESS_DENIED,
+        f"the kernel refuses to write at {address:#x}, as it does in a read-only shared mapping",
+    )

@@ -1,0 +1,1 @@
+"""Traced tasks as the kernel has them. Nothing here knows of breakpoints or clients."""

@@ -1,0 +1,25 @@
+"""What kind of child a thread has just made."""
+
+from contextlib import closing
+
+from ncai_server.linux import syscalls
+from ncai_server.linux.memory import ProcessMemory
+from ncai_server.process.tasks import Task
+
+_CLONE_VM = 0x100
+
+
+def shares_memory(parent: Task) -> bool:
+    """The kind of event does not tell: it follows the exit signal and CLONE_VFORK, not CLONE_VM."""
+    context = parent.context
+    name = syscalls.name(context.syscall or 0)
+    flags = context.syscall_arguments[0]
+    if name == "clone3":
+        try:
+            with closing(ProcessMemory(parent.tid)) as memory:
+                flags = int.from_bytes(
+                    memory.read(flags, 8), parent.process.machine.arch.byte_order
+                )
+        except PermissionError:
+            return parent.vforking
+    return bool(flags & _CLONE_VM) if name.startswith("clone") else name == "vfork"

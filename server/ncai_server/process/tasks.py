@@ -1,0 +1,175 @@
+"""A traced thread, and the process that it is in.
+
+SIGKILL wakes a task from any stop, so every operation here may raise ProcessLookupError. The
+task's end is reported afterwards, like any other.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sized
+from enum import Enum, auto
+from signal import SIGTRAP
+from typing import TypeVar
+
+from ncai_server.arch.machine import Context, Extended, Machine, Slot
+from ncai_server.linux import ptrace, signals
+from ncai_server.linux.ptrace import Run
+from ncai_server.linux.signals import SignalInfo
+from ncai_server.process.stops import Paused, Stop
+
+_T = TypeVar("_T", bound=Sized)
+
+
+class State(Enum):
+    RUNNING = auto()
+    STOPPED = auto()
+    """In a ptrace stop: the only state in which its registers can be reached."""
+    LISTENING = auto()
+    """Stopped by job control, and left so. Interrupting it makes it STOPPED again."""
+    GONE = auto()
+    """Exiting, dead or detached."""
+
+
+class Process:
+    def __init__(self, pid: int, machine: Machine) -> None:
+        self.pid = pid
+        self.machine = machine
+        self.tasks: dict[int, Task] = {}
+        """Those that we have neither reaped nor detached."""
+        self.on_stop: Callable[[Task, Stop], None] = lambda task, stop: None
+
+    @property
+    def live(self) -> list[Task]:
+        return [task for task in self.tasks.values() if task.state is not State.GONE]
+
+    @property
+    def live_tid(self) -> int:
+        """A thread through which to reach the process: the main one may have exited."""
+        return next(
+            (tid for tid, task in self.tasks.items() if task.state is not State.GONE), self.pid
+        )
+
+    def ask(self, read: Callable[[int], _T]) -> _T:
+        """Reads from /proc through a thread that lives. One that has just died has no memory."""
+        for task in self.live:
+            try:
+                if answer := read(task.tid):
+                    return answer
+            except ProcessLookupError:
+                continue
+        raise ProcessLookupError(f"process {self.pid} has no threads left")
+
+
+class Task:
+    def __init__(self, tid: int, process: Process) -> None:
+        self.tid = tid
+        self.process = process
+        self.state = State.RUNNING
+        self.stop: Stop = Paused()
+        """The latest."""
+        self.how = Run.FREELY
+        self.interrupted = False
+        """It has been asked to stop, and will run no instruction before it does."""
+        self.group_stopped = False
+        self.in_syscall = False
+        """Stopped inside a system call, whose result has yet to overwrite a register."""
+        self.delivering = False
+        """In a signal-delivery stop, the only one from which a signal can be passed on."""
+        self.can_listen = False
+        self.vforking = False
+        """Waiting for a vfork child. It cannot be stopped, but stops before it runs again."""
+        self.signal: SignalInfo | None = None
+        """Intercepted, and to be delivered when it runs."""
+        self.slots: tuple[Slot, ...] = ()
+        self._context: Context | None = None
+        self._own_mask: int | None = None
+
+    @property
+    def context(self) -> Context:
+        """Call `store` after changing it."""
+        if self._context is None:
+            raw = ptrace.get_register_set(self.tid, ptrace.NT_PRSTATUS)
+            self._context = self.process.machine.context(raw)
+        return self._context
+
+    def store(self, context: Context) -> None:
+        self._context = None
+        ptrace.set_register_set(self.tid, ptrace.NT_PRSTATUS, context.pack())
+        self._context = context
+
+    def reload(self) -> None:
+        """Forgets the cached registers: the kernel ignores some bits of a write."""
+        self._context = None
+
+    def extended(self) -> Extended:
+        return self.process.machine.extended(self._extended_set()[1])
+
+    def store_extended(self, extended: Extended) -> None:
+        ptrace.set_register_set(self.tid, self._extended_set()[0], extended.pack())
+
+    def _extended_set(self) -> tuple[int, bytes]:
+        *preferred, last = self.process.machine.extended_notes
+        for note in preferred:
+            try:
+                return note, ptrace.get_register_set(self.tid, note)
+            except OSError:
+                continue
+        return last, ptrace.get_register_set(self.tid, last)
+
+    def peek(self, offset: int) -> int:
+        return ptrace.peek_user(self.tid, offset)
+
+    def poke(self, offset: int, value: int) -> None:
+        ptrace.poke_user(self.tid, offset, value)
+
+    def load_slots(self, slots: tuple[Slot, ...]) -> None:
+        if slots != self.slots:
+            # Loading starts by disabling them all, and enables the new ones last.
+            self.slots = ()
+            self.process.machine.debug_registers.load(self, slots)
+            self.slots = slots
+
+    def hold_signals(self, expected: int = SIGTRAP) -> None:
+        """Keeps asynchronous signals queued in the kernel, in order, until the next stop."""
+        self._own_mask = ptrace.get_signal_mask(self.tid)
+        held = self._own_mask | signals.ASYNCHRONOUS_MASK
+        ptrace.set_signal_mask(self.tid, held & ~signals.bit(expected))
+
+    def release_signals(self) -> None:
+        if self._own_mask is not None:
+            mask, self._own_mask = self._own_mask, None
+            ptrace.set_signal_mask(self.tid, mask)
+
+    def run(self, how: Run = Run.FREELY) -> None:
+        """Resumes it with its intercepted signal, whatever job control says."""
+        signal = self._take_signal()
+        self.state, self.how, self._context = State.RUNNING, how, None
+        self.in_syscall &= how is Run.TO_SYSCALL
+        ptrace.resume(self.tid, how, signal)
+
+    def stay_group_stopped(self) -> None:
+        """Leaves it to job control. A plain resume would run what its shell believes stopped."""
+        if self.can_listen:
+            self.state, self._context = State.LISTENING, None
+            ptrace.listen(self.tid)
+        else:
+            self.run_to_pause()
+
+    def run_to_pause(self) -> None:
+        """Moves it to a `Paused` stop without running an instruction."""
+        self.interrupted = True
+        ptrace.interrupt(self.tid)
+        self.run()
+
+    def detach(self) -> None:
+        self.load_slots(())
+        ptrace.detach(self.tid, self._take_signal())
+        self.state = State.GONE
+
+    def _take_signal(self) -> int:
+        info, self.signal = self.signal, None
+        if info is None:
+            return 0
+        # We may have run it since, through stops that overwrote the kernel's copy.
+        ptrace.set_siginfo(self.tid, info.raw)
+        return info.number

@@ -1,0 +1,281 @@
+"""The tracer's one waitpid, and the queue of stops that it fills.
+
+Collecting a stop and handling it are separate, so that code which handles one may wait for
+others. Collecting does only what cannot be put off; `dispatch` hands each stop to its process.
+"""
+
+import contextlib
+import errno
+import os
+import select
+import signal
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+
+from ncai_server.arch.machine import ERESTARTNOHAND, Trap
+from ncai_server.linux import procfs, ptrace, signals, syscalls
+from ncai_server.linux.ptrace import Event, Run
+from ncai_server.linux.signals import SignalInfo
+from ncai_server.process import stops
+from ncai_server.process.births import shares_memory
+from ncai_server.process.stops import Stop
+from ncai_server.process.tasks import Process, State, Task
+
+STOP_BOUND = 1.0
+"""How long a thread gets to stop. One in uninterruptible sleep may take any time."""
+
+_WAIT_OPTIONS = os.WNOHANG | 0x40000000  # __WALL
+_SYSCALL_STOP = signal.SIGTRAP | 0x80
+_TRAP_BRKPT = 1
+_EXIT = syscalls.number("exit")
+
+
+class Tracees:
+    def __init__(self) -> None:
+        self.descriptor = signals.child_descriptor()
+        """Readable when there is something to `collect`."""
+        self.queue: deque[tuple[Task, Stop]] = deque()
+        self._poller = select.poll()
+        self._poller.register(self.descriptor, select.POLLIN)
+        self._tasks: dict[int, Task] = {}
+        # A new task's first stop may come before the event in which its parent announces it.
+        self._unannounced: dict[int, int] = {}
+
+    def add(self, tid: int, process: Process) -> Task:
+        task = self._tasks[tid] = process.tasks[tid] = Task(tid, process)
+        return task
+
+    def detach(self, task: Task) -> None:
+        task.detach()
+        self._forget(task)
+
+    def orphans(self) -> list[int]:
+        """Takes the stopped children of processes that died before they announced them."""
+        found = []
+        for tid in list(self._unannounced):
+            with contextlib.suppress(ProcessLookupError):
+                status = procfs.status(tid)
+                if status.tgid != tid or status.parent in self._tasks:
+                    continue
+                found.append(tid)
+            del self._unannounced[tid]
+        return found
+
+    def collect(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            os.read(self.descriptor, 1024)
+        while True:
+            try:
+                tid, status = os.waitpid(-1, _WAIT_OPTIONS)
+            except ChildProcessError:
+                return
+            if not tid:
+                return
+            self._accept(tid, status)
+
+    def dispatch(self) -> None:
+        while self.queue:
+            task, stop = self.queue.popleft()
+            task.process.on_stop(task, stop)
+
+    def wait(self, done: Callable[[], object], seconds: float) -> bool:
+        """Collects stops until `done`, handling none."""
+        deadline = time.monotonic() + seconds
+        while not done():
+            left = deadline - time.monotonic()
+            if left <= 0:
+                return False
+            self._poller.poll(left * 1000)
+            self.collect()
+        return True
+
+    def take(self, task: Task, seconds: float) -> Stop | None:
+        """Waits for the task's next stop, and keeps it from being dispatched. Its end still is."""
+        self.wait(lambda: task.state is not State.RUNNING, seconds)
+        if task.state is not State.STOPPED:
+            return None
+        # An equal entry further forward is an earlier stop, which has yet to be dispatched.
+        last = max(n for n, (owner, _) in enumerate(self.queue) if owner is task)
+        del self.queue[last]
+        return task.stop
+
+    def halt(self, tasks: Iterable[Task], seconds: float = STOP_BOUND) -> None:
+        """Stops the tasks, and waits for each that has not outlasted an earlier wait."""
+        awaited = []
+        for task in tasks:
+            if task.state in (State.RUNNING, State.LISTENING) and not task.interrupted:
+                task.state, task.interrupted = State.RUNNING, True
+                awaited.append(task)
+                with contextlib.suppress(ProcessLookupError):
+                    ptrace.interrupt(task.tid)
+
+        def all_stopped() -> bool:
+            while awaited and awaited[-1].state is not State.RUNNING:
+                awaited.pop()
+            return not awaited
+
+        self.wait(all_stopped, seconds)
+
+    def halt_process(self, process: Process, seconds: float = STOP_BOUND) -> None:
+        """Stops every thread, those that start meanwhile too."""
+        seen: set[Task] = set()
+        while fresh := [task for task in process.tasks.values() if task not in seen]:
+            seen.update(fresh)
+            self.halt(fresh, seconds)
+
+    def surface(self, task: Task) -> bool:
+        """Lets a task that is stopped inside a system call finish or abandon it."""
+        if task.in_syscall and task.state is State.STOPPED:
+            task.run_to_pause()
+            self.wait(lambda: task.state is not State.RUNNING, STOP_BOUND)
+        return task.state is State.STOPPED and not task.in_syscall
+
+    def _accept(self, tid: int, status: int) -> None:
+        task = self._tasks.get(tid)
+        event = status >> 16
+        try:
+            if not os.WIFSTOPPED(status):
+                self._unannounced.pop(tid, None)
+                if task:
+                    self._reaped(task, status)
+            elif event == Event.EXIT:
+                self._exiting(tid, task)
+            elif event == Event.EXEC:
+                self._execed(tid)
+            elif task:
+                self._stopped(task, os.WSTOPSIG(status), event)
+            else:
+                self._unannounced[tid] = status
+        except ProcessLookupError:
+            # It was killed out of that stop; its exit comes next.
+            if task and task.state is State.STOPPED:
+                task.state = State.RUNNING
+
+    def _stopped(self, task: Task, number: int, event: int) -> None:
+        if event == Event.STOP and self._has_trap_queued(task):
+            # It ran into a trap, but took our interrupt first, and would seem to be in the middle
+            # of an instruction. The kernel delivers the trap next, before any other signal.
+            task.group_stopped = number != signal.SIGTRAP
+            task.state, task.interrupted = State.RUNNING, True
+            ptrace.resume(task.tid)
+            return
+        was_in_syscall = task.in_syscall
+        task.state, task.interrupted = State.STOPPED, False
+        task.in_syscall = task.delivering = task.can_listen = task.vforking = False
+        task.release_signals()
+        if event == Event.STOP:
+            task.group_stopped = number != signal.SIGTRAP
+            task.can_listen = True
+            stop: Stop = stops.Paused()
+        elif event:
+            task.in_syscall = True
+            task.vforking = event == Event.VFORK
+            stop = stops.Paused() if event == Event.VFORK_DONE else self._born(task)
+        elif number == _SYSCALL_STOP:
+            task.in_syscall = not was_in_syscall
+            stop = stops.SyscallLeft() if was_in_syscall else stops.SyscallEntered()
+        else:
+            stop = self._signalled(task)
+        if isinstance(stop, stops.Paused | stops.Signalled | stops.SyscallLeft):
+            _undo_spurious_failure(task)
+        self._push(task, stop)
+        if event:
+            self._accept_announced(stop)
+
+    def _push(self, task: Task, stop: Stop) -> None:
+        task.stop = stop
+        self.queue.append((task, stop))
+
+    def _has_trap_queued(self, task: Task) -> bool:
+        infos = map(SignalInfo.parse, ptrace.queued_siginfos(task.tid))
+        if not any(info.number == signal.SIGTRAP and info.code > 0 for info in infos):
+            return False
+        # The kernel unblocks a trap that it raises. A blocked one would never be delivered.
+        return not ptrace.get_signal_mask(task.tid) & signals.bit(signal.SIGTRAP)
+
+    def _signalled(self, task: Task) -> Stop:
+        info = SignalInfo.parse(ptrace.get_siginfo(task.tid))
+        machine = task.process.machine
+        stepping = task.how is Run.ONE_INSTRUCTION
+        if stepping and info.number == info.code == signal.SIGTRAP:
+            return stops.HandlerEntered()
+        task.delivering = True
+        if info.number != signal.SIGTRAP:
+            return stops.Signalled(info)
+        # A step that made a system call after all ends with TRAP_BRKPT.
+        trap = (
+            Trap.STEP if stepping and info.code == _TRAP_BRKPT else machine.classify_trap(info.code)
+        )
+        if trap is Trap.OTHER or (trap is Trap.STEP and not stepping):
+            return stops.Signalled(info)
+        watching = task.slots and trap is not Trap.INSTRUCTION
+        fired = machine.debug_registers.fired(task, task.slots) if watching else ()
+        return stops.Trapped(trap, fired, info)
+
+    def _born(self, parent: Task) -> Stop:
+        tid = ptrace.event_message(parent.tid)
+        try:
+            status = procfs.status(tid)
+        except ProcessLookupError:
+            return stops.Paused()
+        if status.tracer != os.getpid() or status.state == "Z":
+            return stops.Paused()
+        if status.tgid == parent.process.pid:
+            return stops.Cloned(self.add(tid, parent.process))
+        shared = shares_memory(parent)
+        child = Process(tid, parent.process.machine)
+        self.add(tid, child)
+        return stops.Forked(child, shared)
+
+    def _accept_announced(self, stop: Stop) -> None:
+        match stop:
+            case stops.Cloned(Task(tid=tid)) | stops.Forked(Process(pid=tid)):
+                if tid in self._unannounced:
+                    self._accept(tid, self._unannounced.pop(tid))
+
+    def _execed(self, pid: int) -> None:
+        task = self._tasks[ptrace.event_message(pid)]
+        # The thread has taken the leader's id. The others are dead, whether reaped or not.
+        for other in list(task.process.tasks.values()):
+            if other is not task and other.state is not State.GONE:
+                other.state = State.GONE
+                self._push(other, stops.TaskEnded(alone=False))
+            self._forget(other)
+        task.tid = pid
+        self._tasks[pid] = task.process.tasks[pid] = task
+        task.state, task.interrupted, task.in_syscall = State.STOPPED, False, True
+        task.delivering = task.can_listen = False
+        task.slots = ()
+        self._push(task, stops.Execed())
+
+    def _exiting(self, tid: int, task: Task | None) -> None:
+        # This is all that we hear of a main thread that exits first. It must go on at once: an
+        # exec or a core dump in another thread is waiting for it.
+        if task and task.state is not State.GONE:
+            task.reload()
+            by_seccomp = ptrace.event_message(tid) == signal.SIGSYS
+            alone = by_seccomp or task.context.syscall == _EXIT
+            task.state = State.GONE
+            self._push(task, stops.TaskEnded(alone and bool(task.process.live)))
+        ptrace.resume(tid)
+
+    def _reaped(self, task: Task, status: int) -> None:
+        if task.state is not State.GONE:
+            task.state = State.GONE
+            self._push(task, stops.TaskEnded(alone=False))
+        self._forget(task)
+        # The leader is reaped last. If it had exited before we attached, we do not trace it.
+        if task.tid == task.process.pid or not task.process.tasks:
+            self._push(task, stops.ProcessEnded(status))
+
+    def _forget(self, task: Task) -> None:
+        del self._tasks[task.tid], task.process.tasks[task.tid]
+
+
+def _undo_spurious_failure(task: Task) -> None:
+    """Has a call that only our stop interrupted start again, unless a handler runs."""
+    context = task.context
+    if context.result == -errno.EINTR and context.syscall in syscalls.FAIL_AFTER_A_STOP:
+        context.set_result(-ERESTARTNOHAND)
+        task.store(context)

@@ -1,0 +1,1 @@
+"""Facts from ELF files. Addresses here are the file's own, before relocation."""

@@ -1,0 +1,151 @@
+"""The structure of a 64-bit little-endian ELF image, which is not trusted to be well formed."""
+
+import struct
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+PT_LOAD, PT_DYNAMIC, PT_NOTE = 1, 2, 4
+PF_X, PF_W, PF_R = 1, 2, 4
+SHT_SYMTAB, SHT_RELA, SHT_NOBITS, SHT_DYNSYM = 2, 4, 8, 11
+SHT_VERDEF, SHT_VERNEED, SHT_VERSYM = 0x6FFFFFFD, 0x6FFFFFFE, 0x6FFFFFFF
+SHF_ALLOC, SHF_EXECINSTR = 2, 4
+DT_SONAME, DT_DEBUG = 14, 21
+
+_MAGIC = b"\x7fELF\x02\x01"
+_HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
+_SEGMENT = struct.Struct("<IIQQQQQQ")
+_SECTION = struct.Struct("<IIQQQQIIQQ")
+_NOTE = struct.Struct("<III")
+_NT_GNU_BUILD_ID = 3
+_SHN_XINDEX = 0xFFFF
+_LARGEST_NOTE = 64 << 10
+
+Reader = Callable[[int, int], bytes]
+"""Takes an offset and a size, and returns as much of that as there is."""
+
+
+class BadElfError(Exception):
+    pass
+
+
+class Segment(NamedTuple):
+    type: int
+    flags: int
+    offset: int
+    address: int
+    physical_address: int
+    file_size: int
+    size: int
+    alignment: int
+
+
+class Section(NamedTuple):
+    name: int
+    type: int
+    flags: int
+    address: int
+    offset: int
+    size: int
+    link: int
+    info: int
+    alignment: int
+    entry_size: int
+
+
+class Elf:
+    def __init__(self, read: Reader) -> None:
+        self._read = read
+        header = read(0, _HEADER.size)
+        if len(header) < _HEADER.size or not header.startswith(_MAGIC):
+            raise BadElfError("it is not a 64-bit little-endian ELF file")
+        fields = _HEADER.unpack(header)
+        self._segments_at, self._sections_at = fields[5:7]
+        self._segment_count, _, self._section_count, self._names_index = fields[10:]
+
+    def exactly(self, offset: int, size: int) -> bytes:
+        data = self._read(offset, size)
+        if len(data) < size:
+            raise BadElfError("it is truncated or corrupt")
+        return data
+
+    @cached_property
+    def segments(self) -> list[Segment]:
+        table = self.exactly(self._segments_at, self._segment_count * _SEGMENT.size)
+        return [Segment(*row) for row in _SEGMENT.iter_unpack(table)]
+
+    @cached_property
+    def sections(self) -> list[Section]:
+        if not self._sections_at:
+            return []
+        # A count too large for the header is kept in the first section.
+        first = Section(*_SECTION.unpack(self.exactly(self._sections_at, _SECTION.size)))
+        table = self.exactly(self._sections_at, (self._section_count or first.size) * _SECTION.size)
+        return [Section(*row) for row in _SECTION.iter_unpack(table)]
+
+    @cached_property
+    def named_sections(self) -> dict[bytes, Section]:
+        if not self.sections:
+            return {}
+        index = self.sections[0].link if self._names_index == _SHN_XINDEX else self._names_index
+        names = self.contents(self.section(index))
+        return {string_at(names, section.name): section for section in self.sections}
+
+    def section(self, index: int) -> Section:
+        if index >= len(self.sections):
+            raise BadElfError("it refers to a section that it does not have")
+        return self.sections[index]
+
+    def of_type(self, kind: int) -> Iterator[Section]:
+        return (section for section in self.sections if section.type == kind)
+
+    def contents(self, section: Section) -> bytes:
+        return b"" if section.type == SHT_NOBITS else self.exactly(section.offset, section.size)
+
+    def rows(self, section: Section, layout: struct.Struct) -> Iterator[tuple[int, ...]]:
+        data = self.contents(section)
+        return layout.iter_unpack(data[: len(data) - len(data) % layout.size])
+
+    def at_address(self, address: int, size: int) -> bytes:
+        """What the file holds for that address, before the loader changes it."""
+        for segment in self.segments:
+            if segment.type == PT_LOAD and 0 <= address - segment.address < segment.file_size:
+                return self._read(segment.offset + address - segment.address, size)
+        return b""
+
+    def build_id(self, read_address: Reader | None = None) -> bytes | None:
+        """`read_address` reads a loaded image, whose file offsets no longer hold."""
+        for segment in self.segments:
+            if segment.type == PT_NOTE:
+                size = min(segment.file_size, _LARGEST_NOTE)
+                notes = (read_address or self.at_address)(segment.address, size)
+                for kind, name, value in _notes(notes, 8 if segment.alignment == 8 else 4):
+                    if kind == _NT_GNU_BUILD_ID and name == b"GNU\0":
+                        return value
+        return None
+
+    @cached_property
+    def soname(self) -> bytes | None:
+        dynamic = self.named_sections.get(b".dynamic")
+        if dynamic is None:
+            return None
+        offset = dynamic_entries(self.contents(dynamic)).get(DT_SONAME)
+        return string_at(self.contents(self.section(dynamic.link)), offset) if offset else None
+
+
+def string_at(table: bytes, offset: int) -> bytes:
+    return table[offset : table.find(b"\0", offset)]
+
+
+def dynamic_entries(table: bytes) -> dict[int, int]:
+    return dict(struct.iter_unpack("<qQ", table[: len(table) // 16 * 16]))
+
+
+def _notes(data: bytes, alignment: int) -> Iterator[tuple[int, bytes, bytes]]:
+    at = 0
+    while at + _NOTE.size <= len(data):
+        name_size, value_size, kind = _NOTE.unpack_from(data, at)
+        name = at + _NOTE.size
+        value = name + name_size + -(name + name_size) % alignment
+        yield kind, data[name : name + name_size], data[value : value + value_size]
+        at = value + value_size + -value_size % alignment

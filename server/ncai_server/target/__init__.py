@@ -1,0 +1,1 @@
+"""What a target has loaded, and the names in it."""

@@ -1,0 +1,45 @@
+"""The view of a live process."""
+
+import os
+import stat
+from collections.abc import Callable, Iterator
+from typing import BinaryIO
+
+from ncai_server.arch.machine import Machine
+from ncai_server.linux import procfs
+from ncai_server.linux.procfs import Region
+from ncai_server.process.tasks import Process
+
+
+class LiveView:
+    def __init__(self, process: Process, read: Callable[[int, int], bytes]) -> None:
+        self._process = process
+        self._read = read
+
+    @property
+    def machine(self) -> Machine:
+        return self._process.machine
+
+    def read(self, address: int, size: int) -> bytes:
+        return self._read(address, size)
+
+    def regions(self) -> list[Region]:
+        return self._process.ask(procfs.regions)
+
+    def auxiliary_vector(self) -> dict[int, int]:
+        return self._process.ask(procfs.auxiliary_vector)
+
+    def files(self, region: Region) -> Iterator[BinaryIO]:
+        home = b"/proc/%d" % self._process.live_tid
+        paths = [home + b"/map_files/%x-%x" % (region.start, region.end)]
+        if region.path == self._process.ask(procfs.executable):
+            paths.append(home + b"/exe")
+        if not region.deleted:
+            paths.append(home + b"/root" + region.path)
+        for path in paths:
+            try:
+                # Opening a FIFO or a device could block, or do something.
+                if stat.S_ISREG(os.stat(path).st_mode):
+                    yield os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0)
+            except OSError:
+                continue

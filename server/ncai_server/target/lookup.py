@@ -1,0 +1,117 @@
+"""From a name to the code or data that the program really uses under it."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from ncai_server.symbols.table import FUNC, IFUNC, NOTYPE, OBJECT, Symbol
+from ncai_server.target.module import Module
+from ncai_server.target.modules import Modules
+from ncai_server.target.view import read_word
+from ncai_server.text import decode
+
+_KINDS = {FUNC: "function", OBJECT: "object", IFUNC: "resolver", NOTYPE: "unknown"}
+
+Caller = Callable[[int], int | None]
+"""Runs a function of no arguments in the target, and gives its result if it returns."""
+
+
+class Definition(NamedTuple):
+    name: str
+    address: int
+    size: int
+    kind: str
+    version: str | None
+    module: Module
+    used: bool
+    """False for an old version that no loaded module asks for."""
+
+
+def lookup(
+    modules: Modules, name: str, within: list[Module] | None = None, call: Caller | None = None
+) -> list[Definition]:
+    """In the loader's order of search. `call` is the last resort for an IFUNC."""
+    plain, _, version = name.encode().partition(b"@")
+    version = version.lstrip(b"@")
+    found = [
+        (module, symbol)
+        for module in (modules if within is None else within)
+        for symbol in module.symbols.named(plain)
+        if not version or symbol.version == version
+    ]
+    if not found:
+        return []
+    imports = [module.symbols.imports for module in modules]
+    wanted = [needs[plain] for needs in imports if needs.get(plain)]
+    rank = {module: index for index, module in enumerate(modules)}
+
+    def preference(entry: tuple[Module, Symbol]) -> tuple[bool, int, bool, bool]:
+        module, symbol = entry
+        # The program's own static function hides a library's; a library's hides nothing.
+        hidden = not symbol.exported and rank[module] > 0
+        return hidden, rank[module], [symbol.version] != wanted[:1], not symbol.default
+
+    definitions = []
+    for module, symbol in sorted(found, key=preference):
+        definition = Definition(
+            name=decode(symbol.name),
+            address=module.bias + symbol.address,
+            size=symbol.size,
+            kind=_KINDS[symbol.type],
+            version=decode(symbol.version) if symbol.version else None,
+            module=module,
+            used=bool(version) or symbol.default or symbol.version in wanted,
+        )
+        if symbol.type == IFUNC:
+            definition = _implementation(modules, definition, symbol, call)
+        definitions.append(definition)
+    return definitions
+
+
+def _implementation(
+    modules: Modules, resolver: Definition, symbol: Symbol, call: Caller | None
+) -> Definition:
+    module = resolver.module
+    address = module.ifunc_choices.get(resolver.address) or next(
+        _bound(modules, module, symbol), None
+    )
+    if address is None and call and _is_relocated(modules, module):
+        address = call(resolver.address)
+    home = modules.at(address) if address else None
+    if not address or not home or not home.has_code_at(address):
+        return resolver
+    module.ifunc_choices[resolver.address] = address
+    home.ifunc_names.setdefault(address, resolver.name)
+    named = home.symbols.covering(address - home.bias)
+    size = named.size if named and named.address == address - home.bias else 0
+    return resolver._replace(address=address, size=size, kind="function")
+
+
+def _bound(modules: Modules, module: Module, symbol: Symbol) -> Iterator[int]:
+    """What the loader has already stored where calls to this IFUNC go through."""
+    for slot, resolver in module.relocations.resolvers.items():
+        if resolver == symbol.address and (value := _filled(modules, module, slot)):
+            yield value
+    for user in modules:
+        imports = user.symbols.imports
+        if symbol.name in imports and imports[symbol.name] == symbol.version:
+            for slot, name in user.relocations.names.items():
+                value = _filled(modules, user, slot) if name == symbol.name else None
+                # Anywhere else, it may be another module's function of the same name.
+                if value and value in module:
+                    yield value
+
+
+def _filled(modules: Modules, module: Module, slot: int) -> int | None:
+    """The value of a relocated word, unless it still leads to the loader's lazy binding."""
+    arch = modules.view.machine.arch
+    initial = int.from_bytes(module.unrelocated(slot, arch.word_size), arch.byte_order)
+    value = read_word(modules.view, module.bias + slot)
+    return None if value in (0, initial, module.bias + initial) else value
+
+
+def _is_relocated(modules: Modules, module: Module) -> bool:
+    """Before that, a resolver would crash, or choose without knowing the CPU."""
+    own = module.relocations.resolvers
+    if own:
+        return all(_filled(modules, module, slot) for slot in own)
+    return any(_filled(modules, module, slot) for slot in module.relocations.names)

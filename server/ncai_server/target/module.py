@@ -1,0 +1,166 @@
+"""One loaded executable or library."""
+
+import os
+from collections.abc import Callable
+from functools import cached_property
+from typing import BinaryIO, NamedTuple, TypeVar
+
+from ncai_server.linux.procfs import Region
+from ncai_server.symbols import elf
+from ncai_server.symbols.elf import BadElfError, Elf, Segment
+from ncai_server.symbols.relocations import Relocations, read_relocations
+from ncai_server.symbols.table import SymbolTable
+from ncai_server.target.view import View
+from ncai_server.text import decode
+
+VDSO = b"[vdso]"
+_PAGE = os.sysconf("SC_PAGE_SIZE")
+_STUB_SECTIONS = (b".plt", b".plt.sec", b".plt.got")
+_STUB_SIZE = 16
+_HEADERS_AND_NOTES = 1024
+
+_T = TypeVar("_T")
+
+
+class Place(NamedTuple):
+    """The named thing that an address is in."""
+
+    name: str
+    start: int
+
+
+class Module:
+    """Its layout and build id come from memory, so they hold whatever has become of its file."""
+
+    def __init__(self, view: View, region: Region, warn: Callable[[str], None]) -> None:
+        self._view = view
+        self._warn = warn
+        self._file: BinaryIO | None = None
+        self.id = 0
+        self.region = region
+        self.path = decode(region.path)
+        self.name = os.path.basename(self.path)
+        self._in_memory = Elf(self._read_mapping)
+        self.segments = [s for s in self._in_memory.segments if s.type == elf.PT_LOAD]
+        if not self.segments:
+            raise BadElfError("it has nothing to load")
+        self.bias = region.start - self.segments[0].address // _PAGE * _PAGE
+        self.start = region.start
+        self.end = self.bias + max(segment.address + segment.size for segment in self.segments)
+        self.build_id = self._in_memory.build_id(lambda at, size: view.read(self.bias + at, size))
+        self._header = view.read(self.start, _HEADERS_AND_NOTES)
+        self.ifunc_choices: dict[int, int] = {}
+        """By the address of each resolver seen to have run, the address that it returned."""
+        self.ifunc_names: dict[int, str] = {}
+        """Names for the implementations here, which a stripped library does not give."""
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+    def __contains__(self, address: int) -> bool:
+        return self.start <= address < self.end
+
+    def is_still_mapped(self) -> bool:
+        return self._view.read(self.start, _HEADERS_AND_NOTES) == self._header
+
+    @property
+    def code(self) -> list[Segment]:
+        return [segment for segment in self.segments if segment.flags & elf.PF_X]
+
+    def has_code_at(self, address: int) -> bool:
+        return any(0 <= address - self.bias - s.address < s.size for s in self.code)
+
+    def is_called(self, name: str) -> bool:
+        if name in (self.name, self.path):
+            return True
+        return self._from_file(lambda image: image and image.soname) == name.encode()
+
+    def dynamic_entries(self) -> dict[int, int]:
+        for segment in self._in_memory.segments:
+            if segment.type == elf.PT_DYNAMIC:
+                table = self._view.read(self.bias + segment.address, min(segment.size, _PAGE))
+                return elf.dynamic_entries(table)
+        return {}
+
+    @cached_property
+    def symbols(self) -> SymbolTable:
+        return self._from_file(SymbolTable)
+
+    @cached_property
+    def relocations(self) -> Relocations:
+        machine = self._view.machine
+        return self._from_file(
+            lambda image: read_relocations(
+                image, machine.slot_relocations, machine.ifunc_relocation
+            )
+        )
+
+    def unrelocated(self, address: int, size: int) -> bytes:
+        """What the file holds for one of the module's own addresses."""
+        return self._from_file(lambda image: image.at_address(address, size) if image else b"")
+
+    def place(self, address: int) -> Place | None:
+        if symbol := self.symbols.covering(address - self.bias):
+            return Place(decode(symbol.name), self.bias + symbol.address)
+        if name := self.ifunc_names.get(address):
+            return Place(name, address)
+        return self._stub(address - self.bias)
+
+    def _stub(self, address: int) -> Place | None:
+        sections = self._from_file(lambda image: image.named_sections if image else {})
+        for section in filter(None, map(sections.get, _STUB_SECTIONS)):
+            if 0 <= address - section.address < section.size:
+                size = section.entry_size or _STUB_SIZE
+                start = address - (address - section.address) % size
+                slot = self._view.machine.stub_slot(self.unrelocated(start, size), start)
+                if slot and (name := self.relocations.names.get(slot)):
+                    return Place(f"{decode(name)}@plt", self.bias + start)
+        return None
+
+    def _from_file(self, read: Callable[[Elf | None], _T]) -> _T:
+        """A bad file costs this module's names, and is reported once."""
+        try:
+            return read(self._image)
+        except BadElfError as error:
+            self._warn(f"{self.path} has no symbols: {error}")
+            self._image = None
+            return read(None)
+
+    @cached_property
+    def _image(self) -> Elf | None:
+        if self.region.path == VDSO:
+            return self._in_memory
+        problem = "its file is deleted, or the server may not read it"
+        for file in self._view.files(self.region):
+            try:
+                image = Elf(_reader(file))
+                if image.segments == self._in_memory.segments and image.build_id() == self.build_id:
+                    self._file = file
+                    return image
+                problem = "the file at that path is not the one that was loaded"
+            except BadElfError as error:
+                problem = str(error)
+            file.close()
+        raise BadElfError(problem)
+
+    def _read_mapping(self, offset: int, size: int) -> bytes:
+        room = self.region.end - self.region.start - offset
+        return self._view.read(self.region.start + offset, min(size, room)) if room > 0 else b""
+
+
+def _reader(file: BinaryIO) -> elf.Reader:
+    # Read, not mapped: a mapped file that is truncated would kill the tracer with SIGBUS.
+    length = os.fstat(file.fileno()).st_size
+
+    def read(offset: int, size: int) -> bytes:
+        try:
+            return (
+                os.pread(file.fileno(), min(size, length - offset), offset)
+                if offset < length
+                else b""
+            )
+        except OSError as error:
+            raise BadElfError(str(error.strerror)) from None
+
+    return read

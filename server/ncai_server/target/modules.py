@@ -1,0 +1,128 @@
+"""The modules of a target: found in its memory map, and ordered by its loader's list."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from ncai_protocol.errors import Code, RpcError
+from ncai_server.linux import procfs
+from ncai_server.linux.procfs import Region
+from ncai_server.symbols import elf
+from ncai_server.symbols.elf import BadElfError
+from ncai_server.target.module import VDSO, Module
+from ncai_server.target.view import View, read_word
+
+# Word offsets in <link.h>'s `r_debug` and `link_map`.
+_R_MAP, _R_BRK, _R_STATE = 1, 2, 3
+_L_LD, _L_NEXT = 2, 3
+_LONGEST_LIST = 65536
+
+
+class Changes(NamedTuple):
+    loaded: list[Module]
+    unloaded: list[Module]
+
+
+class Modules:
+    def __init__(self, view: View, ids: Iterator[int], warn: Callable[[str], None]) -> None:
+        self.view = view
+        self._ids = ids
+        self._warn = warn
+        self._by_address: list[Module] = []
+        self._starts: list[int] = []
+        self.in_search_order: list[Module] = []
+
+    def __iter__(self) -> Iterator[Module]:
+        return iter(self.in_search_order)
+
+    @cached_property
+    def _auxiliary(self) -> dict[int, int]:
+        return self.view.auxiliary_vector()
+
+    @property
+    def entry_point(self) -> int:
+        return self._auxiliary[procfs.AT_ENTRY]
+
+    def at(self, address: int) -> Module | None:
+        index = bisect_right(self._starts, address)
+        module = self._by_address[index - 1] if index else None
+        return module if module and address in module else None
+
+    def find(self, given: int | str) -> Module:
+        for module in self:
+            if module.id == given or (isinstance(given, str) and module.is_called(given)):
+                return module
+        raise RpcError(Code.INVALID_MODULE, f"no module {given!r} is loaded; see module.list")
+
+    def refresh(self) -> Changes:
+        known = {_identity(module.region): module for module in self._by_address}
+        regions = self.view.regions()
+        present: list[Module] = []
+        for region in regions:
+            if region.offset or (present and region.start in present[-1]):
+                continue
+            if module := known.pop(_identity(region), None) or self._examine(region, regions):
+                present.append(module)
+        self._by_address = present
+        self._starts = [module.start for module in present]
+        self.in_search_order = self._order()
+        loaded = [module for module in self if not module.id]
+        for module in loaded:
+            module.id = next(self._ids)
+        for module in known.values():
+            module.close()
+        return Changes(loaded, list(known.values()))
+
+    def close(self) -> None:
+        for module in self:
+            module.close()
+
+    def loader_hook(self) -> int | None:
+        """The function that the loader calls before and after it changes its list."""
+        return self._debug_field(_R_BRK) or self._loader_symbol(b"_dl_debug_state")
+
+    def loader_is_busy(self) -> bool:
+        return bool(self._debug_field(_R_STATE) & 0xFFFFFFFF)
+
+    def _examine(self, region: Region, regions: list[Region]) -> Module | None:
+        is_file = region.inode and not region.shared and not region.path.startswith(b"/dev/")
+        if not is_file and region.path != VDSO and not region.path.startswith(b"/dev/shm/"):
+            return None
+        try:
+            module = Module(self.view, region, self._warn)
+        except BadElfError:
+            return None
+        # A program may map an ELF file just to read it.
+        code = (module.bias + segment.address for segment in module.code)
+        runs = all(any(r.executable and r.start <= at < r.end for r in regions) for at in code)
+        return module if runs else None
+
+    def _order(self) -> list[Module]:
+        listed = [self.at(self.entry_point)]
+        word = self.view.machine.arch.word_size
+        link = self._debug_field(_R_MAP)
+        while link and len(listed) < _LONGEST_LIST:
+            listed.append(self.at(read_word(self.view, link + _L_LD * word)))
+            link = read_word(self.view, link + _L_NEXT * word)
+        ordered = dict.fromkeys(module for module in (*listed, *self._by_address) if module)
+        # The loader lists the vDSO second, but binds nothing to it.
+        return sorted(ordered, key=lambda module: module.region.path == VDSO)
+
+    def _debug_field(self, index: int) -> int:
+        program = self.at(self.entry_point)
+        address = program.dynamic_entries().get(elf.DT_DEBUG) if program else None
+        if address is None:
+            address = self._loader_symbol(b"_r_debug")
+        word = self.view.machine.arch.word_size
+        return read_word(self.view, address + index * word) if address else 0
+
+    def _loader_symbol(self, name: bytes) -> int | None:
+        # A static program is its own loader.
+        loader = self.at(self._auxiliary.get(procfs.AT_BASE) or self.entry_point)
+        symbols = loader.symbols.named(name) if loader else []
+        return loader.bias + symbols[0].address if loader and symbols else None
+
+
+def _identity(region: Region) -> tuple[int, bytes, int]:
+    return region.start, region.device, region.inode

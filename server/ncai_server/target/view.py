@@ -1,0 +1,28 @@
+"""What this layer needs to know of a target."""
+
+from collections.abc import Iterator
+from typing import BinaryIO, Protocol
+
+from ncai_server.arch.machine import Machine
+from ncai_server.linux.procfs import Region
+
+
+class View(Protocol):
+    @property
+    def machine(self) -> Machine: ...
+
+    def read(self, address: int, size: int) -> bytes:
+        """Up to `size` bytes, as the program put them there."""
+
+    def regions(self) -> list[Region]: ...
+
+    def auxiliary_vector(self) -> dict[int, int]: ...
+
+    def files(self, region: Region) -> Iterator[BinaryIO]:
+        """Files that may be the one mapped there, the surest first."""
+
+
+def read_word(view: View, address: int) -> int:
+    """Zero if it is not mapped."""
+    arch = view.machine.arch
+    return int.from_bytes(view.read(address, arch.word_size), arch.byte_order)

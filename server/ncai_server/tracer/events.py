@@ -1,0 +1,84 @@
+"""Numbers a session's events, and sends each to the clients that should get it."""
+
+from typing import Any
+
+from ncai_server.link import messages
+from ncai_server.tracer.history import History, Record
+from ncai_server.tracer.members import Member
+from ncai_server.tracer.outbox import Outbox, pack
+from ncai_server.tracer.waits import Event, Waits
+
+
+class Events:
+    def __init__(
+        self, session: int, outbox: Outbox, members: dict[int, Member], behind: set[int]
+    ) -> None:
+        self._session = session
+        self._outbox = outbox
+        self._members = members
+        self._behind = behind
+        self.seq = 0
+        self.history = History()
+        self.waits = Waits()
+
+    def new(self, kind: str, suspended: str = "none", /, **fields: Any) -> Event:
+        self.seq += 1
+        return {
+            "session": self._session,
+            "seq": self.seq,
+            "kind": kind,
+            "suspended": suspended,
+            **fields,
+        }
+
+    def emit(self, kind: str, /, **fields: Any) -> Event:
+        event = self.new(kind, **fields)
+        self.publish(event)
+        return event
+
+    def tell_others(self, client: int, kind: str, /, **fields: Any) -> None:
+        if len(self._members) > 1:
+            self.publish(self.new(kind, by=client, **fields), self._members.keys() - {client})
+
+    def publish(
+        self,
+        event: Event,
+        audience: set[int] | None = None,
+        skip: int | None = None,
+        named_only: bool = False,
+    ) -> bool:
+        """Returns False if it went to a client that has fallen behind."""
+        payload = pack(event)
+        record = Record(event["seq"], event, audience, len(payload))
+        self.history.add(record)
+        members = [m for m in self._members.values() if m.id != skip and _gets(m, record)]
+        self._push(record.seq, payload, members)
+        self.waits.answer(record, named_only)
+        return not self._behind or not any(member.id in self._behind for member in members)
+
+    def replay(self, member: Member, after: int) -> None:
+        """Pushes what a client missed. In place of what is no longer retained it gets `lost`."""
+        records = list(self.history.after(after))
+        if missing := max(0, self.seq - after) - len(records):
+            # Numbered as the first of them, so that `seq` still rises.
+            retained = {record.seq for record in records}
+            seq = next(seq for seq in range(after + 1, self.seq + 1) if seq not in retained)
+            lost = {"session": self._session, "seq": seq, "kind": "lost", "suspended": "none"}
+            records.append(Record(seq, lost | {"count": missing}, None, 0))
+        for record in sorted(records, key=lambda record: record.seq):
+            if _gets(member, record):
+                self._push(record.seq, pack(record.event), [member])
+
+    def _push(self, seq: int, payload: bytes, members: list[Member]) -> None:
+        if members:
+            clients = [member.id for member in members]
+            batched = [member.id for member in members if member.subscriptions.batch]
+            self._outbox.send(messages.Event(self._session, seq, clients, batched), payload)
+
+
+def _gets(member: Member, record: Record) -> bool:
+    event = record.event
+    if event["suspended"] != "none":
+        return True
+    subscribed = member.subscriptions.get(event["kind"], event.get("thread")) is not None
+    return subscribed and record.visible_to(member.id)

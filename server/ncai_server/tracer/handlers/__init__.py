@@ -1,0 +1,19 @@
+"""A module per method group. Importing one registers its handlers."""
+
+from ncai_server.tracer.handlers import (  # noqa: F401
+    breakpoint,
+    code,
+    console,
+    event,
+    memory,
+    module,
+    register,
+    session,
+    signal,
+    symbol,
+    thread,
+    watchpoint,
+)
+from ncai_server.tracer.request import HANDLERS
+
+__all__ = ["HANDLERS"]

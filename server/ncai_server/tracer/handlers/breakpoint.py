@@ -1,0 +1,101 @@
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from ncai_protocol.errors import Code, RpcError
+from ncai_server.control import breakpoints
+from ncai_server.control.breakpoints import Breakpoint
+from ncai_server.control.operations import call_resolver
+from ncai_server.control.reports import Policy
+from ncai_server.tracer.outbox import Result
+from ncai_server.tracer.request import Request, handles
+
+
+@handles("breakpoint.set")
+def set_breakpoint(request: Request) -> Result:
+    params = request.params
+    if request.one_of("address", "function") == "address" and "module" in params:
+        raise RpcError(Code.INVALID_PARAMS, "`module` goes with `function`", path=["module"])
+    wanted = breakpoints.Request(
+        owner=request.member.id,
+        address=params.get("address"),
+        function=params.get("function"),
+        module=params.get("module"),
+        ignore=params.get("ignore", 0),
+        thread=request.optional_thread(),
+        temporary=params.get("temporary", False),
+        policy=Policy(params.get("suspend", "all")),
+        mechanism=params.get("mechanism", "auto"),
+    )
+    breakpoint = request.control.breakpoints.set(wanted, partial(call_resolver, request.control))
+    _tell_others(request, breakpoint, "set")
+    return _describe(breakpoint)
+
+
+@handles("breakpoint.update")
+def update(request: Request) -> Result:
+    breakpoint, params = _own(request), request.params
+    request.control.breakpoints.enable(breakpoint, params.get("enabled", breakpoint.enabled))
+    if "ignore" in params:
+        breakpoint.request = replace(breakpoint.request, ignore=params["ignore"])
+        breakpoint.ignores_left = params["ignore"]
+    _tell_others(request, breakpoint, "updated")
+    return _describe(breakpoint)
+
+
+@handles("breakpoint.clear")
+def clear(request: Request) -> Result:
+    if request.one_of("breakpoint", "address") == "breakpoint":
+        chosen = [_own(request)]
+    else:
+        address = request.params["address"]
+        chosen = [
+            each
+            for each in request.control.breakpoints
+            if each.request.owner == request.member.id
+            and (address in each.placement.locations or address == each.request.address)
+        ]
+        if not chosen:
+            raise RpcError(Code.NOT_FOUND, f"this client has no breakpoint at {address:#x}")
+    for breakpoint in chosen:
+        request.control.breakpoints.clear(breakpoint)
+        _tell_others(request, breakpoint, "cleared")
+    return {}
+
+
+@handles("breakpoint.list")
+def list_breakpoints(request: Request) -> Result:
+    return {"breakpoints": [_describe(each) for each in request.control.breakpoints]}
+
+
+def _own(request: Request) -> Breakpoint:
+    breakpoint = request.control.breakpoints.find(request.params["breakpoint"])
+    request.require_owner(breakpoint.request.owner, f"breakpoint {breakpoint.id}")
+    return breakpoint
+
+
+def _tell_others(request: Request, breakpoint: Breakpoint, change: str) -> None:
+    fields = breakpoint.changed(change).fields
+    request.session.events.tell_others(request.member.id, "breakpointChanged", **fields)
+
+
+def _describe(breakpoint: Breakpoint) -> dict[str, Any]:
+    wanted, locations = breakpoint.request, breakpoint.placement.locations
+    description = {
+        "breakpoint": breakpoint.id,
+        "owner": wanted.owner,
+        "address": wanted.address,
+        "function": wanted.function,
+        "module": wanted.module,
+        "ignore": wanted.ignore,
+        "thread": wanted.thread and wanted.thread.id,
+        "temporary": wanted.temporary,
+        "suspend": wanted.policy,
+        "enabled": breakpoint.enabled,
+        "addresses": [*locations],
+        "locations": [{"address": at, "mechanism": how} for at, how in locations.items()],
+        "mechanism": next(iter(locations.values()), wanted.mechanism),
+        "message": breakpoint.placement.message,
+        "hits": breakpoint.hits,
+    }
+    return {name: value for name, value in description.items() if value is not None}

@@ -1,0 +1,42 @@
+from itertools import islice
+from typing import Any
+
+from ncai_server.arch.machine import Instruction
+from ncai_server.patching.sites import unmapped
+from ncai_server.target.module import Place
+from ncai_server.target.modules import Modules
+from ncai_server.tracer.outbox import Result
+from ncai_server.tracer.request import Request, handles
+
+
+@handles("code.disassemble")
+def disassemble(request: Request) -> Result:
+    address, count = request.params["address"], request.params["count"]
+    program, machine = request.control.program, request.control.process.machine
+    code = program.sites.read(address, max(count, 1) * machine.longest_instruction)
+    if not code:
+        raise unmapped(address)
+    decoded = machine.disassemble(code, address, request.params.get("syntax", "intel"))
+    modules = program.loader.current()
+    return {"instructions": [_describe(each, modules) for each in islice(decoded, count)]}
+
+
+def _describe(instruction: Instruction, modules: Modules) -> dict[str, Any]:
+    description = {
+        "address": instruction.address,
+        "size": len(instruction.raw),
+        "bytes": instruction.raw,
+        "text": instruction.text,
+    }
+    if place := _place(modules, instruction.address):
+        description["function"] = place.name
+    if instruction.target is not None:
+        description["target"] = instruction.target
+        if place := _place(modules, instruction.target):
+            description["targetFunction"] = place.name
+    return description
+
+
+def _place(modules: Modules, address: int) -> Place | None:
+    module = modules.at(address)
+    return module and module.place(address)

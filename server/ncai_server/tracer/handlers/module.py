@@ -1,0 +1,36 @@
+from typing import Any
+
+from ncai_server.symbols import elf
+from ncai_server.target.module import Module
+from ncai_server.tracer.outbox import Result
+from ncai_server.tracer.request import Request, handles
+
+
+@handles("module.list")
+def list_modules(request: Request) -> Result:
+    return {"modules": [_describe(module) for module in request.control.program.loader.current()]}
+
+
+@handles("module.info")
+def info(request: Request) -> Result:
+    return _describe(request.control.program.loader.current().find(request.params["module"]))
+
+
+def _describe(module: Module) -> dict[str, Any]:
+    description = {
+        "module": module.id,
+        "name": module.name,
+        "path": module.path,
+        "kind": "other",
+        "segments": [
+            {"kind": _kind(segment), "address": module.bias + segment.address, "size": segment.size}
+            for segment in module.segments
+        ],
+    }
+    return description | ({"buildId": module.build_id.hex()} if module.build_id else {})
+
+
+def _kind(segment: elf.Segment) -> str:
+    if segment.flags & elf.PF_X:
+        return "code"
+    return "data" if segment.flags & (elf.PF_R | elf.PF_W) else "unknown"

@@ -1,0 +1,125 @@
+from contextlib import suppress
+from typing import Any
+
+from ncai_protocol.errors import Code, RpcError
+from ncai_server.control import operations, plans
+from ncai_server.control.plans import Plan
+from ncai_server.control.reports import Policy, Report
+from ncai_server.control.signal_policies import replace_signal
+from ncai_server.control.thread import Thread
+from ncai_server.linux import procfs, signals, syscalls
+from ncai_server.tracer import running
+from ncai_server.tracer.outbox import Result
+from ncai_server.tracer.request import Request, handles
+from ncai_server.tracer.waits import Match
+
+# `t` is a stop of ours that is about to end.
+_STATES = {"S": "sleeping", "D": "uninterruptible", "T": "stopped", "Z": "zombie", "X": "zombie"}
+
+
+@handles("thread.list")
+def list_threads(request: Request) -> Result:
+    threads = []
+    for thread in request.control.threads.live:
+        with suppress(ProcessLookupError):
+            threads.append(_describe(request, thread))
+    return {"threads": threads}
+
+
+@handles("thread.info")
+def info(request: Request) -> Result:
+    return _describe(request, request.thread())
+
+
+@handles("thread.suspend")
+def suspend(request: Request) -> Result:
+    thread, control = request.thread(), request.control
+    if thread.suspended:
+        raise RpcError(Code.THREAD_SUSPENDED, f"thread {thread.id} is suspended already")
+    control.tracees.halt([thread.task])
+    if not request.thread().stopped:
+        raise operations.not_stopping(thread)
+    fields = {"all": False, "by": request.member.id}
+    control.suspension.announce(Report("suspend", thread, Policy.THREAD, fields))
+    return {}
+
+
+@handles("thread.resume", outlives_target=True)
+def resume(request: Request) -> Result | None:
+    if request.session.ending and request.params.get("wait"):
+        return {"event": request.session.ending}
+    request.session.require_live()
+    thread = request.thread()
+    # One that is asked to stop but stuck in the kernel can be let off again.
+    if thread.stopped or not thread.suspended:
+        request.suspended_thread()
+    running.check_registers(request)
+    given = request.params.get("signal")
+    number = given if given in (None, 0) else signals.parse(given)
+    if number is not None and not request.control.suspension.is_pending(thread):
+        replace_signal(thread, number)
+    return running.resume(request, [thread], Match(thread.id), all=False, thread=thread.id)
+
+
+@handles("thread.terminate")
+def terminate(request: Request) -> Result:
+    operations.terminate(request.control, request.thread())
+    return {}
+
+
+@handles("thread.step")
+def step(request: Request) -> Result | None:
+    control, params = request.control, request.params
+    thread, mode = request.suspended_thread(), _supported(params["mode"])
+    running.check_registers(request)
+    together = params.get("others", "stay" if mode == "into" else "run") == "run"
+    space = control.program.space
+    moves = plans.instructions(thread, space, mode == "over", params.get("count", 1))
+    plan = Plan(moves, space.sites, Policy.ALL if together else Policy.THREAD)
+    thread.end_plan()
+    thread.plan = plan
+    threads = control.threads.live if together else [thread]
+    fields = {"all": together, "thread": thread.id, "reason": "step"}
+    return running.resume(request, threads, Match(thread.id), **fields)
+
+
+@handles("thread.setStepMode")
+def set_step_mode(request: Request) -> Result:
+    thread, mode = request.optional_thread(), _supported(request.params["mode"])
+    modes = request.member.step_modes
+    if thread is None:
+        modes.clear()
+    modes[thread and thread.id] = mode
+    if all(each == "off" for each in modes.values()):
+        modes.clear()
+    request.control.reconsider_step_modes()
+    return {}
+
+
+def _supported(mode: str) -> str:
+    if mode == "out":
+        raise RpcError(
+            Code.NOT_AVAILABLE, "stepping out needs an unwinder, which this server lacks"
+        )
+    return mode
+
+
+def _describe(request: Request, thread: Thread) -> dict[str, Any]:
+    task, status = thread.task, procfs.status(thread.id)
+    if thread.stopped:
+        # Our stop has interrupted whatever it was blocked in, and that will start again.
+        number = task.context.syscall if task.context.restarting else None
+        state = "running" if number is None else "sleeping"
+    else:
+        state = _STATES.get(status.state, "running")
+        number = None if state == "running" else procfs.blocked_in(thread.id)
+    description = {
+        "thread": thread.id,
+        "innerId": status.inner_id,
+        "name": procfs.name(thread.id),
+        "kind": "other",
+        "suspended": thread.suspended and thread.stopped,
+        "pending": request.control.suspension.is_pending(thread),
+        "state": "stopped" if task.group_stopped else state,
+    }
+    return description if number is None else description | {"syscall": syscalls.name(number)}

@@ -1,0 +1,162 @@
+"""The tracer's loop."""
+
+import logging
+import signal
+import socket
+from contextlib import suppress
+
+from ncai_protocol.errors import Code, RpcError
+from ncai_server.link import codec, messages
+from ncai_server.link.messages import Call, ToTracer
+from ncai_server.tracer import handlers, opening
+from ncai_server.tracer.host import Host
+from ncai_server.tracer.outbox import Outbox, Result
+from ncai_server.tracer.poller import READABLE
+from ncai_server.tracer.request import Request
+
+log = logging.getLogger(__name__)
+
+
+class Loop:
+    def __init__(self, link: socket.socket, session_counter: int) -> None:
+        link.setblocking(True)
+        self._link = link
+        self._decoder = codec.Decoder()
+        self._host = host = Host(Outbox(link), session_counter)
+        self._serving = True
+        self._has_input = False
+        host.poller.watch(link.fileno(), READABLE, self._note_input)
+        host.poller.watch(host.family.tracees.descriptor, READABLE, host.family.tracees.collect)
+        self._leave_on(signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
+    def run(self) -> None:
+        try:
+            while self._serving:
+                self._turn()
+        finally:
+            self._let_go()
+
+    def _turn(self) -> None:
+        host = self._host
+        timeout = None
+        for session in list(host.sessions.values()):
+            left = session.events.waits.expire()
+            if left is not None and (timeout is None or left < timeout):
+                timeout = left
+        host.outbox.flush()
+        host.poller.run_once(0 if host.family.busy else timeout)
+        # Stops come after the console, so that output precedes the stop that followed it; and
+        # before requests, which must not find a stop that is collected but not handled.
+        host.family.advance()
+        if self._has_input:
+            self._has_input = False
+            self._receive()
+
+    def _note_input(self) -> None:
+        self._has_input = True
+
+    def _receive(self) -> None:
+        try:
+            count = self._link.recv_into(self._decoder.space())
+        except OSError:
+            count = 0
+        self._serving &= count > 0
+        for message, _ in self._decoder.received(count):
+            self._on_message(message)
+            self._host.family.advance()
+            self._host.outbox.flush()
+
+    def _on_message(self, message: ToTracer) -> None:
+        host = self._host
+        match message:
+            case Call():
+                self._answer(message)
+            case messages.Cancel(ticket):
+                for session in list(host.sessions.values()):
+                    session.events.waits.cancel(ticket=ticket)
+            case messages.SetControl(client, number, control):
+                if number in host.sessions and client in host.sessions[number].members:
+                    host.sessions[number].members[client].control = control
+            case messages.Throttle(client, True):
+                host.behind.add(client)
+            case messages.Throttle(client):
+                host.behind.discard(client)
+                for session in host.sessions.values():
+                    session.catch_up()
+            case messages.Lost(client):
+                host.behind.discard(client)
+                for session in list(host.sessions.values()):
+                    session.events.waits.cancel(client=client)
+                    if client in session.members:
+                        session.leave(session.members[client], lost=True)
+            case messages.Shutdown():
+                self._serving = False
+
+    def _answer(self, call: Call) -> None:
+        self._host.outbox.mark()
+        outcome: Result | RpcError | None
+        try:
+            outcome = self._route(call)
+        except RpcError as error:
+            outcome = error
+        except ProcessLookupError:
+            outcome = RpcError(Code.TARGET_EXITED, "the process, or that thread, is exiting")
+        except MemoryError:
+            outcome = RpcError(Code.OUT_OF_MEMORY, f"the server has no memory for {call.method}")
+        except Exception as error:
+            log.exception("%s failed", call.method)
+            outcome = RpcError(Code.INTERNAL, f"{call.method} failed in the server: {error!r}")
+        if outcome is not None:
+            self._host.outbox.reply_at_mark(call.ticket, outcome)
+
+    def _route(self, call: Call) -> Result | None:
+        host = self._host
+        session = host.sessions.get(call.session)
+        if call.method == "session.launch":
+            opening.launch(host, call)
+            return None
+        if call.method == "session.attach" and "session" not in call.params:
+            return opening.attach(host, call)
+        if session and call.method == "session.attach":
+            return opening.join(host, session, call)
+        if session and call.method == "session.list":
+            return session.describe(joined=call.client in session.members)
+        if not session or call.client not in session.members:
+            raise RpcError(
+                Code.INVALID_ENVIRONMENT, f"this client is not in session {call.session}"
+            )
+        entry = handlers.HANDLERS[call.method]
+        if not entry.outlives_target:
+            session.require_live()
+        member = session.members[call.client]
+        return entry.handler(
+            Request(call.ticket, call.params, member, session, session.control, host)
+        )
+
+    def _leave_on(self, *numbers: int) -> None:
+        """A supervisor may signal every process of the server at once."""
+        self._wakeup, sender = socket.socketpair()
+        sender.setblocking(False)
+        signal.set_wakeup_fd(sender.detach(), warn_on_full_buffer=False)
+        for number in numbers:
+            signal.signal(number, lambda *_: None)
+        self._host.poller.watch(self._wakeup.fileno(), READABLE, self._stop_serving)
+
+    def _stop_serving(self) -> None:
+        self._serving = False
+
+    def _let_go(self) -> None:
+        host = self._host
+        for session in list(host.sessions.values()):
+            try:
+                session.end("shutdown", kill=not session.keep_alive)
+            except Exception:
+                log.exception("cannot release process %d", session.control.process.pid)
+        host.family.advance()
+        host.outbox.flush()
+        with suppress(OSError):
+            self._link.shutdown(socket.SHUT_RDWR)
+        # A thread that is stuck in the kernel can be cleaned only once it comes out.
+        while host.family.needed:
+            host.family.tracees.wait(lambda: host.family.busy, 60)
+            host.family.advance()

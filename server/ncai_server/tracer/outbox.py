@@ -1,0 +1,56 @@
+"""What the tracer has to say to the service, in order."""
+
+import socket
+from typing import Any
+
+import msgpack
+
+from ncai_protocol.errors import RpcError
+from ncai_server.link import codec
+from ncai_server.link.messages import FromTracer, Reply
+
+Payload = bytes | bytearray
+Result = dict[str, Any] | bytearray
+"""A bytearray is a result that its handler has encoded already."""
+
+_WORTH_JOINING = 64 << 10
+
+pack = msgpack.Packer().pack
+
+
+class Outbox:
+    def __init__(self, link: socket.socket) -> None:
+        self._link = link
+        self._parts: list[Payload] = []
+        self._caused_from = 0
+
+    def send(self, message: FromTracer, payload: Payload = b"") -> None:
+        self._parts += (codec.encode(message, len(payload)), payload)
+
+    def reply(self, ticket: int, outcome: Result | RpcError) -> None:
+        if isinstance(outcome, RpcError):
+            self.send(Reply(ticket, True), pack(outcome.to_wire()))
+        else:
+            self.send(Reply(ticket, False), pack(outcome) if isinstance(outcome, dict) else outcome)
+
+    def mark(self) -> None:
+        """What is sent from here on is caused by the current request, and follows its reply."""
+        self._caused_from = len(self._parts)
+
+    def reply_at_mark(self, ticket: int, outcome: Result | RpcError) -> None:
+        caused = self._parts[self._caused_from :]
+        del self._parts[self._caused_from :]
+        self.reply(ticket, outcome)
+        self._parts += caused
+
+    def flush(self) -> None:
+        """Blocks, but not for long: the service always reads, whatever its clients do."""
+        if not self._parts:
+            return
+        parts, self._parts = self._parts, []
+        try:
+            for part in parts if max(map(len, parts)) > _WORTH_JOINING else [b"".join(parts)]:
+                self._link.sendall(part)
+        except OSError:
+            # The service is gone. The loop is about to see that too.
+            return

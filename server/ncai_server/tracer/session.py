@@ -1,0 +1,231 @@
+"""One debugged process and its clients."""
+
+import os
+from contextlib import suppress
+from typing import Any
+
+from ncai_protocol.errors import Code, RpcError
+from ncai_server.control.controller import Controller
+from ncai_server.control.reports import Observer, Policy, Report, strongest
+from ncai_server.control.thread import Thread
+from ncai_server.link import messages, session_ids
+from ncai_server.linux import procfs, signals
+from ncai_server.linux.console import Console
+from ncai_server.process import start
+from ncai_server.tracer.events import Events
+from ncai_server.tracer.frames import top_frame
+from ncai_server.tracer.host import Host
+from ncai_server.tracer.members import Member
+from ncai_server.tracer.streams import Streams
+from ncai_server.tracer.waits import Event
+
+
+class Session(Observer):
+    def __init__(self, host: Host, number: int, control: Controller, launched: bool) -> None:
+        self._host = host
+        self.id = number
+        self.control = control
+        self.launched = launched
+        self.keep_alive = not launched
+        self.follows_forks = False
+        self.members: dict[int, Member] = {}
+        self.events = Events(number, host.outbox, self.members, host.behind)
+        self.streams: Streams | None = None
+        self.ending: Event | None = None
+        """The last event, once the process has exited or is detached."""
+        self.resumed_at = -1
+        """The latest `seq` that a resume has made stale."""
+        self._inner_id = procfs.status(control.process.pid).inner_id
+        control.signals.report_crashes(attached=not launched)
+        control.observer = self
+        host.sessions[number] = self
+
+    def connect(self, console: Console) -> None:
+        def output(stream: str, data: bytes) -> bool:
+            return self.events.publish(self.events.new("consoleOutput", stream=stream, data=data))
+
+        self.streams = Streams(console, self._host.poller, output)
+
+    def require_live(self) -> None:
+        if self.ending:
+            what = "has exited" if self.ending["kind"] == "exit" else "is detached"
+            raise RpcError(Code.TARGET_EXITED, f"process {self.control.process.pid} {what}")
+
+    def describe(self, joined: bool) -> dict[str, Any]:
+        suspension = self.control.suspension
+        cause = suspension.cause if not self.ending and suspension.complete else None
+        description = {
+            "session": self.id,
+            "pid": self.control.process.pid,
+            "innerId": self._inner_id,
+            "arch": self.control.process.machine.arch.name,
+            "joined": joined,
+            "launched": self.launched,
+            "ended": self.ending is not None,
+            "clients": [
+                {"clientId": member.id} | ({"name": member.name} if member.name else {})
+                for member in self.members.values()
+            ],
+            "seq": self.events.seq,
+            "suspended": cause is not None,
+            "unstopped": suspension.unstopped,
+        }
+        return description | ({"event": cause.event} if cause else {})
+
+    def suspend(self, **fields: Any) -> Event:
+        """Suspends all threads, and returns the event that says so."""
+        suspension = self.control.suspension
+        if not (suspension.complete and suspension.cause):
+            self.control.tracees.halt_process(self.control.process)
+            first = next(iter(self.control.threads.live), None)
+            if first is None:
+                raise ProcessLookupError("the process is exiting")
+            suspension.announce(Report("suspend", first, Policy.ALL, {"all": True, **fields}))
+        assert suspension.cause
+        return suspension.cause.event
+
+    def join(self, member: Member) -> None:
+        self.members[member.id] = member
+        self._host.outbox.send(messages.Joined(self.id, member.id))
+
+    def leave(self, member: Member, lost: bool, for_all: bool = False) -> None:
+        """Takes away one client, and what it set."""
+        self._host.outbox.send(messages.Left(self.id, member.id))
+        self._host.outbox.mark()
+        if for_all or len(self.members) == 1:
+            self.end("requested", kill=lost and not self.keep_alive, by=member.id)
+        elif not self.ending:
+            farewell = self.events.new("detach", reason="requested", by=member.id)
+            self.events.publish(farewell, {member.id})
+        del self.members[member.id]
+        if not self.members:
+            self._host.outbox.send(messages.Closed(self.id))
+            del self._host.sessions[self.id]
+        elif not self.ending:
+            self._withdraw(member)
+
+    def end(self, reason: str, kill: bool = False, **fields: Any) -> None:
+        """Detaches, for every client."""
+        if self.ending:
+            return
+        self.control.retire()
+        if kill:
+            start.kill(self.control.tracees, self.control.process)
+            fields["killed"] = True
+        self._host.family.advance()
+        self._finish("detach", reason=reason, **fields)
+
+    def catch_up(self) -> None:
+        """A slow client has caught up, or gone."""
+        self.control.scheduler.wake()
+        if self.streams:
+            self.streams.listen()
+
+    def watch_modules_if_wanted(self) -> None:
+        kinds = ("moduleLoad", "moduleUnload")
+        if any(m.subscriptions.wants(kind) for m in self.members.values() for kind in kinds):
+            self.control.program.loader.watch()
+
+    # What run control tells us.
+
+    @property
+    def may_suspend(self) -> bool:
+        return not self.members or any(member.control for member in self.members.values())
+
+    def policy(self, kind: str, thread: Thread | None) -> Policy:
+        asked = (m.subscriptions.get(kind, thread and thread.id) for m in self.members.values())
+        return strongest(filter(None, asked))
+
+    def step_mode(self, thread: Thread) -> tuple[str, Policy] | None:
+        for member in self.members.values():
+            if member.step_modes and (mode := member.step_mode(thread.id)):
+                return mode
+        return None
+
+    def report(self, report: Report) -> bool:
+        thread, fields = report.thread, report.fields
+        if thread:
+            fields["thread"] = thread.id
+            with suppress(ProcessLookupError):
+                self._locate(thread, report)
+        report.event = self.events.new(report.kind, report.policy, **fields)
+        audience = report.owners if report.policy is Policy.NONE else None
+        keeping_up = self.events.publish(report.event, audience)
+        if thread and report.kind == "threadEnd":
+            for member in self.members.values():
+                member.forget_thread(thread.id)
+        return keeping_up
+
+    def forked(self, thread: Thread, child: Controller) -> bool:
+        if not self.follows_forks:
+            return False
+        session = Session(
+            self._host, session_ids.draw(self._host.session_counter), child, self.launched
+        )
+        session.keep_alive, session.follows_forks = self.keep_alive, True
+        self._host.outbox.send(messages.Opened(session.id, child.process.pid, self.id))
+        child.signals.by_number = dict(self.control.signals.by_number)
+        child.program.loader.current()
+        child.breakpoints.inherit(self.control.breakpoints)
+        for member in self.members.values():
+            copy = Member(member.id, member.name, member.control)
+            copy.subscriptions.inherit(member.subscriptions)
+            session.join(copy)
+        session.watch_modules_if_wanted()
+        fork = self.control.event("fork", thread, child=child.process.pid, childSession=session.id)
+        self.control.suspension.offer(fork)
+        session.suspend(reason="fork")
+        return True
+
+    def exited(self, status: int, threads: list[Thread]) -> None:
+        for thread in threads:
+            # A call that waits on one of these threads would rather hear of the exit.
+            self.events.publish(self.events.new("threadEnd", thread=thread.id), named_only=True)
+        if os.WIFSIGNALED(status):
+            number = os.WTERMSIG(status)
+            self._finish("exit", signal=number, name=signals.name(number))
+        else:
+            self._finish("exit", exitCode=os.WEXITSTATUS(status))
+
+    def lost(self, why: str) -> None:
+        self._finish("detach", reason="abandoned", message=why)
+
+    def _locate(self, thread: Thread, report: Report) -> None:
+        if thread.stopped:
+            report.fields["address"] = thread.task.context.pc
+            if report.policy is not Policy.NONE:
+                report.fields["frame"] = top_frame(self.control.program.loader, thread)
+
+    def _finish(self, kind: str, **fields: Any) -> None:
+        if self.streams:
+            self.streams.close()
+        self.ending = self.events.new(kind, **fields)
+        if self.members:
+            self._host.outbox.send(messages.Ended(self.id))
+        self.events.publish(self.ending)
+
+    def _withdraw(self, member: Member) -> None:
+        control = self.control
+        for breakpoint in control.breakpoints:
+            if breakpoint.request.owner == member.id:
+                control.breakpoints.clear(breakpoint)
+                self.events.emit(
+                    "breakpointChanged", by=member.id, **breakpoint.changed("cleared").fields
+                )
+        for watchpoint in control.program.watchpoints:
+            if watchpoint.request.owner == member.id:
+                control.program.watchpoints.clear(watchpoint)
+                self.events.emit(
+                    "watchpointChanged", by=member.id, watchpoint=watchpoint.id, change="cleared"
+                )
+        if member.step_modes:
+            control.reconsider_step_modes()
+        self.catch_up()
+        if not self.may_suspend:
+            threads = control.threads.live
+            for thread in threads:
+                thread.end_plan()
+            if any(thread.suspended for thread in threads):
+                self.resumed_at = self.events.seq
+                control.suspension.resume(threads)
+                self.events.emit("resume", all=True, reason="clientLeft")

@@ -1,0 +1,56 @@
+"""A real server, and raw clients of it."""
+
+import contextlib
+import tempfile
+from collections.abc import Callable, Iterator
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import pytest
+from hypothesis import settings
+
+pytest.register_assert_rewrite("support")
+
+from support.server import Server  # noqa: E402
+from support.wire import Wire, dial  # noqa: E402
+
+settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def socket_dir() -> Iterator[Path]:
+    """Pytest's own directories can be too long for a socket's path."""
+    with tempfile.TemporaryDirectory(prefix="ncai-") as directory:
+        yield Path(directory)
+
+
+@pytest.fixture
+def start_server(socket_dir: Path) -> Iterator[Callable[..., Server]]:
+    """Starts `ncai serve ARGUMENTS`. The test fails if it logs a traceback or will not stop."""
+    numbers = count()
+    with contextlib.ExitStack() as servers:
+
+        def start(*arguments: str, **options: Any) -> Server:
+            log = socket_dir / f"server-{next(numbers)}.log"
+            return servers.enter_context(Server(arguments, log, **options))
+
+        yield start
+
+
+@pytest.fixture
+def server(start_server: Callable[..., Server], socket_dir: Path) -> Server:
+    return start_server("--listen", f"unix:{socket_dir}/socket")
+
+
+@pytest.fixture
+def connect(server: Server) -> Iterator[Callable[..., Wire]]:
+    """Makes another client of `server`, in any framing. It has sent nothing yet."""
+    with contextlib.ExitStack() as wires:
+        yield lambda framing="msgpack": wires.enter_context(Wire(dial(server.address), framing))
+
+
+@pytest.fixture
+def wire(connect: Callable[..., Wire]) -> Wire:
+    return connect()

@@ -1,0 +1,85 @@
+"""A real `ncai serve`, for a test to talk to."""
+
+import os
+import select
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+PATIENCE = 30.0
+"""Seconds to wait for what should happen at once. Only a failing test waits that long."""
+
+SERVE = (sys.executable, "-m", "ncai", "serve")
+
+
+def environment(**extra: str) -> dict[str, str]:
+    """Ours, without a token that the developer may have set."""
+    return {name: value for name, value in os.environ.items() if name != "NCAI_TOKEN"} | extra
+
+
+class Server:
+    def __init__(
+        self,
+        arguments: Sequence[str],
+        log_path: Path,
+        env: Mapping[str, str] | None = None,
+        **popen: Any,
+    ) -> None:
+        self._log_path = log_path
+        with log_path.open("ab") as log:
+            self.process = subprocess.Popen(
+                [*SERVE, *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                env=environment(**(env or {})),
+                bufsize=0,
+                **popen,
+            )
+        self.pid = self.process.pid
+        try:
+            count = max(1, list(arguments).count("--listen"))
+            self.addresses = [self._next_address() for _ in range(count)]
+        except BaseException:
+            self.stop(signal.SIGKILL)
+            raise
+        self.address = self.addresses[0]
+
+    @property
+    def log(self) -> str:
+        """All that it and its tracers have written to standard error."""
+        return self._log_path.read_text(errors="replace")
+
+    def tracers(self) -> list[int]:
+        """The pids of its tracers, the spare included."""
+        children = Path(f"/proc/{self.pid}/task/{self.pid}/children").read_text()
+        return [int(pid) for pid in children.split()]
+
+    def stop(self, number: int = signal.SIGTERM) -> int:
+        """Signals it, if it still runs, and returns its exit status."""
+        with self.process:
+            self.process.send_signal(number)
+            try:
+                return self.process.wait(PATIENCE)
+            except subprocess.TimeoutExpired:
+                self.process.kill()
+                raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        running = self.process.poll() is None
+        status = self.stop()
+        assert "Traceback" not in self.log, f"the server logged a traceback:\n{self.log}"
+        assert status == 0 or not running, f"the server exited with {status}:\n{self.log}"
+
+    def _next_address(self) -> str:
+        assert self.process.stdout is not None
+        ready, _, _ = select.select([self.process.stdout], [], [], PATIENCE)
+        line = self.process.stdout.readline().decode() if ready else ""
+        assert line.startswith("listening on "), f"the server did not start:\n{self.log}"
+        return line.removeprefix("listening on ").removesuffix("\n")
