@@ -1,0 +1,5 @@
+"""`python -m ncai`."""
+
+from ncai.cli import main
+
+main()

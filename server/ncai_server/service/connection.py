@@ -1,0 +1,139 @@
+"""One connection, from its first byte to its last."""
+
+import logging
+from collections.abc import Callable
+
+import trio
+
+from ncai_protocol.errors import RpcError
+from ncai_protocol.framing import BrokenFraming, Framing, Reader
+from ncai_protocol.limits import MESSAGE_BYTES, UNAUTHENTICATED_MESSAGE_BYTES
+from ncai_server.service.access import Capabilities
+from ncai_server.service.channel import Channel
+from ncai_server.service.client import Client
+from ncai_server.service.loop import Loop
+from ncai_server.service.outbox import Outbox
+from ncai_server.service.output import Output
+from ncai_server.service.router import Router
+from ncai_server.service.sessions import Sessions
+
+log = logging.getLogger(__name__)
+
+_HIGH_WATER = 4 << 20
+_LOW_WATER = 1 << 20
+
+_LINGER_SECONDS = 15.0
+"""How long a client that has stopped sending is served while nothing moves."""
+
+
+class Connection:
+    def __init__(
+        self,
+        loop: Loop,
+        channel: Channel,
+        framing: Framing,
+        client_id: int,
+        granted: Capabilities | None,
+        router: Router,
+        sessions: Sessions,
+    ) -> None:
+        self._loop = loop
+        self._channel = channel
+        self._sessions = sessions
+        self._reader: Reader = framing.reader()
+        self._outbox = Outbox(loop, channel)
+        self._outbox.on_change = self._output_changed
+        self._client = Client(client_id, loop, Output(loop, self._outbox, framing), router.start)
+        self._calls = self._client.calls
+        self._scope = trio.CancelScope()
+        if granted is not None:
+            self._client.admit(granted)
+
+    async def run(self, first_bytes: bytes) -> None:
+        self._reader.feed(first_bytes)
+        self._sessions.welcome(self._client)
+        try:
+            with self._scope:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(self._outbox.drain)
+                    await self._read()
+                    await self._answer_what_was_sent()
+                    self._scope.cancel()
+        finally:
+            with self._loop:
+                self._calls.abandon()
+                self._outbox.close()
+                self._sessions.lose(self._client)
+
+    async def flush(self) -> None:
+        await self._calls.progress.until(lambda: not self._outbox.unsent)
+
+    async def _read(self) -> None:
+        reader = self._reader
+        more = True
+        try:
+            while True:
+                with self._loop:
+                    starved = self._take_frames()
+                if not starved:
+                    await self._wait_unless_hung_up(lambda: self._calls.has_room)
+                elif not more:
+                    return
+                elif count := await self._channel.receive_into(reader.space()):
+                    reader.received(count)
+                else:
+                    reader.finish()
+                    more = False
+        except BrokenFraming as error:
+            log.info("closing client %d: %s", self._client.id, error.message)
+            self._client.output.refuse(error)
+
+    def _take_frames(self) -> bool:
+        """Says whether it stopped for want of bytes."""
+        client, reader = self._client, self._reader
+        while self._calls.has_room:
+            reader.limit = MESSAGE_BYTES if client.authenticated else UNAUTHENTICATED_MESSAGE_BYTES
+            try:
+                if (frame := reader.next_frame()) is None:
+                    return True
+                self._calls.receive(frame)
+            except BrokenFraming:
+                raise
+            except RpcError as error:
+                client.output.refuse(error)
+        return False
+
+    async def _answer_what_was_sent(self) -> None:
+        """End-of-file may be only a half-close, as from `echo … | nc`, whose sender still reads."""
+        with self._loop:
+            self._calls.refuse_waits()
+
+        def done() -> bool:
+            self._scope.deadline = trio.current_time() + _LINGER_SECONDS
+            return self._calls.idle and not self._outbox.unsent
+
+        await self._wait_unless_hung_up(done)
+
+    async def _wait_unless_hung_up(self, condition: Callable[[], bool]) -> None:
+        async def watch() -> None:
+            await self._channel.wait_hung_up()
+            self._scope.cancel()
+
+        if not condition():
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(watch)
+                await self._calls.progress.until(condition)
+                nursery.cancel_scope.cancel()
+
+    def _output_changed(self) -> None:
+        client = self._client
+        unsent = self._outbox.unsent + client.output.held_bytes
+        behind = unsent > (_LOW_WATER if client.behind else _HIGH_WATER)
+        if behind != client.behind:
+            client.behind = behind
+            self._sessions.throttle(client)
+            self._calls.pause(behind)
+        # A dead socket ends in end-of-file, after the client's last requests. A pipe need not.
+        if self._outbox.closed and self._channel.input != self._channel.output:
+            self._scope.cancel()
+        self._calls.progress.ring()

@@ -1,0 +1,127 @@
+"""Listening sockets, and the conditions on which each may be opened."""
+
+import contextlib
+import errno
+import ipaddress
+import os
+import socket
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from ncai_protocol.address import (
+    Address,
+    TcpAddress,
+    UnixAddress,
+    default_address,
+    parse_address,
+)
+from ncai_server.service.options import TOKEN_VARIABLE, Options, StartupError
+
+
+@dataclass(frozen=True, slots=True)
+class Listener:
+    socket: socket.socket
+    address: Address
+    """With the real port."""
+
+
+@contextlib.contextmanager
+def listening(options: Options) -> Iterator[list[Listener]]:
+    try:
+        addresses = [parse_address(text) for text in options.listen]
+    except ValueError as error:
+        raise StartupError(str(error)) from None
+    with contextlib.ExitStack() as stack:
+        listeners = []
+        for address in addresses or [default_address()]:
+            try:
+                listeners.append(stack.enter_context(_listen(address, options)))
+            except (OSError, UnicodeError) as error:
+                reason = getattr(error, "strerror", None) or error
+                raise StartupError(f"cannot listen on {address}: {reason}") from None
+        yield listeners
+
+
+def _listen(address: Address, options: Options) -> contextlib.AbstractContextManager[Listener]:
+    match address:
+        case UnixAddress():
+            return _unix(address)
+        case TcpAddress(tls=False):
+            return _tcp(address, options)
+        case TcpAddress():
+            raise StartupError(
+                f"cannot listen on {address}: TLS is not supported yet;"
+                " use --stdio through ssh, or a tunnel to loopback"
+            )
+    raise StartupError(f"cannot listen on {address}: exec: is for clients; see --stdio")
+
+
+@contextlib.contextmanager
+def _unix(address: UnixAddress) -> Iterator[Listener]:
+    path = address.path
+    if address == default_address():
+        _claim_directory(os.path.dirname(path))
+    with socket.socket(socket.AF_UNIX) as sock:
+        # Linux gives the file the socket's mode, so it is never open to others, even briefly.
+        os.fchmod(sock.fileno(), 0o600)
+        try:
+            sock.bind(path)
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise
+            _remove_stale(address)
+            sock.bind(path)
+        ours = os.lstat(path)
+        try:
+            sock.listen(socket.SOMAXCONN)
+            sock.setblocking(False)
+            yield Listener(sock, address)
+        finally:
+            with contextlib.suppress(OSError):
+                if os.path.samestat(os.lstat(path), ours):
+                    os.unlink(path)
+
+
+def _claim_directory(directory: str) -> None:
+    """Under /tmp, another user could have made it first, to stand in for the server later."""
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(directory, 0o700)
+    found = os.lstat(directory)
+    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid() or found.st_mode & 0o022:
+        raise StartupError(
+            f"{directory} is not a directory that only this user can write to;"
+            " name another socket with --listen"
+        )
+
+
+def _remove_stale(address: UnixAddress) -> None:
+    if not stat.S_ISSOCK(os.lstat(address.path).st_mode):
+        raise StartupError(f"cannot listen on {address}: a file that is not a socket is there")
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        if probe.connect_ex(address.path) != errno.ECONNREFUSED:
+            raise StartupError(f"cannot listen on {address}: another server is listening there")
+    os.unlink(address.path)
+
+
+@contextlib.contextmanager
+def _tcp(address: TcpAddress, options: Options) -> Iterator[Listener]:
+    if options.token is None:
+        raise StartupError(
+            f"cannot listen on {address}: TCP needs a token, on loopback too;"
+            f" give --token-file or set {TOKEN_VARIABLE}"
+        )
+    found = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
+    family, _, _, _, place = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+    if not options.insecure_tcp and not ipaddress.ip_address(place[0]).is_loopback:
+        raise StartupError(
+            f"cannot listen on {address}: beyond loopback, plain TCP shows the token and the"
+            " target's memory to the network; use --stdio through ssh, or pass --insecure-tcp"
+        )
+    with socket.socket(family) as sock:
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        sock.bind(place)
+        sock.listen(socket.SOMAXCONN)
+        sock.setblocking(False)
+        yield Listener(sock, replace(address, port=sock.getsockname()[1]))

@@ -1,0 +1,143 @@
+"""The methods that need no tracer, and are answered at once."""
+
+import logging
+import platform
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from ncai_protocol import NCAI_VERSION, PROTOCOL, limits, openrpc
+from ncai_protocol.errors import Code, RpcError
+from ncai_protocol.schema import contract
+from ncai_server import arch
+from ncai_server.linux import procfs
+from ncai_server.service.access import Capabilities, Tokens
+from ncai_server.service.calls import CANCEL
+from ncai_server.service.client import Client, Standing
+from ncai_server.service.sessions import Session, Sessions
+
+log = logging.getLogger(__name__)
+
+Wire = dict[str, Any]
+Handler = Callable[[Client, Session | None, Wire], Wire]
+
+
+class Methods:
+    def __init__(self, tokens: Tokens, sessions: Sessions) -> None:
+        self._tokens = tokens
+        self._sessions = sessions
+        self.handlers: dict[str, Handler] = {
+            "server.hello": self._hello,
+            "server.ping": lambda client, session, params: {},
+            "server.errorName": _error_name,
+            "server.processes": self._processes,
+            "rpc.discover": lambda client, session, params: openrpc.document(_version()),
+            CANCEL: _cancel,
+            "register.list": _registers,
+            "capability.potential": _potential,
+            "capability.list": _held,
+            "capability.add": self._add,
+            "capability.relinquish": self._relinquish,
+        }
+
+    def _hello(self, client: Client, session: Session | None, params: Wire) -> Wire:
+        if not client.authenticated:
+            try:
+                client.admit(self._tokens.grant(params.get("token")))
+            except RpcError as error:
+                log.warning("client %d is refused: %s", client.id, error.message)
+                raise
+        client.name = params.get("client", client.name)
+        return {
+            "version": _version(),
+            "protocol": PROTOCOL,
+            "ncaiVersion": NCAI_VERSION,
+            "arch": platform.machine(),
+            "limits": {
+                "messageBytes": limits.MESSAGE_BYTES,
+                "memoryBytes": limits.MEMORY_BYTES,
+                "batchCalls": limits.BATCH_CALLS,
+                "nestingDepth": limits.NESTING_DEPTH,
+                "requestValues": limits.REQUEST_VALUES,
+            },
+            "clientId": client.id,
+        }
+
+    def _processes(self, client: Client, session: Session | None, params: Wire) -> Wire:
+        return {"processes": [self._process(entry) for entry in procfs.processes()]}
+
+    def _process(self, entry: procfs.ProcessEntry) -> Wire:
+        process: Wire = {
+            "pid": entry.pid,
+            "parent": entry.parent,
+            "name": entry.name,
+            "argv": entry.argv,
+            "uid": entry.uid,
+        }
+        if entry.tracer:
+            process["tracer"] = entry.tracer
+        if session := self._sessions.by_pid.get(entry.pid):
+            process["session"] = session.id
+        return process
+
+    def _add(self, client: Client, session: Session | None, params: Wire) -> Wire:
+        standing = _standing(client, session)
+        wanted = frozenset(params["capabilities"])
+        if beyond := wanted - standing.potential:
+            raise RpcError(
+                Code.NOT_AVAILABLE,
+                f"this client cannot have {', '.join(sorted(beyond))}; see capability.potential",
+            )
+        return self._hold(client, session, standing.held | wanted)
+
+    def _relinquish(self, client: Client, session: Session | None, params: Wire) -> Wire:
+        held = _standing(client, session).held
+        return self._hold(client, session, held.difference(params["capabilities"]))
+
+    def _hold(self, client: Client, session: Session | None, held: Capabilities) -> Wire:
+        standing = _standing(client, session)
+        changed, standing.held = standing.held ^ held, held
+        if session is not None and "control" in changed:
+            self._sessions.announce_control(session, client)
+        return _capabilities(held)
+
+
+def _error_name(client: Client, session: Session | None, params: Wire) -> Wire:
+    try:
+        return {"name": Code(params["code"]).name}
+    except ValueError:
+        raise RpcError(Code.ILLEGAL_ARGUMENT, f"{params['code']} is not an error code") from None
+
+
+def _cancel(client: Client, session: Session | None, params: Wire) -> Wire:
+    client.calls.cancel(params["id"])
+    return {}
+
+
+def _registers(client: Client, session: Session | None, params: Wire) -> Wire:
+    cpu = arch.find(params["arch"]) if "arch" in params else arch.host()
+    return {"arch": cpu.name, "registers": [register.to_wire() for register in cpu.registers]}
+
+
+def _potential(client: Client, session: Session | None, params: Wire) -> Wire:
+    return _capabilities(_standing(client, session).potential)
+
+
+def _held(client: Client, session: Session | None, params: Wire) -> Wire:
+    return _capabilities(_standing(client, session).held)
+
+
+def _standing(client: Client, session: Session | None) -> Standing:
+    return client.standing if session is None else client.sessions[session.id]
+
+
+def _capabilities(some: Capabilities) -> Wire:
+    in_order = contract().types["Capability"]["enum"]
+    return {"capabilities": [name for name in in_order if name in some]}
+
+
+@cache
+def _version() -> str:
+    from importlib.metadata import version  # Slow to import, and few connections ask.
+
+    return version("ncai")

@@ -1,0 +1,48 @@
+"""What a server is started with."""
+
+import codecs
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+TOKEN_VARIABLE = "NCAI_TOKEN"
+
+_LONGEST_TOKEN = 1024
+"""Leaves room for the rest of `server.hello` in a message sent before authentication."""
+
+
+class StartupError(Exception):
+    """The server cannot start. The message is one line, for the user."""
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    listen: tuple[str, ...] = ()
+    stdio: bool = False
+    token: bytes | None = field(default=None, repr=False)
+    insecure_tcp: bool = False
+
+
+def load_token(file: Path | None) -> bytes | None:
+    """The token in `file` or else in the environment, without what editors put around it."""
+    if file is None:
+        source, raw = TOKEN_VARIABLE, os.environb.get(TOKEN_VARIABLE.encode(), b"")
+        if not raw:
+            return None
+    else:
+        source = f"the token file {file}"
+        try:
+            with file.open("rb") as stream:
+                raw = stream.read(8 * _LONGEST_TOKEN)
+        except OSError as error:
+            raise StartupError(f"cannot read {source}: {error.strerror}") from None
+    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        token = raw.decode("utf-16" if utf16 else "utf-8-sig").strip()
+    except UnicodeDecodeError:
+        raise StartupError(f"{source} is not text; a token must be one line of it") from None
+    if not token:
+        raise StartupError(f"{source} is empty")
+    if not token.isprintable() or len(token.encode()) > _LONGEST_TOKEN:
+        raise StartupError(f"{source} must hold one line of at most {_LONGEST_TOKEN} bytes")
+    return token.encode()

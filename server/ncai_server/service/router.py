@@ -1,0 +1,69 @@
+"""The one gate that every request passes: authentication, schema, session, capability."""
+
+from collections.abc import Callable
+
+from ncai_protocol.errors import Code, RpcError
+from ncai_protocol.schema import Method
+from ncai_protocol.validation import find_method, validate
+from ncai_server.service.access import Tokens, require
+from ncai_server.service.calls import Call
+from ncai_server.service.client import Client
+from ncai_server.service.listing import Listing
+from ncai_server.service.loop import Loop
+from ncai_server.service.methods import Methods
+from ncai_server.service.opening import Opening
+from ncai_server.service.sessions import Session, Sessions
+
+
+class Router:
+    def __init__(self, loop: Loop, tokens: Tokens, sessions: Sessions) -> None:
+        self._sessions = sessions
+        self._at_once = Methods(tokens, sessions).handlers
+        opening = Opening(sessions)
+        self._later: dict[str, Callable[[Client, Call], None]] = {
+            "session.launch": opening.launch,
+            "session.attach": opening.attach,
+            "session.list": lambda client, call: Listing(loop, sessions, client, call).start(),
+        }
+
+    def start(self, client: Client, call: Call) -> None:
+        _, name, params = call.request
+        if not client.authenticated and name != "server.hello":
+            raise RpcError(Code.UNAUTHENTICATED, "send server.hello with the token first")
+        method = find_method(name)
+        if method.scope == "opening":
+            # However this one fails, what was sent after it must not reach the previous target.
+            client.default_session = None
+        call.params = validate(method, params, json=client.output.encoding.is_json)
+        session = self._session(client, method, call.params.get("session"))
+        if method.capability is not None:
+            standing = client.standing if session is None else client.sessions[session.id]
+            require(method.capability, standing.held, name)
+
+        if name == "register.list" and session is not None and "arch" not in call.params:
+            self._sessions.forward(session, client, call)
+        elif handler := self._at_once.get(name):
+            call.succeed(handler(client, session, call.params))
+        elif session is None:
+            self._later[name](client, call)
+        else:
+            self._sessions.forward(session, client, call)
+
+    def _session(self, client: Client, method: Method, named: int | None) -> Session | None:
+        if method.scope not in ("session", "either"):
+            return None
+        session_id = named or client.default_session
+        if session_id is not None and session_id in client.sessions:
+            return self._sessions.by_id[session_id]
+        if named is None and method.scope == "either":
+            return None
+        if session_id is None:
+            problem = (
+                f"{method.name} needs a session, and this connection has made no attach or launch,"
+                " or its latest failed"
+            )
+        elif session_id in self._sessions.by_id:
+            problem = f"this client is not in session {session_id}; join it with session.attach"
+        else:
+            problem = f"there is no session {session_id}; see session.list"
+        raise RpcError(Code.INVALID_ENVIRONMENT, problem)

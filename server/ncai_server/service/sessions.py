@@ -1,0 +1,204 @@
+"""Which sessions there are, who is in them, and the relay between those clients and the tracers.
+
+All else about a session is its tracer's. The service answers for one only once that has died.
+"""
+
+import logging
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgpack
+
+from ncai_protocol.errors import Code, RpcError
+from ncai_server.link import messages
+from ncai_server.service.calls import Call
+from ncai_server.service.client import Client
+from ncai_server.service.loop import Loop
+from ncai_server.service.tracers import Tracer, Tracers
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False, slots=True)
+class Session:
+    id: int
+    pid: int
+    tracer: Tracer
+    parent: int | None
+    members: dict[int, Client] = field(default_factory=dict)
+    seq: int = 0
+    ended: bool = False
+    description: dict[str, Any] | None = None
+    """The latest from its tracer; None while it is being launched."""
+    epitaph: dict[str, Any] | None = None
+    """The `detach` event that told of its tracer's death."""
+
+
+@dataclass(slots=True)
+class _Relayed:
+    sessions: "Sessions"
+    session: Session
+    client: Client
+    call: Call
+
+    def replied(self, payload: memoryview, failed: bool) -> None:
+        self.call.relay(payload, failed)
+
+    def orphaned(self) -> None:
+        if self.call.waits or self.call.request.method == "session.detach":
+            self.call.attempt(lambda call: self.sessions.forward(self.session, self.client, call))
+        else:
+            self.call.fail(tracer_died())
+
+
+def tracer_died() -> RpcError:
+    return RpcError(
+        Code.INTERNAL,
+        "the session's tracer died before it answered; the server's log has the details",
+        reason="tracerLost",
+    )
+
+
+class Sessions:
+    def __init__(self, loop: Loop) -> None:
+        self.tracers = Tracers(loop, self._on_message, self._on_tracer_gone)
+        self.by_id: dict[int, Session] = {}
+        self.by_pid: dict[int, Session] = {}
+        """Those that have not ended."""
+        self._clients: dict[int, Client] = {}
+
+    def welcome(self, client: Client) -> None:
+        self._clients[client.id] = client
+
+    def lose(self, client: Client) -> None:
+        del self._clients[client.id]
+        for tracer in self.tracers.connected:
+            if client.id in tracer.clients:
+                tracer.clients.remove(client.id)
+                tracer.send(messages.Lost(client.id))
+        for session_id in list(client.sessions):
+            self._leave(self.by_id[session_id], client.id)
+
+    def throttle(self, client: Client) -> None:
+        for tracer in self.tracers.connected:
+            if client.id in tracer.clients:
+                tracer.send(messages.Throttle(client.id, client.behind))
+
+    def forward(self, session: Session, client: Client, call: Call) -> None:
+        if session.epitaph is not None:
+            self._answer_for_the_dead(session, client, call)
+            return
+        if (standing := client.sessions.get(session.id)) is None:
+            raise RpcError(Code.INVALID_ENVIRONMENT, f"session {session.id} is closed")
+        tracer = session.tracer
+        ticket = tracer.call(
+            _Relayed(self, session, client, call),
+            client.id,
+            session.id,
+            call.request.method,
+            call.params,
+            control="control" in standing.held,
+        )
+        call.on_cancel = lambda: tracer.send(messages.Cancel(ticket))
+
+    def announce_control(self, session: Session, client: Client) -> None:
+        control = "control" in client.sessions[session.id].held
+        session.tracer.send(messages.SetControl(client.id, session.id, control))
+
+    def release_pid(self, session: Session) -> None:
+        if self.by_pid.get(session.pid) is session:
+            del self.by_pid[session.pid]
+
+    def _on_message(self, tracer: Tracer, message: Any, payload: memoryview) -> None:
+        match message:
+            case messages.Event(session_id, seq, clients, batched):
+                if session := self.by_id.get(session_id):
+                    session.seq = max(session.seq, seq)
+                for client_id in clients:
+                    if client := self._clients.get(client_id):
+                        client.output.event(payload, bundled=client_id in batched)
+            case messages.Opened(session_id, pid, parent):
+                self._open(Session(session_id, pid, tracer, parent))
+            case messages.Joined(session_id, client_id):
+                # A client that is lost by now has a `Lost` on its way to the tracer.
+                if client := self._clients.get(client_id):
+                    self._join(self.by_id[session_id], client)
+            case messages.Left(session_id, client_id):
+                self._leave(self.by_id[session_id], client_id)
+            case messages.Ended(session_id):
+                self._end(self.by_id[session_id])
+            case messages.Closed(session_id):
+                self._close(self.by_id[session_id])
+
+    def _open(self, session: Session) -> None:
+        self.by_id[session.id] = self.by_pid[session.pid] = session
+        session.tracer.sessions.add(session.id)
+        parent = self.by_id.get(session.parent or 0)
+        if parent is not None and parent.description is not None:
+            known = {"session": session.id, "pid": session.pid, "innerId": session.pid}
+            session.description = parent.description | known | {"suspended": True, "unstopped": []}
+            session.description.pop("event", None)
+        log.info("session %d opened on process %d", session.id, session.pid)
+
+    def _join(self, session: Session, client: Client) -> None:
+        if session.id in client.sessions:
+            return
+        session.members[client.id] = client
+        # A followed child starts with its parent's clients, as they stand there.
+        inherited = client.sessions.get(session.parent or 0)
+        client.sessions[session.id] = (inherited or client.standing).copy()
+        if inherited is not None:
+            self.announce_control(session, client)  # A change may have crossed the fork.
+        if client.behind:
+            session.tracer.send(messages.Throttle(client.id, True))
+
+    def _leave(self, session: Session, client_id: int) -> None:
+        if (client := session.members.pop(client_id, None)) is not None:
+            del client.sessions[session.id]
+        if session.epitaph is not None and not session.members:
+            self._close(session)
+
+    def _end(self, session: Session) -> None:
+        session.ended = True
+        self.release_pid(session)
+
+    def _close(self, session: Session) -> None:
+        self._end(session)
+        for client in session.members.values():
+            del client.sessions[session.id]
+        session.members.clear()
+        session.tracer.sessions.discard(session.id)
+        if self.by_id.pop(session.id, None):
+            log.info("session %d closed", session.id)
+
+    def _on_tracer_gone(self, tracer: Tracer) -> None:
+        for session_id in sorted(tracer.sessions):
+            session = self.by_id[session_id]
+            log.error("session %d on process %d has lost its tracer", session.id, session.pid)
+            self._end(session)
+            session.seq += 1
+            session.epitaph = {
+                "session": session.id,
+                "seq": session.seq,
+                "kind": "detach",
+                "suspended": "none",
+                "reason": "tracerLost",
+            }
+            for client in list(session.members.values()):
+                client.output.event(msgpack.packb(session.epitaph), bundled=False)
+            if not session.members or session.description is None:
+                self._close(session)
+
+    def _answer_for_the_dead(self, session: Session, client: Client, call: Call) -> None:
+        if call.waits:
+            call.succeed({"event": session.epitaph})
+        elif call.request.method == "session.detach":
+            for client_id in list(session.members) if call.params.get("all") else [client.id]:
+                self._leave(session, client_id)
+            call.succeed({})
+        else:
+            raise RpcError(
+                Code.TARGET_EXITED,
+                f"session {session.id} ended when its tracer died;"
+                f" attach to process {session.pid} again if it still runs",
+            )

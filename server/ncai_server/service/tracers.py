@@ -1,0 +1,218 @@
+"""Tracer processes: starting them, speaking to them, and noticing their end."""
+
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Callable
+from itertools import count
+from typing import Any, Protocol
+
+import trio
+
+from ncai_protocol.errors import Code, RpcError
+from ncai_server.link import codec, messages, session_ids
+from ncai_server.linux import procfs
+from ncai_server.service.channel import enlarge_buffer, over_socket
+from ncai_server.service.loop import Bell, Loop
+from ncai_server.service.options import TOKEN_VARIABLE
+from ncai_server.service.outbox import Outbox
+
+log = logging.getLogger(__name__)
+
+
+class Pending(Protocol):
+    """A call that a tracer has yet to answer."""
+
+    def replied(self, payload: memoryview, failed: bool) -> None:
+        """The payload is valid for this turn only."""
+
+    def orphaned(self) -> None:
+        """The tracer is gone."""
+
+
+class Tracer:
+    def __init__(self, loop: Loop, counter: int, environment: dict[bytes, bytes]) -> None:
+        self._socket, theirs = socket.socketpair()
+        with theirs:
+            enlarge_buffer(theirs)
+            descriptors = (theirs.fileno(), counter)
+            try:
+                self._process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", "ncai_server.tracer", *map(str, descriptors)],
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.DEVNULL,
+                    pass_fds=descriptors,
+                    env=environment,
+                    start_new_session=True,
+                )
+            except OSError:
+                self._socket.close()
+                raise
+        self.pid = self._process.pid
+        self.sessions: set[int] = set()
+        self.clients: set[int] = set()
+        """All that it has heard of and not yet lost."""
+        self._loop = loop
+        self._channel = over_socket(self._socket)
+        self._outbox = Outbox(loop, self._channel)
+        self._tickets = count(1)
+        self._pending: dict[int, Pending] = {}
+        self._scope = trio.CancelScope()
+
+    @property
+    def connected(self) -> bool:
+        return not self._scope.cancel_called
+
+    def send(self, message: messages.ToTracer) -> None:
+        self._outbox.write(codec.encode(message))
+
+    def call(
+        self,
+        pending: Pending,
+        client: int,
+        session: int,
+        method: str,
+        params: dict[str, Any],
+        *,
+        control: bool,
+        name: str | None = None,
+    ) -> int:
+        """Returns the call's ticket."""
+        ticket = next(self._tickets)
+        self.send(messages.Call(ticket, client, session, method, params, control, name))
+        self._pending[ticket] = pending
+        self.clients.add(client)
+        return ticket
+
+    def hang_up(self) -> None:
+        self._scope.cancel()
+
+    def kill(self) -> None:
+        """Only for one that holds nothing: a killed tracer leaves its traps behind."""
+        self.hang_up()
+        self._process.kill()
+        self._process.wait()
+
+    async def relay(self, on_message: "Callable[[Tracer, Any, memoryview], None]") -> None:
+        """Serves the link until either side hangs up."""
+        decoder = codec.Decoder()
+        with self._socket, self._scope:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._outbox.drain)
+                try:
+                    while count := await self._channel.receive_into(decoder.space()):
+                        with self._loop:
+                            for message, payload in decoder.received(count):
+                                if type(message) is messages.Reply:
+                                    pending = self._pending.pop(message.ticket)
+                                    pending.replied(payload, message.failed)
+                                else:
+                                    on_message(self, message, payload)
+                        if not self.sessions and not self._pending:
+                            break
+                except Exception:
+                    log.exception("hanging up on tracer %d after a fault", self.pid)
+                finally:
+                    self._outbox.close()
+                    self.hang_up()
+
+    def orphan_calls(self) -> None:
+        while self._pending:
+            self._pending.pop(next(iter(self._pending))).orphaned()
+
+    async def reap(self) -> None:
+        if self._process.poll() is None:
+            try:
+                handle = os.pidfd_open(self.pid)
+            except OSError:  # Before Linux 5.3, or under a seccomp filter from that time.
+                await trio.to_thread.run_sync(self._process.wait, abandon_on_cancel=True)
+            else:
+                try:
+                    await trio.lowlevel.wait_readable(handle)
+                finally:
+                    os.close(handle)
+        if (status := self._process.wait()) > 0:
+            log.error("tracer %d exited with status %d", self.pid, status)
+        elif status < 0:
+            log.error("tracer %d was ended by a signal: %s", self.pid, signal.strsignal(-status))
+
+
+class Tracers:
+    """Keeps one tracer spare, so that an attach does not wait for Python to start."""
+
+    def __init__(
+        self,
+        loop: Loop,
+        on_message: Callable[[Tracer, Any, memoryview], None],
+        on_gone: Callable[[Tracer], None],
+    ) -> None:
+        self.connected: set[Tracer] = set()
+        self.pids: set[int] = set()
+        self._loop = loop
+        self._on_message = on_message
+        self._on_gone = on_gone
+        self._counter = session_ids.create()
+        self._environment = procfs.original_environment()
+        self._environment.pop(TOKEN_VARIABLE.encode(), None)
+        self._spare: Tracer | None = None
+        self._stopping = False
+        self._one_gone = Bell()
+
+    def new_session_id(self) -> int:
+        return session_ids.draw(self._counter)
+
+    def take(self) -> Tracer:
+        if self._stopping:
+            raise RpcError(Code.NOT_AVAILABLE, "the server is shutting down")
+        spare, self._spare = self._spare, None
+        if spare is not None and spare.connected:
+            return spare
+        try:
+            return self._start()
+        except OSError as error:
+            raise RpcError(
+                Code.LIMIT_EXCEEDED, f"the server cannot start a tracer: {error.strerror}"
+            ) from None
+
+    def warm_up(self) -> None:
+        if self._stopping or (self._spare is not None and self._spare.connected):
+            return
+        try:
+            self._spare = self._start()
+        except OSError as error:
+            log.warning("cannot start a spare tracer: %s", error.strerror)
+
+    async def shut_down(self, seconds: float) -> None:
+        self._stopping = True
+        if self._spare is not None:
+            self._spare.kill()
+        for tracer in self.connected:
+            tracer.send(messages.Shutdown())
+        with trio.move_on_after(seconds):
+            await self._one_gone.until(lambda: not self.connected)
+        for tracer in self.connected:
+            # End-of-file makes it release its targets whenever it comes round.
+            log.warning("tracer %d does not answer; leaving it to clean up alone", tracer.pid)
+            tracer.hang_up()
+        await self._one_gone.until(lambda: not self.connected)
+
+    def _start(self) -> Tracer:
+        tracer = Tracer(self._loop, self._counter, self._environment)
+        self.connected.add(tracer)
+        self.pids.add(tracer.pid)
+        self._loop.start_soon(self._supervise, tracer)
+        return tracer
+
+    async def _supervise(self, tracer: Tracer) -> None:
+        await tracer.relay(self._on_message)
+        self.connected.remove(tracer)
+        with self._loop:
+            self._on_gone(tracer)
+            tracer.orphan_calls()
+        self._one_gone.ring()
+        if not self._stopping:
+            await tracer.reap()
+        self.pids.discard(tracer.pid)
