@@ -1,0 +1,1 @@
+"""The blocking API. All but `connection` and `entry` is generated from `_trio`."""

@@ -1,0 +1,165 @@
+"""Drives an `Exchange` from the threads that wait on it.
+
+There is no background thread, so a call costs no hand-over. Of the threads that wait, one leads:
+it sleeps on the socket, and wakes the others after each read. Callbacks run between reads, with
+no lock held, so they may make calls.
+"""
+
+import select
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from time import monotonic
+from typing import Any, TypeVar
+
+from ncai._core.encoding import Params
+from ncai._core.exchange import Exchange, Pending, Result, ResultHook
+from ncai._core.listeners import Listener
+from ncai._interrupts import HeldInterrupt
+from ncai._transport import Transport
+
+T = TypeVar("T")
+
+# Windows delivers Ctrl-C only between calls to select.
+_LONGEST_SLEEP = 0.2 if sys.platform == "win32" else 3600.0
+
+
+class Connection:
+    def __init__(self, transport: Transport) -> None:
+        self.exchange = Exchange()
+        self._transport = transport
+        self._descriptor = transport.socket.fileno()
+        self._lock = threading.Lock()
+        self._changed = threading.Condition(self._lock)
+        self._leader: int | None = None
+        self._followers = 0
+        self._dispatcher: int | None = None
+
+    def call(self, method: str, params: Params, hook: ResultHook | None = None) -> Result:
+        pending = self.exchange.prepare(hook)
+        try:
+            self.send(pending, method, params)
+            self.wait(pending.answered)
+        except BaseException:
+            self.cancel(pending)
+            raise
+        return pending.result()
+
+    def send(self, pending: Pending, method: str, params: Params) -> None:
+        with HeldInterrupt(), self._lock:
+            self.exchange.request(pending, method, params)
+            self._transport.flush(self.exchange)
+        self._drain()
+
+    def send_batch(self, calls: Sequence[tuple[str, Params]]) -> list[Pending]:
+        with HeldInterrupt(), self._lock:
+            batch = self.exchange.batch(calls)
+        self._drain()
+        return batch
+
+    def cancel(self, pending: Pending) -> None:
+        with HeldInterrupt(), self._lock:
+            self.exchange.cancel(pending)
+            self._transport.flush(self.exchange)
+
+    def wait(self, take: Callable[[], T | None], timeout: float | None = None) -> T | None:
+        """Reads until `take`, which runs under the lock, gives something; None on timeout."""
+        deadline = None if timeout is None else monotonic() + timeout
+        expired = False
+        while True:
+            if self.exchange.listeners.due:
+                self._run_callbacks()
+            with self._lock:
+                if (taken := take()) is not None or expired:
+                    return taken
+                self.exchange.check()
+                left = _LONGEST_SLEEP if deadline is None else max(0, deadline - monotonic())
+                expired = not left
+                if self._leader is not None:
+                    self._follow(min(left, _LONGEST_SLEEP))
+                    continue
+                reads = self.exchange.reads
+            self._lead(reads, min(left, _LONGEST_SLEEP))
+
+    def listen(
+        self, session: int | None, kind: str | None, callback: Callable[[Any], object]
+    ) -> Listener:
+        with self._lock:
+            return self.exchange.listeners.add(session, kind, callback)
+
+    def shielded(self) -> AbstractContextManager[object]:
+        """A scope for cleaning up. Only trio has a cancellation that would last into it."""
+        return nullcontext()
+
+    def close(self) -> None:
+        with self._lock:
+            self.exchange.fail("the client is closed")
+            self._transport.hang_up()
+            # The descriptor's number must not be reused while a leader still sleeps on it.
+            while self._leader not in (None, threading.get_ident()):
+                self._follow(_LONGEST_SLEEP)
+        self._transport.close()
+
+    def _follow(self, timeout: float) -> None:
+        self._followers += 1
+        try:
+            self._changed.wait(timeout)
+        finally:
+            self._followers -= 1
+
+    def _lead(self, reads: int, timeout: float) -> None:
+        """Reads once, unless another thread has since the exchange counted `reads`."""
+        me = threading.get_ident()
+        try:
+            with self._lock:
+                if self._leader is not None or self.exchange.reads != reads:
+                    return
+                self.exchange.check()
+                self._leader = me
+            _sleep(self._descriptor, bool(self.exchange.outbox), timeout)
+            with HeldInterrupt(), self._lock:
+                self._transport.fill(self.exchange)
+                if self.exchange.outbox:
+                    self._transport.flush(self.exchange)
+        finally:
+            if self._leader == me:
+                with self._lock:
+                    self._leader = None
+                    if self._followers:
+                        self._changed.notify_all()
+
+    def _drain(self) -> None:
+        """Sends all of the outbox. It reads meanwhile, since the server may wait for that."""
+        while self.exchange.outbox:
+            _sleep(self._descriptor, True, _LONGEST_SLEEP)
+            with HeldInterrupt(), self._lock:
+                self._transport.flush(self.exchange)
+            if self.exchange.outbox:
+                self._lead(self.exchange.reads, 0)
+
+    def _run_callbacks(self) -> None:
+        """One thread at a time, and never inside a callback, so that events keep their order."""
+        me = threading.get_ident()
+        listeners = self.exchange.listeners
+        while self._dispatcher is None and listeners.due:
+            try:
+                with self._lock:
+                    if self._dispatcher is not None or (event := listeners.due.take()) is None:
+                        return
+                    self._dispatcher = me
+                listeners.run(event)
+            finally:
+                if self._dispatcher == me:
+                    self._dispatcher = None
+
+
+def _sleep(descriptor: int, for_room: bool, timeout: float) -> None:
+    """Until the socket is readable or, if asked, writable."""
+    if sys.platform == "win32":
+        select.select([descriptor], [descriptor] if for_room else [], [], timeout)
+    else:
+        # Unlike select, poll takes descriptors beyond 1023.
+        poll = select.poll()
+        poll.register(descriptor, select.POLLIN | (select.POLLOUT if for_room else 0))
+        poll.poll(timeout * 1000)

@@ -1,0 +1,82 @@
+"""What the events of one session have told so far."""
+
+from collections import deque
+
+from ncai.errors import TargetExited
+
+from .backlog import Backlog, RawEvent
+from .output import Output
+
+ENDINGS = ("exit", "detach")
+
+
+class SessionLog:
+    def __init__(self, session: int, pid: int, arch: str) -> None:
+        self.session = session
+        self.pid = pid
+        self.arch = arch
+        self.backlog = Backlog()
+        self.output = {"stdout": Output(), "stderr": Output()}
+        self.end: RawEvent | None = None
+        self.children: list[SessionLog] = []
+        self._unclaimed_children: deque[SessionLog] = deque()
+        self._stops: dict[int | None, RawEvent] = {}
+        """By thread, the events that hold it suspended and that no call has returned yet."""
+
+    def record(self, event: RawEvent) -> "SessionLog | None":
+        """Returns the log of the followed child that the event announces, if it does."""
+        self.backlog.put(event)
+        if event["suspended"] != "none":
+            self.stopped(event)
+        kind = event["kind"]
+        if kind == "consoleOutput" and event["stream"] in self.output:
+            self.output[event["stream"]].append(event["data"])
+        elif kind == "resume":
+            self.resumed(None if event["all"] else event.get("thread"))
+        elif kind in ENDINGS:
+            self.returned(event)
+        elif kind == "fork" and "childSession" in event:
+            child = SessionLog(event["childSession"], event["child"], self.arch)
+            self.children.append(child)
+            self._unclaimed_children.append(child)
+            return child
+        return None
+
+    def stopped(self, event: RawEvent) -> None:
+        self._stops[event.get("thread")] = event
+
+    def resumed(self, thread: int | None) -> None:
+        """One thread has run on, or with None all have."""
+        if thread is None:
+            self._stops.clear()
+        else:
+            self._stops.pop(thread, None)
+
+    def returned(self, event: RawEvent) -> None:
+        """A call has given this event to its caller, so `take_stop` must not."""
+        if event["kind"] in ENDINGS:
+            self.end = self.end or event
+            self._stops.clear()
+        elif (held := self._stops.get(event.get("thread"))) and held["seq"] <= event["seq"]:
+            self._stops.pop(event.get("thread"), None)
+
+    def take_stop(self) -> RawEvent | None:
+        return self._stops.pop(next(iter(self._stops))) if self._stops else self.end
+
+    def take_child(self) -> "SessionLog | None":
+        if self._unclaimed_children:
+            return self._unclaimed_children.popleft()
+        if self.end is not None:
+            raise ended(self.end, "without another followed child")
+        return None
+
+
+def ended(event: RawEvent, consequence: str) -> TargetExited:
+    """The error for wanting something that `event`, the end of a session, rules out."""
+    if event["kind"] == "detach":
+        cause = f"the process was detached ({event['reason']})"
+    elif "exitCode" in event:
+        cause = f"the process exited with code {event['exitCode']}"
+    else:
+        cause = f"the process was killed by {event.get('name') or 'a signal'}"
+    return TargetExited(f"{cause}, {consequence}")

@@ -1,0 +1,31 @@
+"""The keywords that the several forms of `launch` and `attach` share."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Literal, TypedDict
+
+StrPath = str | os.PathLike[str]
+Argv = Sequence[StrPath]
+Suspend = Literal["all", "thread", "none"]
+
+
+class LaunchOptions(TypedDict, total=False):
+    """The parameters of `session.launch`."""
+
+    env: Mapping[str, str | None] | None
+    inherit_env: bool
+    cwd: StrPath | None
+    tty: bool
+    aslr: bool
+    stop_at: Literal["entry", "exec"]
+    keep_alive: bool
+    follow_forks: bool
+
+
+class AttachOptions(TypedDict, total=False):
+    """The parameters of `session.attach`."""
+
+    session: int
+    suspend: bool
+    after: int
+    follow_forks: bool

@@ -1,0 +1,79 @@
+"""A connection to a server."""
+
+import os
+from contextlib import suppress
+from typing import Self, Unpack
+
+from ncai._core.encoding import Params, camel_case
+from ncai._core.session_log import SessionLog
+from ncai._options import Argv, AttachOptions, LaunchOptions
+from ncai.errors import ConnectionLost, Error, Unreachable
+from ncai.types import ServerHelloResult
+
+from .api import Api
+from .connection import Connection
+from .events import EventSource
+from .target import Target
+
+_HELLO_SECONDS = 60.0
+
+
+class Client(Api, EventSource):
+    """A connection to a server, with every method of the protocol. Get one from `connect`."""
+
+    def __init__(self, connection: Connection, hello: ServerHelloResult) -> None:
+        super().__init__(connection)
+        self.hello = hello
+        """What the server said of itself."""
+
+    async def launch(self, argv: Argv, **options: Unpack[LaunchOptions]) -> Target:
+        """Starts a program, suspended. The options are those of `session.launch`."""
+        if isinstance(argv, str | os.PathLike):
+            raise TypeError(f"argv is a list of arguments, such as [{argv!r}]")
+        params = camel_case({"argv": argv, **options})
+        return await self._open("session.launch", params, kill=not options.get("keep_alive"))
+
+    async def attach(self, pid: int | None = None, **options: Unpack[AttachOptions]) -> Target:
+        """Attaches to a process or joins its session. The options are those of `session.attach`."""
+        return await self._open("session.attach", camel_case({"pid": pid, **options}), kill=False)
+
+    async def close(self) -> None:
+        """Hangs up. The server treats the sessions that are left as those of a lost client."""
+        await self._connection.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def _open(self, method: str, params: Params, *, kill: bool) -> Target:
+        connection = self._connection
+        logs: list[SessionLog] = []
+        pending = connection.exchange.prepare(
+            lambda session: logs.append(connection.exchange.follow(session))
+        )
+        await connection.send(pending, method, params)
+        try:
+            await connection.wait(pending.answered)
+        except BaseException:
+            # The server opens the session all the same, and would leave its process suspended.
+            with connection.shielded(), suppress(Error):
+                await connection.wait(pending.answered)
+                if logs:
+                    await Target(connection, logs[0], kill=kill).close()
+            raise
+        pending.result()
+        return Target(connection, logs[0], kill=kill)
+
+
+async def greet(connection: Connection, params: Params) -> Client:
+    pending = connection.exchange.prepare()
+    try:
+        await connection.send(pending, "server.hello", params)
+        answered = await connection.wait(pending.answered, _HELLO_SECONDS)
+    except ConnectionLost as error:
+        raise Unreachable(f"no answer to server.hello: {error}") from None
+    if not answered:
+        raise Unreachable(f"no answer to server.hello within {_HELLO_SECONDS:.0f} seconds")
+    return Client(connection, ServerHelloResult(pending.result()))

@@ -1,0 +1,69 @@
+"""Breakpoints and watchpoints."""
+
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from typing import Self
+
+from ncai import types
+from ncai.errors import ConnectionLost, InvalidEnvironment, NotFound, TargetExited
+
+from .session import Handle
+
+
+class _Point(Handle, ABC):
+    __slots__ = ()
+
+    @abstractmethod
+    async def clear(self) -> None: ...
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        gone = (NotFound, TargetExited, InvalidEnvironment, ConnectionLost)
+        with self._session.connection.shielded(), suppress(*gone):
+            await self.clear()
+
+
+class Breakpoint(_Point):
+    """A breakpoint. As a context manager, it is cleared when the block ends."""
+
+    __slots__ = ()
+
+    async def info(self) -> types.Breakpoint:
+        """Its settings, its addresses (none while it is pending) and its count of hits."""
+        listed = await self._session.api.breakpoint.list()
+        for info in listed.breakpoints:
+            if info.breakpoint == self.id:
+                return info
+        raise NotFound(f"breakpoint {self.id} is gone")
+
+    async def enable(self) -> None:
+        await self._session.api.breakpoint.update(breakpoint=self.id, enabled=True)
+
+    async def disable(self) -> None:
+        await self._session.api.breakpoint.update(breakpoint=self.id, enabled=False)
+
+    async def ignore(self, hits: int) -> None:
+        """Counts the next `hits` hits without reporting them."""
+        await self._session.api.breakpoint.update(breakpoint=self.id, ignore=hits)
+
+    async def clear(self) -> None:
+        await self._session.api.breakpoint.clear(breakpoint=self.id)
+
+
+class Watchpoint(_Point):
+    """A watchpoint. As a context manager, it is cleared when the block ends."""
+
+    __slots__ = ()
+
+    async def info(self) -> types.Watchpoint:
+        """Its settings and its count of hits."""
+        listed = await self._session.api.watchpoint.list()
+        for info in listed.watchpoints:
+            if info.watchpoint == self.id:
+                return info
+        raise NotFound(f"watchpoint {self.id} is gone")
+
+    async def clear(self) -> None:
+        await self._session.api.watchpoint.clear(watchpoint=self.id)

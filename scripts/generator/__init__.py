@@ -1,0 +1,1 @@
+"""Derives the typed Python client and the reference page from the schemas."""
