@@ -31,7 +31,7 @@ class Anchor(NamedTuple):
 
 def anchor(modules: Modules, address: int) -> Anchor | None:
     module = modules.at(address)
-    return module and Anchor(module.path, module.build_id, address - module.start)
+    return Anchor(module.path, module.build_id, address - module.start) if module else None
 
 
 def at_anchor(modules: Modules, place: Anchor, mechanism: str) -> Placement:
@@ -94,7 +94,7 @@ def _is_code(modules: Modules, definition: Definition) -> bool:
 
 
 def _enclosing_instruction(modules: Modules, address: int) -> int | None:
-    """Where a function's start is known, decodes from it to see if the address is mid-instruction."""
+    """Decodes from the function's start, where it is known, to find one around the address."""
     module = modules.at(address)
     place = module and module.place(address)
     if not place or address - place.start > _LONGEST_SWEEP:

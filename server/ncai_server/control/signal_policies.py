@@ -62,7 +62,7 @@ class SignalPolicies:
 
 
 def replace_signal(thread: Thread, number: int) -> None:
-    """Has a suspended thread get this signal, or with 0 none, instead of the one it stopped with."""
+    """Has a suspended thread get this signal (0 for none) instead of the one it stopped with."""
     task = thread.task
     thread.injected = number
     if not task.signal or task.signal.number != number:

@@ -11,7 +11,8 @@ _OFFSET_LIMIT = 1 << 63
 
 _read_vector = libc.process_vm_readv
 _read_vector.restype = ctypes.c_ssize_t
-_read_vector.argtypes = [ctypes.c_int, *[ctypes.c_void_p, ctypes.c_ulong] * 2, ctypes.c_ulong]
+_POINTER, _COUNT = ctypes.c_void_p, ctypes.c_ulong
+_read_vector.argtypes = [ctypes.c_int, _POINTER, _COUNT, _POINTER, _COUNT, ctypes.c_ulong]
 _Vector = ctypes.c_size_t * 2
 
 

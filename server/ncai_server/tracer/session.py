@@ -133,7 +133,9 @@ class Session(Observer):
         return not self.members or any(member.control for member in self.members.values())
 
     def policy(self, kind: str, thread: Thread | None) -> Policy:
-        asked = (m.subscriptions.get(kind, thread and thread.id) for m in self.members.values())
+        asked = (
+            m.subscriptions.get(kind, thread.id if thread else None) for m in self.members.values()
+        )
         return strongest(filter(None, asked))
 
     def step_mode(self, thread: Thread) -> tuple[str, Policy] | None:

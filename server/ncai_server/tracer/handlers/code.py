@@ -39,4 +39,4 @@ def _describe(instruction: Instruction, modules: Modules) -> dict[str, Any]:
 
 def _place(modules: Modules, address: int) -> Place | None:
     module = modules.at(address)
-    return module and module.place(address)
+    return module.place(address) if module else None

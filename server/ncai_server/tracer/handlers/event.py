@@ -33,10 +33,11 @@ def set_mode(request: Request) -> Result:
             raise RpcError(
                 Code.ILLEGAL_ARGUMENT,
                 f"event.setMode cannot make {kind} suspend; it can do that for "
-                f"{', '.join(_CAN_SUSPEND)}. Breakpoints, watchpoints and signals have their own policies",
+                f"{', '.join(_CAN_SUSPEND)}. Breakpoints, watchpoints and signals have "
+                "policies of their own",
             )
     policy = Policy(params.get("suspend", default_policy(kind))) if enabled else None
-    request.member.subscriptions.set(kind, thread and thread.id, policy)
+    request.member.subscriptions.set(kind, thread.id if thread else None, policy)
     _apply(request)
     return {}
 

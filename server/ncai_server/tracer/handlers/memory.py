@@ -78,7 +78,7 @@ def _check_size(size: int) -> None:
     if size > limits.MEMORY_BYTES:
         raise RpcError(
             Code.LIMIT_EXCEEDED,
-            f"{size} bytes are more than the {limits.MEMORY_BYTES} that one call may move; split it",
+            f"{size} bytes are over the limit of {limits.MEMORY_BYTES} for one call; split it",
         )
 
 

@@ -89,7 +89,7 @@ def set_step_mode(request: Request) -> Result:
     modes = request.member.step_modes
     if thread is None:
         modes.clear()
-    modes[thread and thread.id] = mode
+    modes[thread.id if thread else None] = mode
     if all(each == "off" for each in modes.values()):
         modes.clear()
     request.control.reconsider_step_modes()
