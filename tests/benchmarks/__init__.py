@@ -1,0 +1,1 @@
+"""Measures ncai beside its peers. `scripts/bench` runs it."""

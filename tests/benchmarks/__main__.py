@@ -1,0 +1,67 @@
+"""Runs each workload with each debugger in turn, several times, and prints the median rates."""
+
+import argparse
+import os
+import pkgutil
+import platform
+import subprocess
+import sys
+from importlib import import_module
+from pathlib import Path
+from statistics import median
+
+from benchmarks import workloads
+from benchmarks.contenders import Contenders
+
+COLUMNS = ["Workload", "ncai", "gdb+gdbserver", "libdebug", "ncai / gdb", "ncai / libdebug", "Goal"]
+
+
+def main():
+    names = [module.name for module in pkgutil.iter_modules(workloads.__path__)]
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument("peers", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("workloads", nargs="*", help=f"some of {', '.join(names)}")
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_intermixed_args()
+    if unknown := set(arguments.workloads) - set(names):
+        parser.error(f"no such workload: {', '.join(unknown)}")
+
+    program = arguments.peers / "program"
+    source = Path(__file__).with_name("program.c")
+    subprocess.run(["gcc", "-O2", "-g", "-o", program, source], check=True)
+    contenders = Contenders(arguments.peers, program)
+    rows = [
+        compare(import_module(f"benchmarks.workloads.{name}"), contenders, arguments.rounds)
+        for name in arguments.workloads or names
+    ]
+    print(f"\n{os.cpu_count()} cores, {platform.platform()}, Python {platform.python_version()}")
+    print(f"{contenders.versions()}; medians of {arguments.rounds} rounds\n")
+    print_table([COLUMNS, ["---"] * len(COLUMNS), *rows])
+
+
+def compare(workload, contenders, rounds):
+    # Taking turns spreads any drift of the machine over all three.
+    rates = {contenders.ncai: [], contenders.gdb: [], contenders.libdebug: []}
+    for _ in range(rounds):
+        for contender, seen in rates.items():
+            seen.append(workload.AMOUNT / contender(workload))
+    for contender, seen in rates.items():
+        each = " ".join(f"{rate:,.0f}" for rate in seen)
+        print(f"{workload.TITLE}, {contender.__name__}: {each}", file=sys.stderr)
+    ours, gdb, libdebug = map(median, rates.values())
+    verdict = "met" if ours >= (workload.GOAL or 0) * gdb else "MISSED"
+    return [
+        workload.TITLE,
+        *(f"{rate:,.0f} {workload.UNIT}/s" for rate in (ours, gdb, libdebug)),
+        *(f"{ours / theirs:.2f}" for theirs in (gdb, libdebug)),
+        f"{workload.GOAL} x gdb: {verdict}" if workload.GOAL else "",
+    ]
+
+
+def print_table(rows):
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("| " + " | ".join(map(str.ljust, row, widths)) + " |")
+
+
+main()
