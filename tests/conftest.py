@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 from hypothesis import settings
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("support.conformance", "support.server", "support.wire")
 
 from support.server import Server  # noqa: E402
 from support.wire import Wire, dial  # noqa: E402

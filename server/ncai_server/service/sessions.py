@@ -174,18 +174,20 @@ class Sessions:
     def _on_tracer_gone(self, tracer: Tracer) -> None:
         for session_id in sorted(tracer.sessions):
             session = self.by_id[session_id]
-            log.error("session %d on process %d has lost its tracer", session.id, session.pid)
-            self._end(session)
-            session.seq += 1
             session.epitaph = {
                 "session": session.id,
-                "seq": session.seq,
+                "seq": session.seq + 1,
                 "kind": "detach",
                 "suspended": "none",
                 "reason": "tracerLost",
             }
-            for client in list(session.members.values()):
-                client.output.event(msgpack.packb(session.epitaph), bundled=False)
+            # The clients of an ended session have had their last event, as at a shutdown.
+            if not session.ended:
+                log.error("session %d on process %d has lost its tracer", session.id, session.pid)
+                self._end(session)
+                session.seq += 1
+                for client in list(session.members.values()):
+                    client.output.event(msgpack.packb(session.epitaph), bundled=False)
             if not session.members or session.description is None:
                 self._close(session)
 

@@ -63,8 +63,8 @@ class Tracer:
         self._scope = trio.CancelScope()
 
     @property
-    def connected(self) -> bool:
-        return not self._scope.cancel_called
+    def alive(self) -> bool:
+        return not self._scope.cancel_called and self._process.poll() is None
 
     def send(self, message: messages.ToTracer) -> None:
         self._outbox.write(codec.encode(message))
@@ -168,7 +168,7 @@ class Tracers:
         if self._stopping:
             raise RpcError(Code.NOT_AVAILABLE, "the server is shutting down")
         spare, self._spare = self._spare, None
-        if spare is not None and spare.connected:
+        if spare is not None and spare.alive:
             return spare
         try:
             return self._start()
@@ -178,7 +178,7 @@ class Tracers:
             ) from None
 
     def warm_up(self) -> None:
-        if self._stopping or (self._spare is not None and self._spare.connected):
+        if self._stopping or (self._spare is not None and self._spare.alive):
             return
         try:
             self._spare = self._start()
