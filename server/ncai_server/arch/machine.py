@@ -27,6 +27,7 @@ class Flow(Enum):
     SAVES_FLAGS = auto()
     """It would show the program that it is being stepped."""
     LOADS_FLAGS = auto()
+    """Stepping it makes the kernel lose track of whose the trap flag is."""
 
 
 class Instruction(NamedTuple):
@@ -130,7 +131,7 @@ class Context(ABC):
 
     @abstractmethod
     def stop_stepping(self) -> None:
-        """Undoes a step of a `LOADS_FLAGS` instruction that never ran."""
+        """Clears the trap flag."""
 
     @abstractmethod
     def prepare_syscall(self, instruction: int, number: int, *arguments: int) -> None: ...

@@ -127,9 +127,8 @@ class Controller:
     def _interpret(self, thread: Thread, stop: Stop) -> list[Report]:
         context = thread.task.context
         stepped, thread.stepping = thread.stepping, None
-        if stepped and stepped.flow is Flow.LOADS_FLAGS and context.pc == stepped.address:
-            context.stop_stepping()
-            thread.task.store(context)
+        if stepped and stepped.flow is Flow.LOADS_FLAGS:
+            self.tracees.disown_trap_flag(thread.task, ran=context.pc != stepped.address)
         reports: list[Report] = []
         match stop:
             case stops.Trapped() if self._arrivals.is_ours(thread, stop):

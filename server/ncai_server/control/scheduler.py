@@ -109,6 +109,7 @@ class Scheduler:
         task = thread.task
         instruction = thread.stepping = self.space.instruction(task.context.pc)
         restarting = task.context.restarting
+        shielded |= instruction.flow is Flow.LOADS_FLAGS
         # Under the trap flag, a system call would hand that flag on to a child, and a call that
         # blocks would keep the signals held. Its entry and exit are stops of their own.
         enters_kernel = task.in_syscall or restarting or instruction.flow is Flow.SYSCALL

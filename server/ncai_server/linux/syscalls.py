@@ -16,7 +16,8 @@ _COMMON = """
 """
 
 _NAMES: dict[int, str] = SYSCALL_NAMES | dict(enumerate(_COMMON.split(), _COMMON_FROM))
-_NUMBERS = {name: number for number, name in _NAMES.items()}
+# The x86-64 table repeats some names from 512 on, for x32. The lowest number is the real one.
+_NUMBERS = {name: number for number, name in sorted(_NAMES.items(), reverse=True)}
 
 # signal(7): these fail with EINTR after any stop, even one that runs no handler. They have done
 # nothing by then, so they can be made again. The socket calls do it only under a timeout.

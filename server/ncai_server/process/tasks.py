@@ -6,6 +6,7 @@ task's end is reported afterwards, like any other.
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Callable, Sized
 from enum import Enum, auto
 from signal import SIGTRAP
@@ -18,6 +19,10 @@ from ncai_server.linux.signals import SignalInfo
 from ncai_server.process.stops import Paused, Stop
 
 _T = TypeVar("_T", bound=Sized)
+
+
+class OtherCpuError(Exception):
+    """The task has exec'd a program of another word size."""
 
 
 class State(Enum):
@@ -73,8 +78,6 @@ class Task:
         self.group_stopped = False
         self.in_syscall = False
         """Stopped inside a system call, whose result has yet to overwrite a register."""
-        self.delivering = False
-        """In a signal-delivery stop, the only one from which a signal can be passed on."""
         self.can_listen = False
         self.vforking = False
         """Waiting for a vfork child. It cannot be stopped, but stops before it runs again."""
@@ -89,7 +92,10 @@ class Task:
         """Call `store` after changing it."""
         if self._context is None:
             raw = ptrace.get_register_set(self.tid, ptrace.NT_PRSTATUS)
-            self._context = self.process.machine.context(raw)
+            try:
+                self._context = self.process.machine.context(raw)
+            except struct.error:
+                raise OtherCpuError from None
         return self._context
 
     def store(self, context: Context) -> None:

@@ -20,7 +20,7 @@ from ncai_server.linux.signals import SignalInfo
 from ncai_server.process import stops
 from ncai_server.process.births import shares_memory
 from ncai_server.process.stops import Stop
-from ncai_server.process.tasks import Process, State, Task
+from ncai_server.process.tasks import OtherCpuError, Process, State, Task
 
 STOP_BOUND = 1.0
 """How long a thread gets to stop. One in uninterruptible sleep may take any time."""
@@ -131,6 +131,19 @@ class Tracees:
             self.wait(lambda: task.state is not State.RUNNING, STOP_BOUND)
         return task.state is State.STOPPED and not task.in_syscall
 
+    def disown_trap_flag(self, task: Task, ran: bool) -> None:
+        """After a step of an instruction that loads the flags.
+
+        The kernel takes the trap flag for the program's from then on, and would leave it set for
+        good, until it sees the task resumed without stepping.
+        """
+        if not ran:
+            task.context.stop_stepping()
+            task.store(task.context)
+        if isinstance(task.stop, stops.Trapped | stops.Paused):
+            task.run_to_pause()
+            self.take(task, STOP_BOUND)
+
     def _accept(self, tid: int, status: int) -> None:
         task = self._tasks.get(tid)
         event = status >> 16
@@ -162,7 +175,7 @@ class Tracees:
             return
         was_in_syscall = task.in_syscall
         task.state, task.interrupted = State.STOPPED, False
-        task.in_syscall = task.delivering = task.can_listen = task.vforking = False
+        task.in_syscall = task.can_listen = task.vforking = False
         task.release_signals()
         if event == Event.STOP:
             task.group_stopped = number != signal.SIGTRAP
@@ -200,7 +213,6 @@ class Tracees:
         stepping = task.how is Run.ONE_INSTRUCTION
         if stepping and info.number == info.code == signal.SIGTRAP:
             return stops.HandlerEntered()
-        task.delivering = True
         if info.number != signal.SIGTRAP:
             return stops.Signalled(info)
         # A step that made a system call after all ends with TRAP_BRKPT.
@@ -245,7 +257,7 @@ class Tracees:
         task.tid = pid
         self._tasks[pid] = task.process.tasks[pid] = task
         task.state, task.interrupted, task.in_syscall = State.STOPPED, False, True
-        task.delivering = task.can_listen = False
+        task.can_listen = False
         task.slots = ()
         self._push(task, stops.Execed())
 
@@ -254,8 +266,10 @@ class Tracees:
         # exec or a core dump in another thread is waiting for it.
         if task and task.state is not State.GONE:
             task.reload()
-            by_seccomp = ptrace.event_message(tid) == signal.SIGSYS
-            alone = by_seccomp or task.context.syscall == _EXIT
+            # That status, without a core dump, is seccomp killing one thread.
+            alone = ptrace.event_message(tid) == signal.SIGSYS
+            with contextlib.suppress(OtherCpuError):
+                alone |= task.context.syscall == _EXIT
             task.state = State.GONE
             self._push(task, stops.TaskEnded(alone and bool(task.process.live)))
         ptrace.resume(tid)
@@ -275,7 +289,10 @@ class Tracees:
 
 def _undo_spurious_failure(task: Task) -> None:
     """Has a call that only our stop interrupted start again, unless a handler runs."""
-    context = task.context
+    try:
+        context = task.context
+    except OtherCpuError:
+        return
     if context.result == -errno.EINTR and context.syscall in syscalls.FAIL_AFTER_A_STOP:
         context.set_result(-ERESTARTNOHAND)
         task.store(context)

@@ -111,7 +111,6 @@ def _filled(modules: Modules, module: Module, slot: int) -> int | None:
 
 def _is_relocated(modules: Modules, module: Module) -> bool:
     """Before that, a resolver would crash, or choose without knowing the CPU."""
-    own = module.relocations.resolvers
-    if own:
-        return all(_filled(modules, module, slot) for slot in own)
-    return any(_filled(modules, module, slot) for slot in module.relocations.names)
+    # The loader fills in a module's own IFUNC words last.
+    slots = module.relocations.resolvers or module.relocations.names
+    return any(_filled(modules, module, slot) for slot in slots)

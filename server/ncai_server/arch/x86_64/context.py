@@ -78,7 +78,6 @@ class X86Context(Context):
         self._values[_FLAGS] |= _RESUME_FLAG
 
     def stop_stepping(self) -> None:
-        # Expecting popf to overwrite the flag, the kernel has forgotten that it set it.
         self._values[_FLAGS] &= ~_TRAP_FLAG
 
     def prepare_syscall(self, instruction: int, number: int, *arguments: int) -> None:

@@ -22,6 +22,7 @@ _FLOWS = {
     "sysenter": Flow.SYSCALL,
     "pushf": Flow.SAVES_FLAGS,
     "popf": Flow.LOADS_FLAGS,
+    "iret": Flow.LOADS_FLAGS,
 }
 _STRING_OPERATIONS = ("movs", "stos", "lods", "cmps", "scas", "ins", "outs")
 

@@ -1,0 +1,64 @@
+"""Targets: launched by the server, or started by the test for the server to attach to."""
+
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from support.debuggee import Debuggee
+from support.programs import build
+from support.server import Server
+
+
+@pytest.fixture(scope="session")
+def shared_server():
+    with tempfile.TemporaryDirectory(prefix="ncai-") as directory:
+        server = Server(["--listen", f"unix:{directory}/socket"], Path(directory, "log"))
+        with server:
+            yield server
+
+
+@pytest.fixture
+def server(shared_server):
+    """One server for all these tests: each session has a tracer of its own anyway."""
+    before = len(shared_server.log)
+    yield shared_server
+    assert "Traceback" not in shared_server.log[before:], shared_server.log[before:]
+
+
+@pytest.fixture
+def launch(wire):
+    """Launches a program of tests/programs, or one given by its path."""
+
+    def launch(program, *arguments, **params):
+        argv = [program if "/" in program else build(program), *map(str, arguments)]
+        return Debuggee(wire, wire.call("session.launch", argv=argv, **params))
+
+    return launch
+
+
+@pytest.fixture
+def attach(wire):
+    def attach(process, client=wire, **params):
+        return Debuggee(client, client.call("session.attach", pid=process.pid, **params))
+
+    return attach
+
+
+@pytest.fixture
+def start():
+    """Starts a program outside the server, and waits for it to say that it is ready."""
+    started = []
+
+    def start(program, *arguments):
+        argv = [program if "/" in program else build(program), *map(str, arguments)]
+        process = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        started.append(process)
+        assert process.stdout.readline() == "ready\n"
+        return process
+
+    yield start
+    for process in started:
+        with process:
+            process.kill()
