@@ -9,22 +9,38 @@ from pathlib import Path
 SOURCES = Path(__file__).parent.parent / "programs"
 CACHE = SOURCES.parent.parent / ".cache" / "programs"
 
+COMPILERS = {
+    ".c": ["gcc", "-O0", "-pthread"],
+    ".s": ["gcc"],
+    ".cpp": ["g++", "-O0", "-pthread", "-std=c++17"],
+    ".rs": ["rustc", "--edition=2021"],
+}
+
 
 @cache
-def build(source: str, *flags: str, name: str | None = None) -> str:
+def build(source: str, *flags: str, name: str | None = None, compiler: str | None = None) -> str:
     """The path of the compiled program. `source` may leave out `.c`."""
     path = SOURCES / (source if "." in source else f"{source}.c")
-    command = ["gcc", "-O0", "-pthread", str(path), *flags]
+    usual, *options = COMPILERS[path.suffix]
+    command = [compiler or usual, *options, str(path), *flags]
     digest = hashlib.sha256(repr(command).encode())
     for each in (path, *sorted(SOURCES.glob("*.h")), *sorted(SOURCES.glob("*.map"))):
         digest.update(each.read_bytes())
     output = CACHE / digest.hexdigest()[:16] / (name or path.stem)
     if not output.exists():
         output.parent.mkdir(parents=True, exist_ok=True)
-        partial = output.with_name(f"partial-{os.getpid()}")
+        partial = output.with_name(f"partial{os.getpid()}")
         subprocess.run([*command, "-o", partial], check=True)
         partial.rename(output)
     return str(output)
+
+
+def line_of(source: str, marker: str) -> int:
+    """The number of the one line that ends in the comment `// marker` or `/* marker */`."""
+    lines = (SOURCES / source).read_text().splitlines()
+    endings = (f"// {marker}", f"/* {marker} */")
+    [number] = [number for number, line in enumerate(lines, 1) if line.endswith(endings)]
+    return number
 
 
 def plugin(factor: int = 2) -> str:
