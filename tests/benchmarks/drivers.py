@@ -4,9 +4,10 @@ Each driver brings the program to the workload's start, and prints how long the 
 """
 
 from importlib import import_module
-from time import perf_counter
+from time import perf_counter, sleep
 
 MARK = "seconds:"
+SETTLE_SECONDS = 1
 
 
 def run(debugger, workload, program, address):
@@ -15,6 +16,8 @@ def run(debugger, workload, program, address):
 
 
 def _measure(workload, work, handle):
+    # A server that has just started may still be warming up, as ncai does its spare tracer.
+    sleep(SETTLE_SECONDS)
     start = perf_counter()
     answer = work(handle)
     seconds = perf_counter() - start
