@@ -1,0 +1,171 @@
+"""Where a value lives when that is not one run of memory: in registers, in pieces, or nowhere.
+
+Offsets and sizes are in bits, counted from the least significant, as on a little-endian CPU.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+from ncai_protocol.errors import Code, RpcError
+from ncai_server.values.target import NoValue, Target
+
+if TYPE_CHECKING:
+    from ncai_server.values.value import Value
+
+OPTIMISED_OUT = "optimised out"
+
+
+class Registers(Protocol):
+    def register(self, dwarf: int, /) -> bytes | None: ...
+    def write_register(self, dwarf: int, data: bytes, /) -> None: ...
+
+
+class Storage:
+    def read(self, offset: int, size: int) -> int:
+        raise NotImplementedError
+
+    def check_writable(self, offset: int, size: int) -> None:
+        raise RpcError(
+            Code.ILLEGAL_ARGUMENT, "the value is computed, not stored, so it cannot be assigned"
+        )
+
+    def write(self, offset: int, size: int, bits: int) -> None:
+        self.check_writable(offset, size)
+
+    def narrow(self, offset: int, size: int) -> tuple[Storage, int]:
+        """The simplest storage that holds all those bits, and where they are in it."""
+        return self, offset
+
+
+@dataclass(slots=True)
+class Missing(Storage):
+    why: str = OPTIMISED_OUT
+
+    def read(self, offset: int, size: int) -> int:
+        raise NoValue(self.why)
+
+    def check_writable(self, offset: int, size: int) -> None:
+        raise NoValue(self.why)
+
+
+@dataclass(slots=True)
+class Computed(Storage):
+    data: bytes
+
+    def read(self, offset: int, size: int) -> int:
+        return _extract(self.data, offset, size)
+
+
+@dataclass(slots=True)
+class InMemory(Storage):
+    target: Target
+    address: int
+
+    def read(self, offset: int, size: int) -> int:
+        return _extract(self.target.read(*self._span(offset, size)), offset % 8, size)
+
+    def check_writable(self, offset: int, size: int) -> None:
+        self.read(offset, size)
+
+    def write(self, offset: int, size: int, bits: int) -> None:
+        address, length = self._span(offset, size)
+        old = self.target.read(address, length)
+        self.target.write(address, _replace(old, offset % 8, size, bits))
+
+    def _span(self, offset: int, size: int) -> tuple[int, int]:
+        return self.address + offset // 8, (offset % 8 + size + 7) // 8
+
+
+@dataclass(slots=True)
+class InRegister(Storage):
+    registers: Registers
+    number: int
+
+    def read(self, offset: int, size: int) -> int:
+        return _extract(self._contents(), offset, size)
+
+    def check_writable(self, offset: int, size: int) -> None:
+        self.read(offset, size)
+
+    def write(self, offset: int, size: int, bits: int) -> None:
+        old = self._contents()
+        new = _replace(old.ljust((offset + size + 7) // 8, b"\0"), offset, size, bits)
+        self.registers.write_register(self.number, new[: len(old)])
+
+    def _contents(self) -> bytes:
+        data = self.registers.register(self.number)
+        if data is None:
+            raise NoValue(f"{OPTIMISED_OUT}: it was in a register that the call did not save")
+        # An x87 register has the ten bytes that matter of a `long double`'s sixteen.
+        return data
+
+
+@dataclass(slots=True)
+class ImplicitPointer(Storage):
+    """A pointer that the compiler did away with, although it can say what it pointed to."""
+
+    pointee: Callable[[], Value]
+    offset: int
+
+    def read(self, offset: int, size: int) -> int:
+        raise NoValue(f"{OPTIMISED_OUT}, but what it points to is known")
+
+
+@dataclass(slots=True)
+class Part:
+    storage: Storage
+    offset: int
+    size: int
+
+
+@dataclass(slots=True)
+class Pieces(Storage):
+    parts: Sequence[Part]
+
+    def read(self, offset: int, size: int) -> int:
+        bits = 0
+        for storage, start, length, shift in self._overlaps(offset, size):
+            bits |= storage.read(start, length) << shift
+        return bits
+
+    def check_writable(self, offset: int, size: int) -> None:
+        for storage, start, length, _ in self._overlaps(offset, size):
+            storage.check_writable(start, length)
+
+    def write(self, offset: int, size: int, bits: int) -> None:
+        self.check_writable(offset, size)
+        for storage, start, length, shift in self._overlaps(offset, size):
+            storage.write(start, length, bits >> shift & (1 << length) - 1)
+
+    def narrow(self, offset: int, size: int) -> tuple[Storage, int]:
+        overlaps = list(self._overlaps(offset, size))
+        if len(overlaps) == 1 or (overlaps and all(type(o[0]) is Missing for o in overlaps)):
+            return overlaps[0][0], overlaps[0][1]
+        return self, offset
+
+    def _overlaps(self, offset: int, size: int) -> Iterator[tuple[Storage, int, int, int]]:
+        """Of each part in that range: its storage, the bits in that, and their place in the range."""
+        position, end = 0, offset + size
+        for part in self.parts:
+            low, high = max(position, offset), min(position + part.size, end)
+            if low < high:
+                yield part.storage, part.offset + low - position, high - low, low - offset
+            position += part.size
+        if position < end:
+            low = max(position, offset)
+            yield Missing(), 0, end - low, low - offset
+
+
+def _extract(data: bytes, offset: int, size: int) -> int:
+    if offset + size > 8 * len(data):
+        raise NoValue("its location is smaller than its type")
+    return int.from_bytes(data, "little") >> offset & (1 << size) - 1
+
+
+def _replace(data: bytes, offset: int, size: int, bits: int) -> bytes:
+    mask = (1 << size) - 1 << offset
+    merged = int.from_bytes(data, "little") & ~mask | bits << offset & mask
+    return merged.to_bytes(len(data), "little")
