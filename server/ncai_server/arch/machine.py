@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Literal, NamedTuple, Protocol
 
+from ncai_server.arch.frames import FrameAbi
 from ncai_server.arch.registers import Arch, Register
 
 ERESTARTNOHAND = 514
@@ -42,6 +43,14 @@ class Instruction(NamedTuple):
     @property
     def end(self) -> int:
         return self.address + len(self.raw)
+
+
+class Relocated(NamedTuple):
+    """An instruction rewritten for another address, with the jumps that lead back."""
+
+    code: bytes
+    originals: dict[int, int]
+    """Where each of those jumps is, and where it goes."""
 
 
 class Slot(NamedTuple):
@@ -100,6 +109,10 @@ class Context(ABC):
     def sp(self) -> int: ...
 
     @abstractmethod
+    def set_pc(self, pc: int) -> None:
+        """Between two addresses that stand for the same instruction."""
+
+    @abstractmethod
     def jump(self, pc: int) -> None:
         """Sets the pc, and keeps an interrupted system call's restart from moving it back."""
 
@@ -111,6 +124,11 @@ class Context(ABC):
     @property
     @abstractmethod
     def syscall_arguments(self) -> Sequence[int]: ...
+
+    @property
+    @abstractmethod
+    def arguments(self) -> Sequence[int]:
+        """At a function's first instruction, its first integer arguments."""
 
     @property
     @abstractmethod
@@ -197,6 +215,7 @@ class Machine:
     group_features: dict[str, str]
     """For each group of registers that a CPU may lack, its word in /proc/cpuinfo."""
     debug_registers: DebugRegisters
+    frames: FrameAbi
     trap: bytes
     trap_advance: int
     """How far beyond a trap instruction the pc is when the thread stops."""
@@ -205,6 +224,9 @@ class Machine:
     longest_instruction: int
     disassemble: Callable[[bytes, int, str], Iterator[Instruction]]
     """Takes code, its address, and a syntax."""
+    relocate: Callable[[Instruction, int], Relocated | None]
+    copy_size: int
+    """The most bytes that `relocate` gives."""
     slot_relocations: frozenset[int]
     """The ELF relocation types that put a symbol's address in a word."""
     ifunc_relocation: int

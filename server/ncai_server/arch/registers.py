@@ -37,6 +37,10 @@ class Arch:
         roles = {register.role: register for register in self.registers if register.role}
         return roles | {register.name: register for register in self.registers}
 
+    @cached_property
+    def by_dwarf(self) -> dict[int, Register]:
+        return {each.dwarf: each for each in self.registers if each.dwarf is not None}
+
     def register(self, name: str) -> Register:
         """The register of that name or role."""
         try:

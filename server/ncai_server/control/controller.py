@@ -55,7 +55,14 @@ class Controller:
         self.program = Program(process, space, slots, self._ids, self._modules_changed, self.warn)
         self.breakpoints = Breakpoints(self.program, self._ids["breakpoint"], self._moved)
         self._arrivals = self._new_arrivals()
-        self.scheduler = Scheduler(self.tracees, space, slots, self.signals, self._plan_step_mode)
+        self.scheduler = Scheduler(
+            self.tracees,
+            space,
+            slots,
+            self.signals,
+            self._plan_step_mode,
+            lambda at: self.program.paddings(at),
+        )
         self.suspension = Suspension(
             self.tracees, process, self.threads, self.scheduler, self._send
         )
@@ -101,6 +108,9 @@ class Controller:
     def _on_stop(self, task: Task, stop: Stop) -> None:
         thread = self.threads.by_task.get(task)
         try:
+            if thread:
+                thread.stack = None
+                thread.leave_copy()
             match stop:
                 case stops.ProcessEnded(status):
                     self.observer.exited(status, self._dying)

@@ -86,11 +86,11 @@ class Family:
 
     @property
     def needed(self) -> bool:
-        """Whether a thread would be harmed if we exited: these two outlive a tracer."""
+        """Whether we would leave something behind if we exited: these outlive a tracer."""
         return any(
-            task.slots or task.how is ptrace.Run.ONE_INSTRUCTION
+            thread.task.slots or thread.task.how is ptrace.Run.ONE_INSTRUCTION or thread.copy
             for controller in self._controllers
-            for task in controller.process.live
+            for thread in controller.threads.live
         )
 
     def _remove(self, controller: Controller) -> None:

@@ -1,5 +1,6 @@
 """Keeps the list of modules current."""
 
+import mmap
 from collections.abc import Callable
 
 from ncai_server.control.hooks import Hook, Hooks
@@ -55,7 +56,7 @@ class Loader:
     def refresh(self, thread: Thread | None) -> list[Report]:
         changes = self._modules.refresh()
         for module in changes.unloaded:
-            self._sites.forget(module.start, module.end)
+            self._sites.forget(module.start, module.end + -module.end % mmap.PAGESIZE)
         return self._changed(changes, thread) if changes.loaded or changes.unloaded else []
 
     def _on_hook(self, thread: Thread) -> list[Report]:

@@ -1,5 +1,6 @@
 """The parts of run control that belong to one program, and that an exec replaces."""
 
+import mmap
 from collections.abc import Callable, Iterator
 
 from ncai_server.control.hooks import Hooks
@@ -11,6 +12,7 @@ from ncai_server.control.thread import Thread
 from ncai_server.control.watchpoints import Watchpoints
 from ncai_server.process.tasks import Process
 from ncai_server.target.live import LiveView
+from ncai_server.target.module import VDSO
 from ncai_server.target.modules import Changes, Modules
 
 
@@ -33,6 +35,19 @@ class Program:
         self.loader = Loader(modules, space.sites, self.hooks, modules_changed)
         registers = process.machine.debug_registers
         self.watchpoints = Watchpoints(space.sites, slots, registers, ids["watchpoint"])
+
+    def paddings(self, address: int) -> Iterator[range]:
+        """Unused executable memory that stays mapped for as long as that address does."""
+        modules = self.loader.known
+        for module in (modules.at(address), modules.at(modules.entry_point)):
+            # The vDSO's last page may be in use beyond its segment.
+            if module and module.region.path != VDSO and module.is_still_mapped():
+                for segment in module.code:
+                    end = module.bias + segment.address + segment.size
+                    padding = range(end, end + -end % mmap.PAGESIZE)
+                    starts = (module.bias + other.address for other in module.segments)
+                    if not any(start in padding for start in starts):
+                        yield padding
 
     def close(self) -> None:
         for watchpoint in self.watchpoints:

@@ -64,8 +64,10 @@ def write(thread: Thread, values: dict[str, Value]) -> None:
             "a selector, a base address or reserved bits",
         ) from None
     task.reload()
+    thread.stack = None
     if context.pc != old_context.pc:
         thread.passed = thread.expected = None
+        thread.hidden_inlines = 0
         thread.end_plan()
 
 

@@ -1,8 +1,8 @@
 """Sets stopped threads running again, past the sites that they stand on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
-from ncai_server.arch.machine import Flow
+from ncai_server.arch.machine import Flow, Instruction
 from ncai_server.control.signal_policies import SignalPolicies, has_handler
 from ncai_server.control.slots import Slots, execution_slot
 from ncai_server.control.space import Space
@@ -13,6 +13,7 @@ from ncai_server.process.tracees import Tracees
 
 # The instruction may be waiting, through a page fault, for one of the threads that we paused.
 _LEAVE_BOUND = 0.1
+_DELIVERIES_KEPT = 256
 
 
 class Scheduler:
@@ -23,12 +24,15 @@ class Scheduler:
         slots: Slots,
         signals: SignalPolicies,
         make_plan: Callable[[Thread], None],
+        paddings: Callable[[int], Iterable[range]],
     ) -> None:
         self._tracees = tracees
         self.space = space
         self._slots = slots
         self._signals = signals
         self._make_plan = make_plan
+        self._paddings = paddings
+        self.traces_syscalls: Callable[[Thread], bool] = lambda thread: False
         self.ready: dict[Thread, None] = {}
         """Threads whose latest stop has been handled."""
         self.waiting: set[Thread] = set()
@@ -40,7 +44,7 @@ class Scheduler:
         self.waiting.clear()
 
     def settle(self) -> None:
-        """Runs the ready threads or, if some stand on sites, only moves those off them.
+        """Runs the ready threads or, if some must leave sites in place, only does that.
 
         That leaves stops to dispatch, after which this must be called again.
         """
@@ -50,11 +54,13 @@ class Scheduler:
             self._each(threads, self._detach)
             return
         self._each(threads, self._prepare)
-        leaving = [thread for thread in threads if self._stands_on_site(thread)]
+        leaving = [t for t in threads if self._stands_on_site(t) and not self._take_copy(t)]
         if leaving:
             self.ready = dict.fromkeys(thread for thread in threads if thread not in leaving)
+            for thread in self.ready:
+                thread.leave_copy()
             self.space.pause(self._tracees)
-            self._each(leaving, self._leave)
+            self._each(leaving, self._leave_in_place)
         else:
             self._each(threads, self._run)
 
@@ -78,7 +84,12 @@ class Scheduler:
             task.load_slots(self._slots.current)
         if thread.plan is None:
             self._make_plan(thread)
+        thread.stack, thread.hidden_inlines = None, 0
         context = task.context
+        if task.signal:
+            if len(thread.deliveries) > _DELIVERIES_KEPT:
+                del thread.deliveries[next(iter(thread.deliveries))]
+            thread.deliveries[context.sp] = task.signal.number
         if context.restarting:
             # The kernel will move it back to the system call instruction.
             again = context.pc - len(self.space.machine.syscall)
@@ -89,37 +100,61 @@ class Scheduler:
 
     def _stands_on_site(self, thread: Thread) -> bool:
         task = thread.task
-        on_site = thread.stopped and thread.passed in self.space.sites
-        return on_site and not task.signal and not task.group_stopped
+        if not thread.stopped or thread.passed not in self.space.sites or task.group_stopped:
+            return False
+        return not task.signal or self._signals.can_wait(task.signal.number)
+
+    def _take_copy(self, thread: Thread) -> bool:
+        assert thread.passed is not None
+        thread.copy = self.space.copies.of(self.space.instruction(thread.passed), self._paddings)
+        if thread.copy:
+            thread.copy.users += 1
+        return thread.copy is not None
 
     def _run(self, thread: Thread) -> None:
         task, sites = thread.task, self.space.sites
-        if task.group_stopped and not task.signal:
+        step = thread.plan and thread.plan.step
+        if thread.copy:
+            context = task.context
+            context.set_pc(thread.copy.address)
+            task.store(context)
+            thread.passed = None
+            if step or task.signal:
+                self._step(thread, thread.copy.instruction, shielded=True)
+            else:
+                task.run(self._how_far(thread))
+        elif task.group_stopped and not task.signal:
             task.stay_group_stopped()
         elif task.signal and (thread.passed in sites or thread.expected in sites):
             # To see the handler start: if it returns to this site, that is no new hit.
             task.run(Run.ONE_INSTRUCTION)
-        elif thread.plan and thread.plan.step:
-            self._step(thread, shielded=thread.plan.shielded)
+        elif thread.plan and step:
+            instruction = self.space.instruction(task.context.pc)
+            self._step(thread, instruction, thread.plan.shielded and not task.signal)
         else:
             thread.passed = None
-            task.run()
+            task.run(self._how_far(thread))
 
-    def _step(self, thread: Thread, shielded: bool) -> None:
+    def _how_far(self, thread: Thread) -> Run:
+        return Run.TO_SYSCALL if self.traces_syscalls(thread) else Run.FREELY
+
+    def _step(self, thread: Thread, instruction: Instruction, shielded: bool) -> None:
+        """A shield holds signals back for this one instruction, an intercepted one too."""
         task = thread.task
-        instruction = thread.stepping = self.space.instruction(task.context.pc)
-        restarting = task.context.restarting
-        shielded |= instruction.flow is Flow.LOADS_FLAGS
+        thread.stepping = instruction
+        in_kernel = task.in_syscall or task.context.restarting
         # Under the trap flag, a system call would hand that flag on to a child, and a call that
         # blocks would keep the signals held. Its entry and exit are stops of their own.
-        enters_kernel = task.in_syscall or restarting or instruction.flow is Flow.SYSCALL
-        if task.signal:
-            enters_kernel = enters_kernel and not has_handler(thread, task.signal.number)
-        elif shielded and not task.in_syscall and not restarting:
+        enters_kernel = in_kernel or instruction.flow is Flow.SYSCALL
+        if not in_kernel and (
+            shielded or (instruction.flow is Flow.LOADS_FLAGS and not task.signal)
+        ):
             task.hold_signals()
+        elif task.signal:
+            enters_kernel = enters_kernel and not has_handler(thread, task.signal.number)
         task.run(Run.TO_SYSCALL if enters_kernel else Run.ONE_INSTRUCTION)
 
-    def _leave(self, thread: Thread) -> None:
+    def _leave_in_place(self, thread: Thread) -> None:
         """Runs the instruction under the site, in place, while no other thread can slip past."""
         task, sites, address = thread.task, self.space.sites, thread.task.context.pc
         instruction = self.space.instruction(address)
@@ -131,7 +166,7 @@ class Scheduler:
                 task.hold_signals()
                 task.run()
             else:
-                self._step(thread, shielded=True)
+                self._step(thread, instruction, shielded=True)
             if not self._tracees.wait(lambda: task.state is not State.RUNNING, _LEAVE_BOUND):
                 self._tracees.halt([task], _LEAVE_BOUND)
         finally:

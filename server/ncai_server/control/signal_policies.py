@@ -1,6 +1,7 @@
 """What becomes of the signals that a target gets."""
 
 from dataclasses import dataclass
+from signal import SIGSTOP
 from typing import Any
 
 from ncai_server.control.reports import Policy, Report
@@ -51,6 +52,14 @@ class SignalPolicies:
             fields["faultAddress"] = info.fault_address
         spared = not may_suspend or (handled and policy.spares_handlers)
         return [Report("signal", thread, Policy.NONE if spared else policy.suspend, fields)]
+
+    def can_wait(self, number: int) -> bool:
+        """Whether the kernel may queue it again while a thread leaves a site.
+
+        That would reorder real-time signals, and have a reported one reported twice.
+        """
+        blockable = signals.bit(number) & signals.ASYNCHRONOUS_MASK and number != SIGSTOP
+        return bool(blockable) and number < signals.FIRST_REAL_TIME and not self[number].report
 
     def apply(self, thread: Thread) -> None:
         """Just before the thread runs, so that a policy set while it was suspended counts."""

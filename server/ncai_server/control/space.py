@@ -4,6 +4,7 @@ from functools import lru_cache
 
 from ncai_server.arch.machine import Flow, Instruction, Machine
 from ncai_server.linux.memory import ProcessMemory
+from ncai_server.patching.copies import Copies
 from ncai_server.patching.sites import Sites
 from ncai_server.process.tasks import Process, State
 from ncai_server.process.tracees import Tracees
@@ -17,11 +18,13 @@ class Space:
     def __init__(self, process: Process) -> None:
         self.machine = process.machine
         self.sites = Sites(ProcessMemory(process.live_tid), process.machine.trap)
+        self.copies = Copies(self.sites, process.machine)
         self.processes: list[Process] = []
 
     def leave(self, process: Process) -> None:
         self.processes.remove(process)
         if not self.processes:
+            self.sites.give_back()
             self.sites.memory.close()
 
     def pause(self, tracees: Tracees) -> None:

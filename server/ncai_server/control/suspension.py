@@ -93,6 +93,7 @@ class Suspension:
         for thread in threads:
             if thread.suspended:
                 thread.suspended, thread.cause = False, None
+                thread.runs += 1
                 self._scheduler.ready[thread] = None
 
     def _hold(self, threads: list[Thread], cause: Report) -> None:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.arch.machine import Instruction
+from ncai_server.patching.copies import Copy
 from ncai_server.process.tasks import Process, State, Task
 
 if TYPE_CHECKING:
@@ -30,6 +31,16 @@ class Thread:
         """An instruction that it has yet to run, but whose breakpoints have seen it."""
         self.expected: int | None = None
         """The same, when it is on its way back there from a handler or an interrupted call."""
+        self.copy: Copy | None = None
+        """The relocated instruction that it was last sent into, until its next stop."""
+        self.runs = 0
+        """How often it has been resumed."""
+        self.stack: Any = None
+        """Its unwound frames, until it runs or anything is written."""
+        self.hidden_inlines = 0
+        """Inlined calls that start at its pc, and that it is shown as not having entered yet."""
+        self.deliveries: dict[int, int] = {}
+        """The signals delivered to it, by the sp of the code that each interrupted."""
         self.injected = 0
         """A signal that a client sent with the resume, and that no policy applies to."""
 
@@ -40,6 +51,17 @@ class Thread:
     @property
     def stopped(self) -> bool:
         return self.task.state is State.STOPPED
+
+    def leave_copy(self) -> None:
+        """Moves it from a relocated instruction to the original code."""
+        copy, self.copy = self.copy, None
+        if copy:
+            copy.users -= 1
+            if self.stopped and (pc := copy.originals.get(self.task.context.pc)):
+                context = self.task.context
+                self.passed = pc if context.pc == copy.address else None
+                context.set_pc(pc)
+                self.task.store(context)
 
     def end_plan(self) -> None:
         plan, self.plan = self.plan, None
@@ -58,6 +80,11 @@ class Threads:
     @property
     def live(self) -> list[Thread]:
         return [thread for task, thread in self.by_task.items() if task.state is not State.GONE]
+
+    def forget_stacks(self) -> None:
+        """After a write, which may have changed any of them."""
+        for thread in self.by_task.values():
+            thread.stack = None
 
     def find(self, tid: int) -> Thread:
         task = self._process.tasks.get(tid)

@@ -26,6 +26,7 @@ class Status:
     inner_id: int
     caught: int
     """A bit mask of the signals that have a handler."""
+    blocked: int
     capabilities: int
 
 
@@ -78,6 +79,7 @@ def status(tid: int) -> Status:
         uid=int(fields[b"Uid"][1]),
         inner_id=int(fields.get(b"NSpid", [tid])[-1]),
         caught=int(fields[b"SigCgt"][0], 16),
+        blocked=int(fields[b"SigBlk"][0], 16),
         capabilities=int(fields[b"CapEff"][0], 16),
     )
 

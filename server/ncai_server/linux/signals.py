@@ -11,6 +11,7 @@ from ncai_protocol.errors import Code, RpcError
 from ncai_server.linux.libc import checked, libc
 
 NUMBERS = range(1, 65)
+FIRST_REAL_TIME = 32
 SI_KERNEL = 0x80
 
 FAULTS = frozenset({signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGTRAP})
@@ -56,7 +57,7 @@ class SignalInfo(NamedTuple):
 
 
 def name(number: int) -> str:
-    if number < 32:
+    if number < FIRST_REAL_TIME:
         return signal.Signals(number).name
     if number < _RTMIN:
         return f"SIG{number}"

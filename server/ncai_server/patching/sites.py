@@ -26,6 +26,7 @@ class Sites:
         self._sites: dict[int, _Site] = {}
         # A thread may have hit a site, or forked with it, just before it was removed.
         self._retired: dict[int, bytes] = {}
+        self._borrowed: dict[int, bytes] = {}
 
     def __contains__(self, address: int | None) -> bool:
         return address in self._sites
@@ -58,6 +59,23 @@ class Sites:
         """That range has been unmapped."""
         self._sites = {at: site for at, site in self._sites.items() if not start <= at < end}
         self._retired = {at: old for at, old in self._retired.items() if not start <= at < end}
+        self._borrowed = {at: old for at, old in self._borrowed.items() if not start <= at < end}
+
+    def borrow(self, address: int, code: bytes) -> bool:
+        """Puts code of ours in padding, until `give_back`."""
+        original = self._borrowed.get(address) or self.memory.read(address, len(code))
+        if len(original) < len(code) or any(self._within(address, len(code))):
+            return False
+        self._borrowed[address] = original
+        return self.memory.write(address, code) == len(code)
+
+    def lends(self, address: int) -> bool:
+        return address in self._borrowed
+
+    def give_back(self) -> None:
+        """No thread may be running in the borrowed padding."""
+        while self._borrowed:
+            self.memory.write(*self._borrowed.popitem())
 
     def lift(self, address: int) -> bool:
         """Uncovers the instruction, for as long as no other thread runs."""
@@ -81,11 +99,13 @@ class Sites:
         live = {address: site.original for address, site in self._sites.items()}
         for address, original in (self._retired | live).items():
             self._restore(copy, address, original)
+        for address, original in self._borrowed.items():
+            copy.write(address, original)
 
     def read(self, address: int, size: int) -> bytes:
         """Up to `size` bytes: as many as are mapped."""
         data = self.memory.read(address, size)
-        if not any(self._within(address, len(data))):
+        if not any(self._within(address, len(data))) and not self._loans(address, len(data)):
             return data
         buffer = bytearray(data)
         self._uncover(address, memoryview(buffer))
@@ -101,11 +121,16 @@ class Sites:
         before = self.memory.read(address, len(data))
         if len(before) < len(data):
             raise unmapped(address + len(before))
+        if loans := self._loans(address, len(data)):
+            raise RpcError(
+                Code.ACCESS_DENIED,
+                f"the server keeps code of its own in the padding at {loans[0]:#x}",
+            )
         patched = bytearray(data)
         originals = {}
         for at in self._within(address, len(data)):
             original = bytearray(self._sites[at].original)
-            inside, own = self._overlap(at, address, len(data))
+            inside, own = _overlap(at, len(self._trap), address, len(data))
             original[own], patched[inside] = data[inside], self._trap[own]
             originals[at] = bytes(original)
         written = self.memory.write(address, bytes(patched))
@@ -122,10 +147,18 @@ class Sites:
         return patched and memory.write(address, original) > 0
 
     def _uncover(self, address: int, buffer: memoryview) -> None:
+        for at in self._loans(address, len(buffer)):
+            inside, own = _overlap(at, len(self._borrowed[at]), address, len(buffer))
+            buffer[inside] = self._borrowed[at][own]
         for at in self._within(address, len(buffer)):
-            inside, own = self._overlap(at, address, len(buffer))
+            inside, own = _overlap(at, len(self._trap), address, len(buffer))
             if buffer[inside] == self._trap[own]:
                 buffer[inside] = self._sites[at].original[own]
+
+    def _loans(self, address: int, size: int) -> list[int]:
+        return [
+            at for at, old in self._borrowed.items() if address - len(old) < at < address + size
+        ]
 
     def _within(self, address: int, size: int) -> Iterator[int]:
         span = range(address - len(self._trap) + 1, address + size)
@@ -133,10 +166,11 @@ class Sites:
             return (at for at in span if at in self._sites)
         return (at for at in self._sites if at in span)
 
-    def _overlap(self, site: int, address: int, size: int) -> tuple[slice, slice]:
-        """What a site and a range share: as a slice of the range, and of the site."""
-        start, end = max(site, address), min(site + len(self._trap), address + size)
-        return slice(start - address, end - address), slice(start - site, end - site)
+
+def _overlap(patch: int, length: int, address: int, size: int) -> tuple[slice, slice]:
+    """What a patch and a range share: as a slice of the range, and of the patch."""
+    start, end = max(patch, address), min(patch + length, address + size)
+    return slice(start - address, end - address), slice(start - patch, end - patch)
 
 
 def unmapped(address: int, **data: int) -> RpcError:

@@ -194,6 +194,7 @@ class Session(Observer):
 
     def _locate(self, thread: Thread, report: Report) -> None:
         if thread.stopped:
+            thread.leave_copy()
             report.fields["address"] = thread.task.context.pc
             if report.policy is not Policy.NONE:
                 report.fields["frame"] = top_frame(self.control.program.loader, thread)

@@ -1,5 +1,7 @@
 """Targets: launched by the server, or started by the test for the server to attach to."""
 
+import ctypes
+import os
 import subprocess
 import tempfile
 from pathlib import Path
@@ -9,6 +11,7 @@ import pytest
 from support.debuggee import Debuggee
 from support.programs import build
 from support.server import Server
+from support.subject import PR_SET_PTRACER
 
 
 @pytest.fixture(scope="session")
@@ -50,10 +53,18 @@ def attach(wire):
 def start():
     """Starts a program outside the server, and waits for it to say that it is ready."""
     started = []
+    prctl, us = ctypes.CDLL(None).prctl, ctypes.c_ulong(os.getpid())
 
     def start(program, *arguments):
         argv = [program if "/" in program else build(program), *map(str, arguments)]
-        process = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        process = subprocess.Popen(
+            argv,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            # Under Yama, this lets in the tracers that descend from us.
+            preexec_fn=lambda: prctl(PR_SET_PTRACER, us, 0, 0, 0),
+        )
         started.append(process)
         assert process.stdout.readline() == "ready\n"
         return process

@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from support.debuggee import raw_memory, until
+from support.debuggee import proc_status, raw_memory, until
 from support.programs import build
 
 
@@ -176,6 +176,51 @@ def test_an_awkward_instruction_runs_under_a_breakpoint_as_without_it(launch, pl
     target.break_at(place, suspend="none")
     assert target.finish() == "wide 1122334455667788, trap flag 0, last 7, pid 1, depth 5\n"
     assert len(target.events("breakpoint")) == 1
+
+
+def test_real_code_runs_the_same_with_a_breakpoint_on_every_instruction(launch):
+    alone = subprocess.run([build("calls"), "2", "3"], capture_output=True, text=True).stdout
+    target = launch("calls", 2, 3)
+    calls = []
+    for name in ("main", "worker", "work", "pthread_barrier_wait", "malloc"):
+        symbol = target.call("symbol.lookup", name=name)["symbols"][0]
+        code = target.call("code.disassemble", address=symbol["address"], count=symbol["size"])
+        addresses = [each["address"] for each in code["instructions"]]
+        inside = [at for at in addresses if at < symbol["address"] + symbol["size"]]
+        calls += [("breakpoint.set", {"address": at, "suspend": "none"}) for at in inside]
+    placed = {result["addresses"][0] for result in target.wire.batch(calls)}
+    assert target.finish() == alone
+    hit = {event["address"] for event in target.events("breakpoint")}
+    assert hit <= placed
+    assert len(hit) > 150
+
+
+def test_a_hit_does_not_stop_the_other_threads(launch):
+    target = launch("spinners", 1)
+    target.call("session.resume")
+    until(lambda: target.threads()[0].get("syscall") == "read")
+    target.break_at("tick", suspend="none")
+    before = proc_status(target.pid, "voluntary_ctxt_switches")
+    while len(target.events("breakpoint")) < 100:
+        target.wire.receive()
+    assert proc_status(target.pid, "voluntary_ctxt_switches") == before
+
+
+def test_relocated_copies_are_invisible_and_gone_after_detach(start, attach):
+    process = start("spinners", 2)
+    target = attach(process)
+    tick = target.address("tick")
+    code = next(
+        r for r in target.call("memory.map")["regions"] if 0 <= tick - r["address"] < r["size"]
+    )
+    whole = code["address"], code["size"]
+    original = raw_memory(process.pid, *whole)
+    target.break_at("tick", ignore=10, temporary=True)
+    target.run()
+    assert target.read(*whole) == original != raw_memory(process.pid, *whole)
+    target.call("session.detach")
+    assert raw_memory(process.pid, *whole) == original
+    assert process.communicate("\n")[0] == "0 wrong\n"
 
 
 def test_a_system_call_that_blocks_under_a_breakpoint_is_one_hit_however_often_it_restarts(launch):

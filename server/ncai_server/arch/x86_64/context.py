@@ -52,6 +52,9 @@ class X86Context(Context):
     def sp(self) -> int:
         return self._values[_RSP]
 
+    def set_pc(self, pc: int) -> None:
+        self._values[_RIP] = pc
+
     def jump(self, pc: int) -> None:
         self._values[_RIP] = pc
         self._values[_ORIG_RAX] = _NO_SYSCALL
@@ -65,6 +68,10 @@ class X86Context(Context):
     @property
     def syscall_arguments(self) -> Sequence[int]:
         return [self._values[index] for index in _SYSCALL_ARGUMENTS]
+
+    @property
+    def arguments(self) -> Sequence[int]:
+        return [self.get(name) for name in ("rdi", "rsi", "rdx", "rcx", "r8", "r9")]
 
     @property
     def result(self) -> int:

@@ -1,8 +1,10 @@
 """The record that ties the x86-64 parts together."""
 
 from ncai_server.arch.machine import Machine, Trap
+from ncai_server.arch.x86_64 import relocation
 from ncai_server.arch.x86_64.context import X86Context
 from ncai_server.arch.x86_64.debug_registers import X86DebugRegisters
+from ncai_server.arch.x86_64.frames import FRAMES
 from ncai_server.arch.x86_64.instructions import LONGEST, disassemble, stub_slot
 from ncai_server.arch.x86_64.registers import X86_64
 from ncai_server.arch.x86_64.xsave import XSave
@@ -20,12 +22,15 @@ MACHINE = Machine(
     extended_notes=(_NT_X86_XSTATE, _NT_PRFPREG),
     group_features={"avx": "avx", "avx512": "avx512f"},
     debug_registers=X86DebugRegisters(),
+    frames=FRAMES,
     trap=b"\xcc",
     trap_advance=1,
     classify_trap=lambda code: _TRAPS.get(code, Trap.OTHER),
     syscall=b"\x0f\x05",
     longest_instruction=LONGEST,
     disassemble=disassemble,
+    relocate=relocation.relocate,
+    copy_size=relocation.ROOM,
     slot_relocations=frozenset({_R_64, _R_GLOB_DAT, _R_JUMP_SLOT}),
     ifunc_relocation=_R_IRELATIVE,
     stub_slot=stub_slot,

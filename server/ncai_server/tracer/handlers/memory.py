@@ -40,6 +40,7 @@ def write(request: Request) -> Result:
     request.require_current()
     request.control.program.sites.write(address, data)
     request.control.program.watchpoints.reread()
+    request.control.threads.forget_stacks()
     request.session.events.tell_others(
         request.member.id, "write", dataAddress=address, size=len(data)
     )
