@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-PT_LOAD, PT_DYNAMIC, PT_NOTE = 1, 2, 4
+PT_LOAD, PT_DYNAMIC, PT_NOTE, PT_GNU_EH_FRAME = 1, 2, 4, 0x6474E550
 PF_X, PF_W, PF_R = 1, 2, 4
 SHT_SYMTAB, SHT_RELA, SHT_NOBITS, SHT_DYNSYM = 2, 4, 8, 11
 SHT_VERDEF, SHT_VERNEED, SHT_VERSYM = 0x6FFFFFFD, 0x6FFFFFFE, 0x6FFFFFFF
@@ -13,9 +13,9 @@ SHF_ALLOC, SHF_EXECINSTR = 2, 4
 DT_SONAME, DT_DEBUG = 14, 21
 
 _MAGIC = b"\x7fELF\x02\x01"
-_HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
+HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
 _SEGMENT = struct.Struct("<IIQQQQQQ")
-_SECTION = struct.Struct("<IIQQQQIIQQ")
+SECTION = struct.Struct("<IIQQQQIIQQ")
 _NOTE = struct.Struct("<III")
 _NT_GNU_BUILD_ID = 3
 _SHN_XINDEX = 0xFFFF
@@ -55,19 +55,17 @@ class Section(NamedTuple):
 
 class Elf:
     def __init__(self, read: Reader) -> None:
-        self._read = read
-        header = read(0, _HEADER.size)
-        if len(header) < _HEADER.size or not header.startswith(_MAGIC):
+        self.read = read
+        header = read(0, HEADER.size)
+        if len(header) < HEADER.size or not header.startswith(_MAGIC):
             raise BadElfError("it is not a 64-bit little-endian ELF file")
-        fields = _HEADER.unpack(header)
+        fields = HEADER.unpack(header)
+        self.machine: int = fields[2]
         self._segments_at, self._sections_at = fields[5:7]
         self._segment_count, _, self._section_count, self._names_index = fields[10:]
 
     def exactly(self, offset: int, size: int) -> bytes:
-        data = self._read(offset, size)
-        if len(data) < size:
-            raise BadElfError("it is truncated or corrupt")
-        return data
+        return exactly(self.read, offset, size)
 
     @cached_property
     def segments(self) -> list[Segment]:
@@ -79,9 +77,9 @@ class Elf:
         if not self._sections_at:
             return []
         # A count too large for the header is kept in the first section.
-        first = Section(*_SECTION.unpack(self.exactly(self._sections_at, _SECTION.size)))
-        table = self.exactly(self._sections_at, (self._section_count or first.size) * _SECTION.size)
-        return [Section(*row) for row in _SECTION.iter_unpack(table)]
+        first = Section(*SECTION.unpack(self.exactly(self._sections_at, SECTION.size)))
+        table = self.exactly(self._sections_at, (self._section_count or first.size) * SECTION.size)
+        return [Section(*row) for row in SECTION.iter_unpack(table)]
 
     @cached_property
     def named_sections(self) -> dict[bytes, Section]:
@@ -110,7 +108,7 @@ class Elf:
         """What the file holds for that address, before the loader changes it."""
         for segment in self.segments:
             if segment.type == PT_LOAD and 0 <= address - segment.address < segment.file_size:
-                return self._read(segment.offset + address - segment.address, size)
+                return self.read(segment.offset + address - segment.address, size)
         return b""
 
     def build_id(self, read_address: Reader | None = None) -> bytes | None:
@@ -131,6 +129,13 @@ class Elf:
             return None
         offset = dynamic_entries(self.contents(dynamic)).get(DT_SONAME)
         return string_at(self.contents(self.section(dynamic.link)), offset) if offset else None
+
+
+def exactly(read: Reader, offset: int, size: int) -> bytes:
+    data = read(offset, size)
+    if len(data) < size:
+        raise BadElfError("it is truncated or corrupt")
+    return data
 
 
 def string_at(table: bytes, offset: int) -> bytes:

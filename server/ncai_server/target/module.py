@@ -6,7 +6,10 @@ from functools import cached_property
 from typing import BinaryIO, NamedTuple, TypeVar
 
 from ncai_server.linux.procfs import Region
-from ncai_server.symbols import elf
+from ncai_server.symbols import elf, names
+from ncai_server.symbols.dwarf import call_frames, libdw, opening
+from ncai_server.symbols.dwarf.call_frames import CallFrames
+from ncai_server.symbols.dwarf.info import DebugInfo
 from ncai_server.symbols.elf import BadElfError, Elf, Segment
 from ncai_server.symbols.relocations import Relocations, read_relocations
 from ncai_server.symbols.table import SymbolTable
@@ -96,13 +99,52 @@ class Module:
             )
         )
 
+    @cached_property
+    def debug(self) -> DebugInfo | None:
+        def load(file: Elf | None) -> DebugInfo | None:
+            if not file or not libdw.available() or not opening.has_dwarf(file):
+                return None
+            image, code = opening.read_image(file), opening.code_range(file)
+            return DebugInfo(self.path, image, None, code, self._warn, lambda: None)
+
+        return self._from_file(load)
+
+    @property
+    def debug_problem(self) -> str | None:
+        """Why `debug` is None, as a sentence for the user."""
+        if self.debug:
+            return None
+        return f"{self.name} has no debug information" if libdw.available() else libdw.MISSING
+
+    @cached_property
+    def eh_frame(self) -> CallFrames | None:
+        if not libdw.available():
+            return None
+        if found := self._from_file(
+            lambda image: call_frames.eh_frame_of(image) if image else None
+        ):
+            return found
+        try:
+            return call_frames.loaded_eh_frame(
+                self._in_memory, lambda at, size: self._view.read(self.bias + at, size)
+            )
+        except BadElfError:
+            return None
+
+    @cached_property
+    def debug_frame(self) -> CallFrames | None:
+        """For code that `eh_frame` does not cover. It may have to find the debug file."""
+        if not libdw.available():
+            return None
+        return self._from_file(lambda image: call_frames.debug_frame_of(image) if image else None)
+
     def unrelocated(self, address: int, size: int) -> bytes:
         """What the file holds for one of the module's own addresses."""
         return self._from_file(lambda image: image.at_address(address, size) if image else b"")
 
     def place(self, address: int) -> Place | None:
         if symbol := self.symbols.covering(address - self.bias):
-            return Place(decode(symbol.name), self.bias + symbol.address)
+            return Place(names.demangle(symbol.name), self.bias + symbol.address)
         if name := self.ifunc_names.get(address):
             return Place(name, address)
         return self._stub(address - self.bias)
@@ -115,7 +157,7 @@ class Module:
                 start = address - (address - section.address) % size
                 slot = self._view.machine.stub_slot(self.unrelocated(start, size), start)
                 if slot and (name := self.relocations.names.get(slot)):
-                    return Place(f"{decode(name)}@plt", self.bias + start)
+                    return Place(f"{names.demangle(name)}@plt", self.bias + start)
         return None
 
     def _from_file(self, read: Callable[[Elf | None], _T]) -> _T:

@@ -1,0 +1,1 @@
+"""DWARF. Addresses here are the file's own, before relocation."""

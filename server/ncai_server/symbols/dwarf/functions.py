@@ -1,0 +1,110 @@
+"""Which functions, real and inlined, an address is in."""
+
+from __future__ import annotations
+
+import ctypes
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
+from ctypes import POINTER, c_int, c_ssize_t, c_void_p
+from typing import Generic, NamedTuple, TypeVar
+
+from ncai_server.symbols.dwarf import constants as dw
+from ncai_server.symbols.dwarf import libdw
+from ncai_server.symbols.dwarf.die import Die
+from ncai_server.symbols.dwarf.libdw import RawDie
+
+_VISITOR = ctypes.CFUNCTYPE(c_int, POINTER(RawDie), c_void_p)
+_dw = libdw.Functions(dwarf_getfuncs=(c_ssize_t, POINTER(RawDie), _VISITOR, c_void_p, c_ssize_t))
+
+_BLOCKS = frozenset(
+    {dw.TAG_LEXICAL_BLOCK, dw.TAG_INLINED_SUBROUTINE, dw.TAG_TRY_BLOCK, dw.TAG_CATCH_BLOCK}
+)
+_DEEPEST = 512
+
+_T = TypeVar("_T")
+
+
+class Function(NamedTuple):
+    die: Die
+    name: str
+    language: str | None
+    inlined: bool
+    call_file: str | None
+    call_line: int | None
+    entry: int
+    ranges: tuple[tuple[int, int], ...]
+
+
+class RangeMap(Generic[_T]):
+    """Ranges that do not overlap, unless they are the same code under two names."""
+
+    def __init__(self, ranges: Iterable[tuple[int, int, _T]]) -> None:
+        first: dict[int, tuple[int, int, _T]] = {}
+        for entry in ranges:
+            if entry[0] < entry[1]:
+                first.setdefault(entry[0], entry)
+        self._starts = sorted(first)
+        self._ranges = [first[start] for start in self._starts]
+
+    def at(self, address: int) -> _T | None:
+        index = bisect_right(self._starts, address) - 1
+        return self._ranges[index][2] if index >= 0 and address < self._ranges[index][1] else None
+
+
+class Scopes:
+    """The nesting of functions and blocks, each level read when an address first falls in it."""
+
+    def __init__(self, is_code: Callable[[int], bool]) -> None:
+        self._is_code = is_code
+        self._maps: dict[Die, RangeMap[Die]] = {}
+
+    def at(self, unit: Die, address: int) -> list[Die]:
+        """From the real function inwards."""
+        chain: list[Die] = []
+        inner = self._map(unit, functions_of).at(address)
+        while inner and len(chain) < _DEEPEST:
+            chain.append(inner)
+            inner = self._map(inner, _blocks_of).at(address)
+        return chain
+
+    def _map(self, die: Die, members: Callable[[Die], Iterable[Die]]) -> RangeMap[Die]:
+        if die not in self._maps:
+            self._maps[die] = RangeMap(
+                (low, high, member)
+                for member in members(die)
+                for low, high in member.ranges()
+                if self._is_code(low)
+            )
+        return self._maps[die]
+
+
+def functions_of(unit: Die) -> list[Die]:
+    """Those that it defines, at any depth."""
+    found = []
+
+    def visit(raw: ctypes._Pointer[RawDie], _: object) -> int:
+        found.append(RawDie.from_buffer_copy(raw[0]))
+        return 0
+
+    _dw.dwarf_getfuncs(unit.raw, _VISITOR(visit), None, 0)
+    return [Die(unit.forest, raw) for raw in found]
+
+
+def entry_of(die: Die, ranges: list[tuple[int, int]]) -> int:
+    """A function's first range holds its entry, even if its cold part has a lower address."""
+    if (entry := die.address(dw.AT_ENTRY_PC)) is not None:
+        return entry
+    offset = die.number(dw.AT_ENTRY_PC) if die.has_own(dw.AT_ENTRY_PC) else None
+    return ranges[0][0] + (offset or 0)
+
+
+def _blocks_of(scope: Die) -> Iterator[Die]:
+    pending = [scope]
+    while pending:
+        for child in pending.pop().children():
+            if child.tag not in _BLOCKS:
+                continue
+            if child.has_own(dw.AT_LOW_PC) or child.has_own(dw.AT_RANGES):
+                yield child
+            else:
+                pending.append(child)
