@@ -1,0 +1,41 @@
+"""What unwinding needs of a CPU. Registers go by their DWARF numbers."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+Read = Callable[[int, int], bytes]
+
+
+class Layout(NamedTuple):
+    """The shape of a frame at one instruction. Its address is register `base` plus `offset`."""
+
+    base: int
+    offset: int
+    saved: Mapping[int, int]
+    """Where the caller's registers are, from the frame's address. The pc is among them."""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class FrameAbi:
+    pc: int
+    sp: int
+    fp: int
+    general: tuple[int, ...]
+    """The registers that call frame information may give rules for."""
+    preserved: frozenset[int]
+    """Those that a function leaves as it found them."""
+    just_called: Layout
+    chained: Layout
+    """Of a function that keeps a frame pointer, between its prologue and its epilogue."""
+    signal: Layout
+    """Of the frame that the kernel builds for a signal handler to return to."""
+    signal_mask: int
+    """Where that frame has the interrupted code's blocked signals, from its stack pointer."""
+    signal_info: int
+    """And where its `siginfo_t`, which the kernel fills in only under SA_SIGINFO."""
+    returns_from_signal: Callable[[Read, int], bool]
+    """Whether the code at an address is the trampoline that handlers return to."""
+    follows_call: Callable[[Read, int], bool]
+    infer: Callable[[Read, int, bool], Layout | None]
+    """Works a layout out from the code at an address, given whether that is a return address."""

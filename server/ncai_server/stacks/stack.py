@@ -1,0 +1,167 @@
+"""A stack that is unwound only as far as someone looks, and its frames."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import count, takewhile
+
+from ncai_server.stacks.positions import Position, positions_of
+from ncai_server.stacks.signals import signal_of
+from ncai_server.symbols.dwarf.functions import Function
+from ncai_server.target.module import Module
+from ncai_server.unwind.frames import BrokenStack, NativeFrame, ThreadState, Walk
+from ncai_server.unwind.rules import Guess
+from ncai_server.unwind.spots import Survey
+
+
+class Frame:
+    """One call. An inlined one shares its native frame, and so its registers, with its caller."""
+
+    __slots__ = ("index", "native", "position", "stack", "synthesized")
+
+    def __init__(
+        self, stack: Stack, index: int, native: NativeFrame, position: Position, synthesized: bool
+    ) -> None:
+        self.stack = stack
+        self.index = index
+        self.native = native
+        self.position = position
+        self.synthesized = synthesized
+        """It made a tail call, and so has left the stack."""
+
+    @property
+    def pc(self) -> int:
+        return self.native.spot.pc
+
+    @property
+    def lookup_pc(self) -> int:
+        """An address in the instruction that it is at: in a caller, that is the call."""
+        return self.native.spot.lookup_pc
+
+    @property
+    def sp(self) -> int:
+        return self.native.sp
+
+    @property
+    def cfa(self) -> int | None:
+        try:
+            return None if self.synthesized else self.native.cfa
+        except BrokenStack:
+            return None
+
+    @property
+    def return_address(self) -> int | None:
+        """Of its native frame."""
+        try:
+            return None if self.synthesized else self.native.return_address()
+        except BrokenStack:
+            return None
+
+    @property
+    def kind(self) -> str:
+        return "signal" if self.native.spot.is_signal else "normal"
+
+    @property
+    def found_by(self) -> Guess | None:
+        """How it was found, if its callee has no call frame information."""
+        callee = self.native.callee
+        return callee.rule.guess if callee else None
+
+    @property
+    def signal(self) -> int | None:
+        return signal_of(self.native) if self.kind == "signal" else None
+
+    @property
+    def inlined(self) -> bool:
+        return self.position.inlined
+
+    @property
+    def module(self) -> Module | None:
+        return self.native.spot.module
+
+    @property
+    def function(self) -> Function | None:
+        return self.position.function
+
+    @property
+    def name(self) -> str | None:
+        return self.position.name
+
+    @property
+    def file(self) -> str | None:
+        return self.position.file
+
+    @property
+    def line(self) -> int | None:
+        return self.position.line
+
+    @property
+    def caller(self) -> Frame | None:
+        return self.stack.frame(self.index + 1)
+
+    def register(self, dwarf: int) -> bytes | None:
+        """None if a callee was free to overwrite it."""
+        return self.native.register(dwarf)
+
+    def write_register(self, dwarf: int, data: bytes) -> None:
+        """Writes the whole register, or its save slot. Raises Unavailable if it has neither."""
+        self.native.write_register(dwarf, data)
+
+
+class Stack:
+    __slots__ = ("_ended", "_frames", "_hidden", "_named", "_natives", "truncated")
+
+    def __init__(self, survey: Survey, thread: ThreadState, hidden_inlines: int = 0) -> None:
+        self._natives = [Walk(survey, thread).top()]
+        self._frames: list[Frame] = []
+        self._hidden = hidden_inlines
+        self._named = 0
+        self._ended = False
+        self.truncated: str | None = None
+        """Why the walk ended before the outermost frame, once it has got that far."""
+
+    def __iter__(self) -> Iterator[Frame]:
+        return filter(None, takewhile(bool, map(self.frame, count())))
+
+    @property
+    def top(self) -> Frame:
+        if not self._frames:
+            self._extend(1)
+        return self._frames[0]
+
+    def frame(self, index: int) -> Frame | None:
+        if index >= len(self._frames):
+            self._extend(index + 1)
+        return self._frames[index] if index < len(self._frames) else None
+
+    def frames(self, start: int, stop: int) -> list[Frame]:
+        self._extend(stop)
+        return self._frames[start:stop]
+
+    def unwind(self, depth: int) -> list[NativeFrame]:
+        """Reads so many native frames, if there are as many, and looks up no names."""
+        natives = self._natives
+        try:
+            while len(natives) < depth and not self._ended:
+                if caller := natives[-1].unwind():
+                    natives.append(caller)
+                else:
+                    self._ended = True
+        except BrokenStack as error:
+            self._ended, self.truncated = True, str(error)
+        return natives
+
+    def _extend(self, length: int) -> None:
+        frames, natives = self._frames, self._natives
+        while len(frames) < length:
+            if self._named == len(natives):
+                self.unwind(self._named + length - len(frames))
+                if self._named == len(natives):
+                    return
+            native = natives[self._named]
+            positions = positions_of(native.spot)
+            if not self._named:
+                positions = positions[min(self._hidden, len(positions) - 1) :]
+            for position in positions:
+                frames.append(Frame(self, len(frames), native, position, False))
+            self._named += 1

@@ -1,0 +1,1 @@
+"""From one native frame to the next."""

@@ -1,0 +1,297 @@
+"""A thread's native frames: those that have a place on its stack."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+from ncai_server.arch.frames import Layout
+from ncai_server.symbols.dwarf import libdw
+from ncai_server.target.module import Module
+from ncai_server.target.view import View, read_word
+from ncai_server.unwind import expressions
+from ncai_server.unwind.expressions import Computed, InMemory, InRegister, Place, Unavailable
+from ncai_server.unwind.memory import StackMemory
+from ncai_server.unwind.rules import Rule, guessed
+from ncai_server.unwind.spots import Spot, Survey
+
+MOST_FRAMES = 1_000_000
+_MOST_SWITCHES = 256
+# A program's entry point calls its first function within this many bytes.
+_ENTRY_CODE = 96
+_E_ENTRY = 24
+
+
+class ThreadState(Protocol):
+    """A thread that stands still: a live one, one in a core file, or a sample."""
+
+    @property
+    def pc(self) -> int: ...
+
+    @property
+    def sp(self) -> int: ...
+
+    def register(self, dwarf: int) -> bytes | None: ...
+
+    def write_register(self, dwarf: int, data: bytes) -> None: ...
+
+    def write_memory(self, address: int, data: bytes) -> None: ...
+
+    def delivered(self, sp: int) -> int | None:
+        """The signal last seen to interrupt code that had this stack pointer."""
+
+    def signal_masks(self) -> tuple[int, int]:
+        """The signals that it blocks, and those that have handlers."""
+
+
+class BrokenStack(Exception):
+    """The walk cannot go on. The message says why."""
+
+
+class Walk:
+    """What the frames of one stack share."""
+
+    __slots__ = ("abi", "memory", "survey", "switches", "thread")
+
+    def __init__(self, survey: Survey, thread: ThreadState) -> None:
+        self.survey = survey
+        self.thread = thread
+        self.abi = survey.view.machine.frames
+        self.memory = StackMemory(survey.view)
+        self.switches = 0
+
+    def top(self) -> NativeFrame:
+        thread = self.thread
+        frame = NativeFrame(self, None, self.survey.spot(thread.pc, in_call=False), thread.sp)
+        frame.fp = frame.word(self.abi.fp)
+        return frame
+
+
+class NativeFrame:
+    """Registers other than the pc, sp and fp are traced through the callees on demand."""
+
+    __slots__ = ("_cfa", "_places", "_rule", "callee", "depth", "fp", "sp", "spot", "walk")
+
+    def __init__(self, walk: Walk, callee: NativeFrame | None, spot: Spot, sp: int) -> None:
+        self.walk = walk
+        self.callee = callee
+        self.depth: int = callee.depth + 1 if callee else 0
+        self.spot = spot
+        self.sp = sp
+        self.fp: int | None = None
+        self._rule = spot.rule
+        self._cfa: int | None = None
+        self._places: dict[int, Place] | None = None
+
+    @property
+    def rule(self) -> Rule:
+        """Raises BrokenStack if there is none."""
+        if self._rule is None:
+            self._rule = self._guess()
+        return self._rule
+
+    @property
+    def cfa(self) -> int:
+        """Raises BrokenStack if it cannot be known."""
+        if self._cfa is None:
+            self._cfa = self._address_by(self._rule or self.rule)
+        return self._cfa
+
+    def return_address(self) -> int | None:
+        """None in the outermost frame. Raises BrokenStack if it cannot be read."""
+        rule = self._rule or self.rule
+        if rule.outermost:
+            return None
+        pc = self._callers(self.walk.abi.pc, rule)
+        if pc is None:
+            raise BrokenStack(f"the return address of {self._name} is not in readable memory")
+        return pc
+
+    def unwind(self) -> NativeFrame | None:
+        """The caller, or None from the outermost frame. Raises BrokenStack."""
+        pc = self.return_address()
+        if pc is None:
+            return None
+        walk, rule, sp = self.walk, self.rule, self.cfa
+        abi = walk.abi
+        if abi.sp in rule.saved or abi.sp in rule.computed:
+            sp = self._callers(abi.sp, rule) or 0
+        # The interrupted code may have been anywhere: jumping to nowhere is a cause of signals.
+        spot = walk.survey.spot(pc, False) if rule.signal else walk.survey.returning_to(pc)
+        if spot is None:
+            raise BrokenStack(f"{self._name} returns to {pc:#x}, where there is no code")
+        if sp <= self.sp:
+            self._check_switch(pc, sp)
+        if self.depth + 1 >= MOST_FRAMES:
+            raise BrokenStack(f"the stack has more than {MOST_FRAMES:,} frames")
+        caller = NativeFrame(walk, self, spot, sp)
+        moved = abi.fp in rule.saved or abi.fp in rule.computed
+        caller.fp = self._callers(abi.fp, rule) if moved else self.fp
+        return caller
+
+    def register(self, dwarf: int) -> bytes | None:
+        """None if a callee was free to overwrite it."""
+        if self.callee is None:
+            return self.walk.thread.register(dwarf)
+        return self._fetch(self.locate(dwarf))
+
+    def word(self, dwarf: int) -> int | None:
+        return self._to_word(self.register(dwarf))
+
+    def write_register(self, dwarf: int, data: bytes) -> None:
+        """Writes where the value is now: the register itself, or the slot that a callee chose."""
+        match self.locate(dwarf):
+            case InRegister(number):
+                self.walk.thread.write_register(number, data)
+            case InMemory(address):
+                self.walk.thread.write_memory(address, data)
+            case _:
+                raise Unavailable("its register is not saved anywhere in this frame")
+        self.walk.memory.forget()
+
+    def locate(self, dwarf: int) -> Place:
+        if self._places is None:
+            self._places = {}
+        if dwarf not in self._places:
+            self._places[dwarf] = self._trace(dwarf)
+        return self._places[dwarf]
+
+    def _trace(self, dwarf: int) -> Place:
+        abi, frame = self.walk.abi, self
+        while callee := frame.callee:
+            if frame._places and dwarf in frame._places:
+                return frame._places[dwarf]
+            rule = callee.rule
+            if dwarf in rule.saved or dwarf in rule.computed:
+                place = callee._place_of_callers(dwarf, rule)
+                if not isinstance(place, InRegister):
+                    return place
+                dwarf = place.dwarf
+            elif dwarf == abi.sp:
+                arch = self.walk.survey.view.machine.arch
+                return Computed(frame.sp.to_bytes(arch.word_size, arch.byte_order))
+            elif dwarf not in abi.preserved or not (
+                rule.complete or dwarf == abi.fp or dwarf not in abi.general
+            ):
+                return None
+            frame = callee
+        return InRegister(dwarf)
+
+    def _place_of_callers(self, dwarf: int, rule: Rule) -> Place:
+        """A register in the answer is one of this frame's."""
+        if dwarf in rule.saved:
+            return InMemory(self.cfa + rule.saved[dwarf])
+        try:
+            return expressions.locate(rule.computed[dwarf], _RuleContext(self, self.cfa))[0].place
+        except Unavailable:
+            return None
+
+    def _callers(self, dwarf: int, rule: Rule) -> int | None:
+        """The caller's value of a register that the rule mentions."""
+        offset = rule.saved.get(dwarf)
+        if offset is not None:
+            return self.walk.memory.word((self._cfa or self.cfa) + offset)
+        place = self._place_of_callers(dwarf, rule)
+        if isinstance(place, InRegister):
+            return self.word(place.dwarf)
+        return self._to_word(self._fetch(place))
+
+    def _fetch(self, place: Place) -> bytes | None:
+        match place:
+            case InRegister(dwarf):
+                return self.walk.thread.register(dwarf)
+            case InMemory(address):
+                view = self.walk.survey.view
+                data = view.read(address, view.machine.arch.word_size)
+                return data if len(data) == view.machine.arch.word_size else None
+            case Computed(data):
+                return data
+        return None
+
+    def _to_word(self, data: bytes | None) -> int | None:
+        order = self.walk.survey.view.machine.arch.byte_order
+        return None if data is None else int.from_bytes(data, order)
+
+    def _address_by(self, rule: Rule) -> int:
+        if rule.expression:
+            try:
+                return expressions.compute(rule.expression, _RuleContext(self, None))
+            except Unavailable as error:
+                raise BrokenStack(f"the address of {self._name} is unknown: {error}") from None
+        abi = self.walk.abi
+        if rule.base == abi.sp:
+            address = self.sp + rule.offset
+        elif (base := self.fp if rule.base == abi.fp else self.word(rule.base)) is not None:
+            address = base + rule.offset
+        else:
+            raise BrokenStack(f"the address of {self._name} is in a register that was not saved")
+        if address >> 8 * self.walk.memory.word_size:
+            raise BrokenStack(f"the address of {self._name} is outside the address space")
+        return address
+
+    def _check_switch(self, pc: int, sp: int) -> None:
+        """Signals and coroutines move to other stacks. Any cycle has such a step in it too."""
+        self.walk.switches += 1
+        if self.walk.switches > _MOST_SWITCHES:
+            raise BrokenStack(f"the stack turns back more than {_MOST_SWITCHES} times")
+        frame: NativeFrame | None = self
+        while frame:
+            if frame.sp == sp and frame.spot.pc == pc:
+                raise BrokenStack(f"the stack loops: {self._name} returns to one already seen")
+            frame = frame.callee
+
+    def _guess(self) -> Rule:
+        spot, abi, survey = self.spot, self.walk.abi, self.walk.survey
+        if not spot.in_call and not survey.is_code(spot.pc):
+            # A call through a bad pointer faults before anything else touches the stack.
+            return guessed(abi.just_called, "code", complete=True)
+        if (layout := spot.infer()) and self._is_plausible(layout, after_call=True):
+            return guessed(layout, "code", complete=layout == abi.just_called)
+        # Generated code may push a return address that no call instruction made.
+        if self._is_plausible(abi.chained, after_call=spot.module is not None):
+            return guessed(abi.chained, "framePointer")
+        if spot.module and 0 <= spot.pc - _entry_point(survey.view, spot.module) < _ENTRY_CODE:
+            return Rule(abi.sp, 0, {}, outermost=True)
+        if not spot.in_call and self._is_plausible(abi.just_called, after_call=True):
+            return guessed(abi.just_called, "code")
+        if not libdw.available():
+            raise BrokenStack(f"{self._name} has no frame pointer, and {libdw.MISSING}")
+        raise BrokenStack(f"{self._name} has neither call frame information nor a frame pointer")
+
+    def _is_plausible(self, layout: Layout, after_call: bool) -> bool:
+        abi, survey = self.walk.abi, self.walk.survey
+        base = self.sp if layout.base == abi.sp else self.fp
+        if base is None or base + layout.offset <= self.sp:
+            return False
+        pc = self.walk.memory.word(base + layout.offset + layout.saved[abi.pc])
+        spot = survey.returning_to(pc) if pc else None
+        if spot is None:
+            return False
+        # A handler's return address follows no call.
+        return not after_call or not spot.in_call or abi.follows_call(survey.view.read, spot.pc)
+
+    @property
+    def _name(self) -> str:
+        return f"the frame at {self.spot.pc:#x}"
+
+
+def _entry_point(view: View, module: Module) -> int:
+    entry = read_word(view, module.start + _E_ENTRY)
+    return module.bias + entry if entry else 0
+
+
+class _RuleContext(expressions.Context):
+    def __init__(self, frame: NativeFrame, cfa: int | None) -> None:
+        self._frame = frame
+        self._cfa = cfa
+        self._view = frame.walk.survey.view
+        self.arch = self._view.machine.arch
+        self.bias = frame.spot.module.bias if frame.spot.module else 0
+
+    def register(self, dwarf: int) -> bytes | None:
+        return self._frame.register(dwarf)
+
+    def read(self, address: int, size: int) -> bytes:
+        return self._view.read(address, size)
+
+    def cfa(self) -> int | None:
+        return self._cfa

@@ -1,0 +1,32 @@
+"""How to get from a frame to its caller, as a plain value."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ncai_server.arch.frames import Layout
+from ncai_server.symbols.dwarf.operations import Op
+
+Guess = Literal["code", "framePointer"]
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    base: int
+    offset: int
+    """The frame's address, its CFA, is register `base` plus this, unless `expression` gives it."""
+    saved: Mapping[int, int]
+    """Where the caller's registers are, from the frame's address. The pc is the return address."""
+    computed: Mapping[int, Sequence[Op]] = field(default_factory=dict)
+    """The locations of those that are anywhere else."""
+    expression: Sequence[Op] = ()
+    signal: bool = False
+    outermost: bool = False
+    complete: bool = True
+    """The callee-saved registers that it does not mention still hold the caller's values."""
+    guess: Guess | None = None
+    """What it was worked out from, for want of call frame information."""
+
+
+def guessed(layout: Layout, guess: Guess, complete: bool = False) -> Rule:
+    return Rule(layout.base, layout.offset, layout.saved, complete=complete, guess=guess)

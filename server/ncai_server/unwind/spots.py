@@ -1,0 +1,78 @@
+"""Code addresses, with what stays true of each for as long as its module is loaded."""
+
+from bisect import bisect_right
+from collections.abc import Callable
+from functools import lru_cache
+
+from ncai_server.arch.frames import Layout
+from ncai_server.linux.procfs import Region
+from ncai_server.target.module import Module
+from ncai_server.target.view import View
+from ncai_server.unwind import cfi
+from ncai_server.unwind.rules import Rule
+
+MOST_CACHED = 1 << 15
+
+
+class Spot:
+    """Hashed by identity, so that the layers above can cache what they learn of it."""
+
+    __slots__ = ("_inferred", "_view", "in_call", "is_signal", "lookup_pc", "module", "pc", "rule")
+
+    def __init__(self, view: View, module: Module | None, pc: int, in_call: bool) -> None:
+        abi = view.machine.frames
+        self._view = view
+        self._inferred: list[Layout | None] = []
+        self.module = module
+        self.pc = pc
+        # A call that never returns may be the last instruction of its function.
+        rule = cfi.rule_at(module, pc - in_call, abi) if module else None
+        if not (rule and rule.signal) and abi.returns_from_signal(view.read, pc):
+            rule = Rule(*abi.signal, signal=True)
+        self.rule = rule
+        self.is_signal = bool(rule and rule.signal)
+        self.in_call = in_call and not self.is_signal
+        """`pc` is a return address. A handler returns to the start of the kernel's trampoline."""
+        self.lookup_pc = pc - self.in_call
+
+    def infer(self) -> Layout | None:
+        if not self._inferred:
+            view = self._view
+            self._inferred.append(view.machine.frames.infer(view.read, self.pc, self.in_call))
+        return self._inferred[0]
+
+
+_spot_in_module: Callable[[View, Module | None, int, bool], Spot] = lru_cache(MOST_CACHED)(Spot)
+
+
+class Survey:
+    """The target's code while it stands still. Stacks that are read together share one."""
+
+    __slots__ = ("_code", "_module_at", "returns", "view")
+
+    def __init__(self, view: View, module_at: Callable[[int], Module | None]) -> None:
+        self.view = view
+        self._module_at = module_at
+        self._code: list[Region] | None = None
+        self.returns: dict[int, Spot] = {}
+        """The return addresses met so far."""
+
+    def spot(self, pc: int, in_call: bool) -> Spot:
+        module = self._module_at(pc - in_call)
+        # Code outside modules is generated, and may be something else by the next stop.
+        return (_spot_in_module if module else Spot)(self.view, module, pc, in_call)
+
+    def returning_to(self, pc: int) -> Spot | None:
+        """None if no code is there."""
+        spot = self.returns.get(pc)
+        if spot is None and self.is_code(pc - 1):
+            spot = self.returns[pc] = self.spot(pc, in_call=True)
+        return spot
+
+    def is_code(self, address: int) -> bool:
+        if (module := self._module_at(address)) and module.has_code_at(address):
+            return True
+        if self._code is None:
+            self._code = [region for region in self.view.regions() if region.executable]
+        index = bisect_right(self._code, address, key=lambda region: region.start)
+        return index > 0 and address < self._code[index - 1].end
