@@ -167,10 +167,6 @@ class Context(ABC):
         """At a function's first instruction, the sp that it will return with."""
 
     @abstractmethod
-    def interrupted(self, memory: Memory, return_sp: int) -> tuple[int, int]:
-        """The pc and sp saved in the frame of the signal handler that has that `return_sp`."""
-
-    @abstractmethod
     def hide_stepping(self, memory: Memory) -> None:
         """After a step of a `SAVES_FLAGS` instruction, corrects what it saved."""
 

@@ -1,16 +1,18 @@
-"""What it means that a thread has trapped, finished a step or entered a signal handler."""
+"""What it means that a thread has trapped, finished a step, or entered or left a signal handler."""
 
 from collections.abc import Callable
 
 from ncai_protocol.errors import RpcError
 from ncai_server.arch.machine import Flow, Instruction, Trap
 from ncai_server.control.breakpoints import Breakpoints
-from ncai_server.control.hooks import Hook, Hooks
+from ncai_server.control.program import Program
 from ncai_server.control.reports import Policy, Report
-from ncai_server.control.space import Space
-from ncai_server.control.thread import Thread
-from ncai_server.control.watchpoints import Watchpoints
+from ncai_server.control.thread import Detour, Thread
+from ncai_server.linux import syscalls
 from ncai_server.process.stops import Trapped
+
+_SIGRETURN = syscalls.number("rt_sigreturn")
+_DEEPEST_HANDLER = 1 << 20
 
 
 class Arrivals:
@@ -21,40 +23,20 @@ class Arrivals:
     """
 
     def __init__(
-        self,
-        space: Space,
-        hooks: Hooks,
-        breakpoints: Breakpoints,
-        watchpoints: Watchpoints,
-        warn: Callable[[str], None],
+        self, program: Program, breakpoints: Breakpoints, warn: Callable[[str], None]
     ) -> None:
-        self._space = space
-        self._hooks = hooks
+        self._program = program
         self._breakpoints = breakpoints
-        self._watchpoints = watchpoints
         self._warn = warn
-        # By thread and frame. A handler that leaves by longjmp never takes its own away.
-        self._handler_returns: dict[tuple[Thread, int], Hook] = {}
-
-    def is_ours(self, thread: Thread, stop: Trapped) -> bool:
-        if stop.trap is not Trap.INSTRUCTION:
-            return True
-        sites = self._space.sites
-        address = thread.task.context.pc - self._space.machine.trap_advance
-        ran_its_own = thread.passed == address and sites.covers_a_trap(address)
-        return sites.caused_trap(address) and not ran_its_own
 
     def trapped(self, thread: Thread, stop: Trapped, stepped: Instruction | None) -> list[Report]:
-        context = thread.task.context
         if stop.trap is Trap.INSTRUCTION:
-            context.jump(context.pc - self._space.machine.trap_advance)
-            thread.task.store(context)
             return self._arrive(thread, [], stepped=False)
-        reports = self._watchpoints.hit(thread, stop.fired) if stop.fired else []
+        reports = self._program.watchpoints.hit(thread, stop.fired) if stop.fired else []
         if stop.trap is Trap.STEP:
             flow = stepped.flow if stepped else Flow.PLAIN
             if flow is Flow.SAVES_FLAGS:
-                context.hide_stepping(self._space.sites)
+                thread.task.context.hide_stepping(self._program.sites)
             if flow is not Flow.REPEATS:
                 thread.passed = None
             return self._arrive(thread, reports, stepped=True)
@@ -62,48 +44,52 @@ class Arrivals:
             return self._arrive(thread, reports, stepped=False)
         return reports
 
-    def left_syscall(self, thread: Thread) -> list[Report]:
-        return [] if thread.task.context.restarting else self._arrive(thread, [], stepped=True)
-
     def entered_handler(self, thread: Thread) -> list[Report]:
+        """If its return matters, the thread is followed from one system call to the next.
+
+        A trap at the return address would be quicker, but the handler's mask may block SIGTRAP,
+        and the kernel would then reset the program's own handler for it.
+        """
         site = thread.passed or thread.expected
         thread.passed = thread.expected = None
         step = thread.plan.step if thread.plan else None
         delayed = thread.plan if step and not step.enters_handlers else None
         sp = thread.task.context.return_sp
-
-        def returning(thread: Thread) -> list[Report]:
-            del self._handler_returns[thread, sp]
-            # Read only now: the handler may have changed where it returns to.
-            pc, outer_sp = thread.task.context.interrupted(self._space.sites, sp)
-            if delayed and thread.plan is delayed:
-                delayed.handler_returns_to(pc, outer_sp)
-            if pc == site and pc in self._space.sites:
-                thread.expected = pc
-            return []
-
-        if stale := self._handler_returns.pop((thread, sp), None):
-            self._hooks.remove(stale)
-        if delayed or site in self._space.sites:
-            self._handler_returns[thread, sp] = self._hooks.add_return(thread, returning)
+        thread.detours.pop(sp, None)
+        if delayed or site in self._program.markers:
+            thread.detours[sp] = Detour(site, delayed)
         if delayed:
             delayed.in_handler = True
         return self._arrive(thread, [], stepped=True) if step and not delayed else []
 
-    def forget(self, thread: Thread) -> None:
-        for key in [key for key in self._handler_returns if key[0] is thread]:
-            self._hooks.remove(self._handler_returns.pop(key))
+    def entered_syscall(self, thread: Thread) -> None:
+        context = thread.task.context
+        for sp in list(thread.detours):
+            returns = context.sp == sp and context.syscall == _SIGRETURN
+            # Anywhere but just below its frame, the handler has been left by longjmp.
+            if returns or not 0 < sp - context.sp < _DEEPEST_HANDLER:
+                thread.returning = thread.detours.pop(sp)
+
+    def left_syscall(self, thread: Thread) -> list[Report]:
+        context = thread.task.context
+        if context.restarting:
+            return []
+        detour, thread.returning = thread.returning, None
+        if detour and detour.site == context.pc:
+            thread.passed = context.pc
+        if detour and detour.plan and not detour.plan.handler_returned(context.pc):
+            return self._arrive(thread, [], stepped=False)
+        return self._arrive(thread, [], stepped=True)
 
     def _arrive(self, thread: Thread, reports: list[Report], stepped: bool) -> list[Report]:
         context, plan = thread.task.context, thread.plan
         pc = context.pc
-        again = pc in (thread.passed, thread.expected)
+        again = pc == thread.passed or pc == thread.expected
         if thread.expected == pc:
             thread.expected = None
-        seen = plan or pc in self._space.sites or self._breakpoints.any_at(pc)
-        thread.passed = pc if seen else None
+        thread.passed = pc if plan or pc in self._program.markers else None
         if not again:
-            reports += self._hooks.run(thread, pc)
+            reports += self._program.hooks.run(thread, pc)
         hits = [] if again else self._breakpoints.hit(thread, pc)
         if not plan:
             return reports + hits
@@ -113,10 +99,13 @@ class Arrivals:
         except RpcError as error:
             self._warn(f"thread {thread.id} cannot step any further: {error.message}")
         thread.end_plan()
-        step = Report("step", thread, plan.policy)
+        step = Report("step", thread, plan.policy, plan.outcome)
         if plan.lasting:
             return [*reports, step, *hits]
         reports += hits
-        if any(report.stands() and report.policy is not Policy.NONE for report in reports):
-            return reports
-        return [*reports, step]
+        stopping = [
+            report for report in reports if report.stands() and report.policy is not Policy.NONE
+        ]
+        for report in stopping:
+            report.fields |= plan.outcome
+        return reports if stopping else [*reports, step]

@@ -166,9 +166,6 @@ class Breakpoints:
                 matches.append(breakpoint)
         return [Hit(thread, matches, self)] if matches else []
 
-    def any_at(self, address: int) -> bool:
-        return address in self._at
-
     def _place(self, breakpoint: Breakpoint, call: Caller | None) -> Placement:
         request, modules = breakpoint.request, self._program.loader.known
         if request.function is not None:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from ncai_protocol.errors import RpcError
 from ncai_server.arch.machine import Flow
-from ncai_server.control import plans
 from ncai_server.control.arrivals import Arrivals
 from ncai_server.control.breakpoints import Breakpoint, Breakpoints
 from ncai_server.control.plans import Plan
@@ -19,8 +18,10 @@ from ncai_server.control.scheduler import Scheduler
 from ncai_server.control.signal_policies import SignalPolicies
 from ncai_server.control.slots import Slots
 from ncai_server.control.space import Space
+from ncai_server.control.stepping.instructions import instructions
 from ncai_server.control.suspension import Suspension
 from ncai_server.control.thread import Thread, Threads
+from ncai_server.control.traps import normalise
 from ncai_server.linux import procfs
 from ncai_server.process import start, stops
 from ncai_server.process.stops import Stop
@@ -54,20 +55,13 @@ class Controller:
         slots = Slots(process, lambda: self.program.space.pause(self.tracees))
         self.program = Program(process, space, slots, self._ids, self._modules_changed, self.warn)
         self.breakpoints = Breakpoints(self.program, self._ids["breakpoint"], self._moved)
-        self._arrivals = self._new_arrivals()
-        self.scheduler = Scheduler(
-            self.tracees,
-            space,
-            slots,
-            self.signals,
-            self._plan_step_mode,
-            lambda at: self.program.paddings(at),
-        )
+        self._arrivals = Arrivals(self.program, self.breakpoints, self.warn)
+        self.scheduler = Scheduler(self.tracees, self.program, self.signals, self._plan_step_mode)
         self.suspension = Suspension(
             self.tracees, process, self.threads, self.scheduler, self._send
         )
         space.processes.append(process)
-        process.on_stop = self._on_stop
+        process.on_collect, process.on_stop = self._on_collect, self._on_stop
 
     def warn(self, message: str) -> None:
         self._send(Report("debugOutput", None, fields={"message": message}))
@@ -93,6 +87,9 @@ class Controller:
         for breakpoint in self.breakpoints:
             self.breakpoints.clear(breakpoint)
         self.program.close()
+        for thread in self.threads.live:
+            self.signals.apply(thread)
+        self.signals.by_number.clear()
         self.suspension.resume(self.threads.live)
         self.scheduler.wake()
         self._family.release_guests()
@@ -101,16 +98,18 @@ class Controller:
         """Has each thread detached once it has stopped, and its trap, if any, is taken back."""
         self.scheduler.releasing = True
         self.tracees.halt_process(self.process)
+        self.scheduler.ready |= dict.fromkeys(self.threads.live)
 
     def _send(self, report: Report) -> bool:
         return self.observer.report(report)
 
+    def _on_collect(self, task: Task, stop: Stop) -> Stop:
+        thread = self.threads.by_task.get(task)
+        return normalise(self.program.space, thread, stop) if thread else stop
+
     def _on_stop(self, task: Task, stop: Stop) -> None:
         thread = self.threads.by_task.get(task)
         try:
-            if thread:
-                thread.stack = None
-                thread.leave_copy()
             match stop:
                 case stops.ProcessEnded(status):
                     self.observer.exited(status, self._dying)
@@ -130,7 +129,7 @@ class Controller:
             pass
         except Exception as error:
             log.exception("cannot handle %s of thread %d", stop, task.tid)
-            self._give_up(f"the server failed while it handled a stop: {error!r}")
+            self.give_up(f"the server failed while it handled a stop: {error!r}")
         if thread:
             self.scheduler.ready[thread] = None
 
@@ -141,12 +140,16 @@ class Controller:
             self.tracees.disown_trap_flag(thread.task, ran=context.pc != stepped.address)
         reports: list[Report] = []
         match stop:
-            case stops.Trapped() if self._arrivals.is_ours(thread, stop):
+            case stops.Trapped():
                 reports = self._arrivals.trapped(thread, stop, stepped)
-            case stops.Trapped(info=info) | stops.Signalled(info):
+                if stop.merged:
+                    reports += self.signals.intercept(thread, stop.info, self.observer.may_suspend)
+            case stops.Signalled(info):
                 reports = self.signals.intercept(thread, info, self.observer.may_suspend)
             case stops.HandlerEntered():
                 reports = self._arrivals.entered_handler(thread)
+            case stops.SyscallEntered():
+                self._arrivals.entered_syscall(thread)
             case stops.SyscallLeft():
                 reports = self._arrivals.left_syscall(thread)
             case stops.Paused() if not thread.announced:
@@ -165,7 +168,6 @@ class Controller:
 
     def _thread_ended(self, thread: Thread, alone: bool) -> None:
         thread.end_plan()
-        self._arrivals.forget(thread)
         self.suspension.resume([thread])
         del self.threads.by_task[thread.task]
         self.threads.ended.add(thread.id)
@@ -190,6 +192,7 @@ class Controller:
         self.threads.ended |= ended.keys()
         if thread.id != self.process.pid or not (thread.plan and thread.plan.step):
             thread.end_plan()
+        thread.detours.clear()
         thread.id, thread.passed, thread.expected = self.process.pid, None, None
         for dead in ended.values():
             self._send(Report("threadEnd", dead))
@@ -208,19 +211,19 @@ class Controller:
                 self.process.machine = start.machine_of(self.process.pid)
                 space = Space(self.process)
             except RpcError as error:
-                self._give_up(error.message)
+                self.give_up(error.message)
             except PermissionError:
-                self._give_up("the server may not read the program that the process now runs")
+                self.give_up("the server may not read the program that the process now runs")
         if self.observer is NOBODY:
             self.release()
             return False
         old.space.leave(self.process)
         space.processes.append(self.process)
-        self.scheduler.space = space
         self.program = Program(
             self.process, space, old.slots, self._ids, self._modules_changed, self.warn
         )
-        self._arrivals = self._new_arrivals()
+        self._arrivals = Arrivals(self.program, self.breakpoints, self.warn)
+        self.scheduler.program = self.program
         self.breakpoints.move_in(self.program)
         for watchpoint in watchpoints:
             self._send(
@@ -232,17 +235,12 @@ class Controller:
         self._family.release_guests()
         return True
 
-    def _give_up(self, why: str) -> None:
+    def give_up(self, why: str) -> None:
         self.observer.lost(why)
         self.retire()
 
-    def _new_arrivals(self) -> Arrivals:
-        program = self.program
-        return Arrivals(
-            program.space, program.hooks, self.breakpoints, program.watchpoints, self.warn
-        )
-
     def _modules_changed(self, changes: Changes, thread: Thread | None) -> list[Report]:
+        self.program.remembered.clear()
         reports = [
             self.event(kind, thread, module=module.id, path=module.path)
             for kind, modules in (
@@ -266,8 +264,8 @@ class Controller:
     def _plan_step_mode(self, thread: Thread) -> None:
         if mode := self.observer.step_mode(thread):
             name, policy = mode
-            moves = plans.instructions(thread, self.program.space, name == "over", 1, trace=True)
-            thread.plan = Plan(moves, self.program.sites, policy, lasting=True)
+            moves = instructions(thread, self.program, name == "over", 1, trace=True)
+            thread.plan = Plan(moves, self.program.markers, policy, lasting=True)
 
 
 def _new_ids() -> dict[str, Iterator[int]]:

@@ -2,12 +2,10 @@
 
 import contextlib
 import logging
-from contextlib import closing
 
 from ncai_server.control.controller import NOBODY, Controller
 from ncai_server.control.space import Space
 from ncai_server.linux import ptrace
-from ncai_server.linux.memory import ProcessMemory
 from ncai_server.process.stops import Forked, Signalled, Trapped
 from ncai_server.process.tasks import Process, State, Task
 from ncai_server.process.tracees import Tracees
@@ -71,7 +69,7 @@ class Family:
             for controller in self._controllers:
                 # Settling one may collect another's stops, which come before its running.
                 if controller.scheduler.ready and not self.tracees.queue:
-                    controller.scheduler.settle()
+                    self._settle(controller)
             if not self.busy:
                 break
         self.tracees.dispatch()
@@ -93,10 +91,13 @@ class Family:
             for thread in controller.threads.live
         )
 
+    def _settle(self, controller: Controller) -> None:
+        try:
+            controller.scheduler.settle()
+        except Exception as error:
+            log.exception("cannot resume process %d", controller.process.pid)
+            controller.give_up(f"the server failed while it resumed a thread: {error!r}")
+
     def _remove(self, controller: Controller) -> None:
         self._controllers = [other for other in self._controllers if other is not controller]
-        for pid in self.tracees.orphans():
-            with contextlib.suppress(OSError), closing(ProcessMemory(pid)) as memory:
-                controller.program.sites.scrub(memory)
-                ptrace.detach(pid)
         controller.program.space.leave(controller.process)

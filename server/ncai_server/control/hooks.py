@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from ncai_server.arch.machine import Memory
+from ncai_server.control.markers import Markers
 from ncai_server.control.reports import Report
 from ncai_server.control.thread import Thread
-from ncai_server.patching.sites import Sites
 
 Action = Callable[[Thread], Iterable[Report]]
 
@@ -17,13 +18,14 @@ class Hook:
 
 
 class Hooks:
-    def __init__(self, sites: Sites) -> None:
-        self._sites = sites
+    def __init__(self, markers: Markers, memory: Memory) -> None:
+        self._markers = markers
+        self._memory = memory
         self._at: dict[int, list[Hook]] = {}
 
     def add(self, address: int, action: Action) -> Hook:
         hook = Hook(address, action)
-        self._sites.claim(address, hook)
+        self._markers.claim(address, hook)
         self._at.setdefault(address, []).append(hook)
         return hook
 
@@ -38,14 +40,14 @@ class Hooks:
             self.remove(hook)
             return action(arrived)
 
-        hook = self.add(context.return_address(self._sites), returned)
+        hook = self.add(context.return_address(self._memory), returned)
         return hook
 
     def remove(self, hook: Hook) -> None:
         hooks = self._at.get(hook.address, [])
         if hook in hooks:
             hooks.remove(hook)
-            self._sites.release(hook.address, hook)
+            self._markers.release(hook.address, hook)
             if not hooks:
                 del self._at[hook.address]
 

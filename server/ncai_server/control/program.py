@@ -1,10 +1,12 @@
 """The parts of run control that belong to one program, and that an exec replaces."""
 
 import mmap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
 
 from ncai_server.control.hooks import Hooks
 from ncai_server.control.loader import Loader
+from ncai_server.control.markers import Markers
 from ncai_server.control.reports import Report
 from ncai_server.control.slots import Slots
 from ncai_server.control.space import Space
@@ -30,8 +32,11 @@ class Program:
         self.sites = space.sites
         self.slots = slots
         self.view = LiveView(process, space.sites.read)
-        self.hooks = Hooks(space.sites)
         modules = Modules(self.view, ids["module"], warn)
+        self.markers = Markers(space.sites, slots, modules)
+        self.hooks = Hooks(self.markers, space.sites)
+        self.remembered: dict[Hashable, Any] = {}
+        """Look-ups that hold until a module comes or goes."""
         self.loader = Loader(modules, space.sites, self.hooks, modules_changed)
         registers = process.machine.debug_registers
         self.watchpoints = Watchpoints(space.sites, slots, registers, ids["watchpoint"])

@@ -1,11 +1,11 @@
 """Sets stopped threads running again, past the sites that they stand on."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from ncai_server.arch.machine import Flow, Instruction
+from ncai_server.control.program import Program
 from ncai_server.control.signal_policies import SignalPolicies, has_handler
-from ncai_server.control.slots import Slots, execution_slot
-from ncai_server.control.space import Space
+from ncai_server.control.slots import execution_slot
 from ncai_server.control.thread import Thread
 from ncai_server.linux.ptrace import Run
 from ncai_server.process.tasks import State
@@ -20,18 +20,14 @@ class Scheduler:
     def __init__(
         self,
         tracees: Tracees,
-        space: Space,
-        slots: Slots,
+        program: Program,
         signals: SignalPolicies,
         make_plan: Callable[[Thread], None],
-        paddings: Callable[[int], Iterable[range]],
     ) -> None:
         self._tracees = tracees
-        self.space = space
-        self._slots = slots
+        self.program = program
         self._signals = signals
         self._make_plan = make_plan
-        self._paddings = paddings
         self.traces_syscalls: Callable[[Thread], bool] = lambda thread: False
         self.ready: dict[Thread, None] = {}
         """Threads whose latest stop has been handled."""
@@ -53,13 +49,14 @@ class Scheduler:
         if self.releasing:
             self._each(threads, self._detach)
             return
+        self.program.space.forget_retired()
         self._each(threads, self._prepare)
         leaving = [t for t in threads if self._stands_on_site(t) and not self._take_copy(t)]
         if leaving:
             self.ready = dict.fromkeys(thread for thread in threads if thread not in leaving)
             for thread in self.ready:
                 thread.leave_copy()
-            self.space.pause(self._tracees)
+            self.program.space.pause(self._tracees)
             self._each(leaving, self._leave_in_place)
         else:
             self._each(threads, self._run)
@@ -80,8 +77,8 @@ class Scheduler:
         task = thread.task
         if task.signal:
             self._signals.apply(thread)
-        if task.slots != self._slots.current:
-            task.load_slots(self._slots.current)
+        if task.slots != self.program.slots.current:
+            task.load_slots(self.program.slots.current)
         if thread.plan is None:
             self._make_plan(thread)
         thread.stack, thread.hidden_inlines = None, 0
@@ -92,27 +89,29 @@ class Scheduler:
             thread.deliveries[context.sp] = task.signal.number
         if context.restarting:
             # The kernel will move it back to the system call instruction.
-            again = context.pc - len(self.space.machine.syscall)
-            thread.passed, thread.expected = None, again if again in self.space.sites else None
+            again = context.pc - len(self.program.space.machine.syscall)
+            thread.passed, thread.expected = None, again if again in self.program.markers else None
         if task.slots and thread.passed == context.pc and execution_slot(context.pc) in task.slots:
             context.pass_hardware_breakpoint()
             task.store(context)
 
     def _stands_on_site(self, thread: Thread) -> bool:
         task = thread.task
-        if not thread.stopped or thread.passed not in self.space.sites or task.group_stopped:
+        if not thread.stopped or thread.passed not in self.program.sites or task.group_stopped:
             return False
         return not task.signal or self._signals.can_wait(task.signal.number)
 
     def _take_copy(self, thread: Thread) -> bool:
         assert thread.passed is not None
-        thread.copy = self.space.copies.of(self.space.instruction(thread.passed), self._paddings)
+        thread.copy = self.program.space.copies.of(
+            self.program.space.instruction(thread.passed), self.program.paddings
+        )
         if thread.copy:
             thread.copy.users += 1
         return thread.copy is not None
 
     def _run(self, thread: Thread) -> None:
-        task, sites = thread.task, self.space.sites
+        task, markers = thread.task, self.program.markers
         step = thread.plan and thread.plan.step
         if thread.copy:
             context = task.context
@@ -125,18 +124,19 @@ class Scheduler:
                 task.run(self._how_far(thread))
         elif task.group_stopped and not task.signal:
             task.stay_group_stopped()
-        elif task.signal and (thread.passed in sites or thread.expected in sites):
+        elif task.signal and (thread.passed in markers or thread.expected in markers):
             # To see the handler start: if it returns to this site, that is no new hit.
             task.run(Run.ONE_INSTRUCTION)
         elif thread.plan and step:
-            instruction = self.space.instruction(task.context.pc)
+            instruction = self.program.space.instruction(task.context.pc)
             self._step(thread, instruction, thread.plan.shielded and not task.signal)
         else:
             thread.passed = None
             task.run(self._how_far(thread))
 
     def _how_far(self, thread: Thread) -> Run:
-        return Run.TO_SYSCALL if self.traces_syscalls(thread) else Run.FREELY
+        followed = thread.detours or thread.returning or self.traces_syscalls(thread)
+        return Run.TO_SYSCALL if followed else Run.FREELY
 
     def _step(self, thread: Thread, instruction: Instruction, shielded: bool) -> None:
         """A shield holds signals back for this one instruction, an intercepted one too."""
@@ -156,8 +156,8 @@ class Scheduler:
 
     def _leave_in_place(self, thread: Thread) -> None:
         """Runs the instruction under the site, in place, while no other thread can slip past."""
-        task, sites, address = thread.task, self.space.sites, thread.task.context.pc
-        instruction = self.space.instruction(address)
+        task, sites, address = thread.task, self.program.sites, thread.task.context.pc
+        instruction = self.program.space.instruction(address)
         finish = instruction.flow is Flow.REPEATS and not (thread.plan and thread.plan.step)
         lifted = sites.lift(address)
         try:

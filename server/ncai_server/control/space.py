@@ -29,14 +29,14 @@ class Space:
 
     def pause(self, tracees: Tracees) -> None:
         """Keeps every thread from running until its stop has been dispatched."""
-        running = [
-            task
-            for process in self.processes
-            for task in process.tasks.values()
-            if task.state is not State.STOPPED and not task.vforking
-        ]
-        if running:
-            tracees.halt(running, _PAUSE_BOUND)
+        for process in self.processes:
+            tracees.halt(process.live, _PAUSE_BOUND)
+
+    def forget_retired(self) -> None:
+        """Once no thread runs, none can be on its way from a site that is gone."""
+        tasks = (task for process in self.processes for task in process.tasks.values())
+        if self.sites.retired and not any(task.state is State.RUNNING for task in tasks):
+            self.sites.retired.clear()
 
     def instruction(self, address: int) -> Instruction:
         code = self.sites.read(address, self.machine.longest_instruction)

@@ -53,6 +53,9 @@ class Suspension:
         """Suspends what the report's policy says, and sends it."""
         report.commit()
         thread = report.thread
+        if thread and thread.stopped:
+            # Now, since SIGKILL may take its registers while the others are being stopped.
+            report.fields["address"] = thread.task.context.pc
         if report.policy is Policy.NONE:
             if not self._send(report) and thread and thread.alive:
                 self._scheduler.waiting.add(thread)

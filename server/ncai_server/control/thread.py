@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.arch.machine import Instruction
@@ -12,6 +12,15 @@ from ncai_server.process.tasks import Process, State, Task
 if TYPE_CHECKING:
     from ncai_server.control.plans import Plan
     from ncai_server.control.reports import Report
+
+
+class Detour(NamedTuple):
+    """A signal handler whose return we must see."""
+
+    site: int | None
+    """The instruction that it interrupted, whose breakpoints have seen the thread."""
+    plan: Plan | None
+    """The step that it delays."""
 
 
 class Thread:
@@ -30,7 +39,10 @@ class Thread:
         self.passed: int | None = None
         """An instruction that it has yet to run, but whose breakpoints have seen it."""
         self.expected: int | None = None
-        """The same, when it is on its way back there from a handler or an interrupted call."""
+        """The same, when it is on its way back there from an interrupted system call."""
+        self.detours: dict[int, Detour] = {}
+        """By the sp with which each handler returns."""
+        self.returning: Detour | None = None
         self.copy: Copy | None = None
         """The relocated instruction that it was last sent into, until its next stop."""
         self.runs = 0

@@ -102,19 +102,27 @@ def threads(pid: int) -> list[int]:
         raise ProcessLookupError(f"no process {pid}") from None
 
 
+def children(tid: int) -> list[int]:
+    """Those of this one thread. Empty on a kernel built without the list."""
+    try:
+        return [int(pid) for pid in read(tid, f"task/{tid}/children").split()]
+    except ProcessLookupError:
+        return []
+
+
 def is_kernel_thread(pid: int) -> bool:
     # The name comes before the flags, and may hold spaces and parentheses of its own.
     flags = read(pid, "stat").rpartition(b")")[2].split()[6]
     return bool(int(flags) & _KERNEL_THREAD)
 
 
-def blocked_in(tid: int) -> int | None:
-    """The number of the system call that a sleeping thread is in."""
+def blocked_in(tid: int) -> list[int]:
+    """For a thread asleep in a system call: its number, its arguments, the sp and the pc."""
     try:
-        first = read(tid, "syscall").split()[0]
+        words = read(tid, "syscall").split()
     except PermissionError:
-        return None
-    return int(first) if first.isdigit() else None
+        return []
+    return [int(word, 0) for word in words] if words and words[0].isdigit() else []
 
 
 def auxiliary_vector(tid: int) -> dict[int, int]:

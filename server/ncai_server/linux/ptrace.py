@@ -17,7 +17,7 @@ with warnings.catch_warnings():
     from ptrace.error import PtraceError
 
 _PEEKUSER, _POKEUSER, _DETACH = 3, 6, 17
-_GETEVENTMSG, _GETSIGINFO, _SETSIGINFO, _GETREGSET, _SETREGSET = range(0x4201, 0x4206)
+_SETOPTIONS, _GETEVENTMSG, _GETSIGINFO, _SETSIGINFO, _GETREGSET, _SETREGSET = range(0x4200, 0x4206)
 _SEIZE, _INTERRUPT, _LISTEN, _PEEKSIGINFO, _GETSIGMASK, _SETSIGMASK = range(0x4206, 0x420C)
 
 NT_PRSTATUS = 1
@@ -25,6 +25,7 @@ SIGINFO_SIZE = 128
 
 # TRACESYSGOOD, and an event for each of fork, vfork, clone, exec, vfork-done and exit.
 _OPTIONS = 0x7F
+_TRACEEXIT = 0x40
 
 
 class Run(IntEnum):
@@ -63,8 +64,12 @@ def _request(request: int, tid: int, address: int = 0, data: int = 0, peek: bool
     return result
 
 
-def seize(tid: int) -> None:
-    _request(_SEIZE, tid, 0, _OPTIONS)
+def seize(tid: int, reports_exit: bool = True) -> None:
+    _request(_SEIZE, tid, 0, _OPTIONS if reports_exit else _OPTIONS & ~_TRACEEXIT)
+
+
+def report_exit(tid: int) -> None:
+    _request(_SETOPTIONS, tid, 0, _OPTIONS)
 
 
 def interrupt(tid: int) -> None:

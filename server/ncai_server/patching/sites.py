@@ -25,7 +25,7 @@ class Sites:
         self._trap = trap
         self._sites: dict[int, _Site] = {}
         # A thread may have hit a site, or forked with it, just before it was removed.
-        self._retired: dict[int, bytes] = {}
+        self.retired: dict[int, bytes] = {}
         self._borrowed: dict[int, bytes] = {}
 
     def __contains__(self, address: int | None) -> bool:
@@ -33,7 +33,7 @@ class Sites:
 
     @property
     def ever_patched(self) -> bool:
-        return bool(self._sites or self._retired)
+        return bool(self._sites or self.retired)
 
     def claim(self, address: int, claim: Hashable) -> None:
         if address not in self._sites:
@@ -43,7 +43,7 @@ class Sites:
             if not self.memory.write(address, self._trap):
                 raise _unwritable(address)
             self._sites[address] = _Site(original)
-            self._retired.pop(address, None)
+            self.retired.pop(address, None)
         self._sites[address].claims.add(claim)
 
     def release(self, address: int, claim: Hashable) -> None:
@@ -53,12 +53,12 @@ class Sites:
         site.claims.discard(claim)
         if not site.claims:
             self._restore(self.memory, address, site.original)
-            self._retired[address] = self._sites.pop(address).original
+            self.retired[address] = self._sites.pop(address).original
 
     def forget(self, start: int, end: int) -> None:
         """That range has been unmapped."""
         self._sites = {at: site for at, site in self._sites.items() if not start <= at < end}
-        self._retired = {at: old for at, old in self._retired.items() if not start <= at < end}
+        self.retired = {at: old for at, old in self.retired.items() if not start <= at < end}
         self._borrowed = {at: old for at, old in self._borrowed.items() if not start <= at < end}
 
     def borrow(self, address: int, code: bytes) -> bool:
@@ -88,7 +88,7 @@ class Sites:
         """Whether a trap instruction that ran there was ours."""
         if address in self._sites:
             return True
-        return address in self._retired and self.memory.read(address, len(self._trap)) != self._trap
+        return address in self.retired and self.memory.read(address, len(self._trap)) != self._trap
 
     def covers_a_trap(self, address: int) -> bool:
         """Whether the program has a trap instruction of its own under this site."""
@@ -97,7 +97,7 @@ class Sites:
     def scrub(self, copy: ProcessMemory) -> None:
         """Takes our traps out of the copy of this memory that a fork made."""
         live = {address: site.original for address, site in self._sites.items()}
-        for address, original in (self._retired | live).items():
+        for address, original in (self.retired | live).items():
             self._restore(copy, address, original)
         for address, original in self._borrowed.items():
             copy.write(address, original)
@@ -139,8 +139,8 @@ class Sites:
             raise _unwritable(address + written)
         for at, replacement in originals.items():
             self._sites[at].original = replacement
-        for at in [at for at in self._retired if 0 <= at - address < len(data)]:
-            self._retired[at] = self.memory.read(at, len(self._trap))
+        for at in [at for at in self.retired if 0 <= at - address < len(data)]:
+            self.retired[at] = self.memory.read(at, len(self._trap))
 
     def _restore(self, memory: ProcessMemory, address: int, original: bytes) -> bool:
         patched = memory.read(address, len(self._trap)) == self._trap

@@ -1,4 +1,4 @@
-"""The two ways in which a process comes to be traced. Both leave its threads stopped."""
+"""Starts and ends the processes that we launch."""
 
 import contextlib
 import os
@@ -7,7 +7,7 @@ import signal
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.arch import machines
 from ncai_server.arch.machine import Machine
-from ncai_server.linux import procfs, ptrace, refusals, spawn
+from ncai_server.linux import procfs, spawn
 from ncai_server.linux.console import Console
 from ncai_server.process.stops import Execed, Signalled
 from ncai_server.process.tasks import Process, State
@@ -63,60 +63,3 @@ def kill(tracees: Tracees, process: Process) -> None:
         with contextlib.suppress(ProcessLookupError):
             os.kill(process.pid, signal.SIGKILL)
     tracees.wait(lambda: not process.tasks, STOP_BOUND)
-
-
-def examine(pid: int) -> Process:
-    """A process that may be attached, with none of its threads seized yet."""
-    try:
-        refusals.check_attachable(pid)
-        for tid in procfs.threads(pid):
-            try:
-                return Process(pid, machine_of(tid))
-            except ProcessLookupError:
-                continue
-            except PermissionError:
-                raise refusals.not_permitted(pid, procfs.status(tid)) from None
-    except ProcessLookupError:
-        raise refusals.no_such_process(pid) from None
-    raise refusals.zombie(pid)
-
-
-def seize(tracees: Tracees, process: Process) -> None:
-    """On failure the caller must release the threads that were seized."""
-    # A thread that was inside clone when it was seized makes a child that is not traced. So the
-    # list is complete only if it shows nothing new while the known threads are stopped.
-    while _seize_new(tracees, process):
-        tracees.halt_process(process)
-    if not process.live:
-        raise refusals.no_such_process(process.pid)
-
-
-def _seize_new(tracees: Tracees, process: Process) -> bool:
-    """Whether the list may have changed: a thread that ended may have started another first."""
-    changed = False
-    try:
-        tids = procfs.threads(process.pid)
-    except ProcessLookupError:
-        return False
-    for tid in tids:
-        if tid in process.tasks:
-            continue
-        try:
-            if _seize(process.pid, tid):
-                tracees.add(tid, process)
-                changed = True
-        except ProcessLookupError:
-            changed = True
-    return changed
-
-
-def _seize(pid: int, tid: int) -> bool:
-    try:
-        ptrace.seize(tid)
-    except PermissionError:
-        status = procfs.status(tid)
-        # A dying thread gives EPERM too, and so does one that the kernel has attached for us.
-        if status.state in "ZX" or status.tracer == os.getpid():
-            return False
-        raise refusals.not_permitted(pid, status) from None
-    return True

@@ -24,6 +24,8 @@ class Trapped:
     trap: Trap
     fired: tuple[Slot, ...]
     info: SignalInfo
+    merged: bool = False
+    """`info` is that of a SIGTRAP for the program, which came with it."""
 
 
 @dataclass(frozen=True, slots=True)

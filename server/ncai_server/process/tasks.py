@@ -41,6 +41,8 @@ class Process:
         self.machine = machine
         self.tasks: dict[int, Task] = {}
         """Those that we have neither reaped nor detached."""
+        self.on_collect: Callable[[Task, Stop], Stop] = lambda task, stop: stop
+        """Sees each stop before it is queued, and may say better what it is."""
         self.on_stop: Callable[[Task, Stop], None] = lambda task, stop: None
 
     @property
@@ -84,6 +86,7 @@ class Task:
         self.signal: SignalInfo | None = None
         """Intercepted, and to be delivered when it runs."""
         self.slots: tuple[Slot, ...] = ()
+        self.reports_exit = True
         self._context: Context | None = None
         self._own_mask: int | None = None
 
@@ -149,6 +152,9 @@ class Task:
     def run(self, how: Run = Run.FREELY) -> None:
         """Resumes it with its intercepted signal, whatever job control says."""
         signal = self._take_signal()
+        if not self.reports_exit:
+            ptrace.report_exit(self.tid)
+            self.reports_exit = True
         self.state, self.how, self._context = State.RUNNING, how, None
         self.in_syscall &= how is Run.TO_SYSCALL
         ptrace.resume(self.tid, how, signal)

@@ -25,7 +25,7 @@ from ncai_server.process.tasks import OtherCpuError, Process, State, Task
 STOP_BOUND = 1.0
 """How long a thread gets to stop. One in uninterruptible sleep may take any time."""
 
-_WAIT_OPTIONS = os.WNOHANG | 0x40000000  # __WALL
+WAIT_OPTIONS = os.WNOHANG | 0x40000000  # __WALL
 _SYSCALL_STOP = signal.SIGTRAP | 0x80
 _TRAP_BRKPT = 1
 _EXIT = syscalls.number("exit")
@@ -48,31 +48,23 @@ class Tracees:
 
     def detach(self, task: Task) -> None:
         task.detach()
-        self._forget(task)
+        self.forget(task)
 
-    def orphans(self) -> list[int]:
-        """Takes the stopped children of processes that died before they announced them."""
-        found = []
-        for tid in list(self._unannounced):
-            with contextlib.suppress(ProcessLookupError):
-                status = procfs.status(tid)
-                if status.tgid != tid or status.parent in self._tasks:
-                    continue
-                found.append(tid)
-            del self._unannounced[tid]
-        return found
+    def forget(self, task: Task) -> None:
+        task.state = State.GONE
+        del self._tasks[task.tid], task.process.tasks[task.tid]
 
     def collect(self) -> None:
         with contextlib.suppress(BlockingIOError):
             os.read(self.descriptor, 1024)
         while True:
             try:
-                tid, status = os.waitpid(-1, _WAIT_OPTIONS)
+                tid, status = os.waitpid(-1, WAIT_OPTIONS)
             except ChildProcessError:
                 return
             if not tid:
                 return
-            self._accept(tid, status)
+            self.accept(tid, status)
 
     def dispatch(self) -> None:
         while self.queue:
@@ -106,7 +98,9 @@ class Tracees:
         for task in tasks:
             if task.state in (State.RUNNING, State.LISTENING) and not task.interrupted:
                 task.state, task.interrupted = State.RUNNING, True
-                awaited.append(task)
+                # A vfork parent waits for its child, which may be waiting for us.
+                if not task.vforking:
+                    awaited.append(task)
                 with contextlib.suppress(ProcessLookupError):
                     ptrace.interrupt(task.tid)
 
@@ -144,7 +138,8 @@ class Tracees:
             task.run_to_pause()
             self.take(task, STOP_BOUND)
 
-    def _accept(self, tid: int, status: int) -> None:
+    def accept(self, tid: int, status: int) -> None:
+        """Takes a status from waitpid."""
         task = self._tasks.get(tid)
         event = status >> 16
         try:
@@ -184,7 +179,11 @@ class Tracees:
         elif event:
             task.in_syscall = True
             task.vforking = event == Event.VFORK
-            stop = stops.Paused() if event == Event.VFORK_DONE else self._born(task)
+            stop = (
+                stops.Paused()
+                if event == Event.VFORK_DONE
+                else self._born(task, ptrace.event_message(task.tid))
+            )
         elif number == _SYSCALL_STOP:
             task.in_syscall = not was_in_syscall
             stop = stops.SyscallLeft() if was_in_syscall else stops.SyscallEntered()
@@ -197,7 +196,10 @@ class Tracees:
             self._accept_announced(stop)
 
     def _push(self, task: Task, stop: Stop) -> None:
-        task.stop = stop
+        try:
+            task.stop = stop = task.process.on_collect(task, stop)
+        except OtherCpuError:
+            task.stop = stop
         self.queue.append((task, stop))
 
     def _has_trap_queued(self, task: Task) -> bool:
@@ -225,13 +227,12 @@ class Tracees:
         fired = machine.debug_registers.fired(task, task.slots) if watching else ()
         return stops.Trapped(trap, fired, info)
 
-    def _born(self, parent: Task) -> Stop:
-        tid = ptrace.event_message(parent.tid)
+    def _born(self, parent: Task, tid: int) -> Stop:
         try:
             status = procfs.status(tid)
         except ProcessLookupError:
             return stops.Paused()
-        if status.tracer != os.getpid() or status.state == "Z":
+        if status.tracer != os.getpid() or status.state == "Z" or tid in self._tasks:
             return stops.Paused()
         if status.tgid == parent.process.pid:
             return stops.Cloned(self.add(tid, parent.process))
@@ -244,16 +245,19 @@ class Tracees:
         match stop:
             case stops.Cloned(Task(tid=tid)) | stops.Forked(Process(pid=tid)):
                 if tid in self._unannounced:
-                    self._accept(tid, self._unannounced.pop(tid))
+                    self.accept(tid, self._unannounced.pop(tid))
 
     def _execed(self, pid: int) -> None:
-        task = self._tasks[ptrace.event_message(pid)]
+        # During an attach, it may have been seized under its new id.
+        task = self._tasks.get(ptrace.event_message(pid)) or self._tasks.get(pid)
+        if task is None:
+            raise ProcessLookupError(f"process {pid} was killed in its exec")
         # The thread has taken the leader's id. The others are dead, whether reaped or not.
         for other in list(task.process.tasks.values()):
             if other is not task and other.state is not State.GONE:
                 other.state = State.GONE
                 self._push(other, stops.TaskEnded(alone=False))
-            self._forget(other)
+            self.forget(other)
         task.tid = pid
         self._tasks[pid] = task.process.tasks[pid] = task
         task.state, task.interrupted, task.in_syscall = State.STOPPED, False, True
@@ -270,21 +274,27 @@ class Tracees:
             alone = ptrace.event_message(tid) == signal.SIGSYS
             with contextlib.suppress(OtherCpuError):
                 alone |= task.context.syscall == _EXIT
+                self._announce_last_child(task)
             task.state = State.GONE
             self._push(task, stops.TaskEnded(alone and bool(task.process.live)))
         ptrace.resume(tid)
+
+    def _announce_last_child(self, task: Task) -> None:
+        """A thread that is killed inside fork never reports the child, which has our traps."""
+        if syscalls.name(task.context.syscall or 0) in ("clone", "clone3", "fork", "vfork"):
+            for pid in procfs.children(task.tid):
+                if isinstance(stop := self._born(task, pid), stops.Forked):
+                    self._push(task, stop)
+                    self._accept_announced(stop)
 
     def _reaped(self, task: Task, status: int) -> None:
         if task.state is not State.GONE:
             task.state = State.GONE
             self._push(task, stops.TaskEnded(alone=False))
-        self._forget(task)
+        self.forget(task)
         # The leader is reaped last. If it had exited before we attached, we do not trace it.
         if task.tid == task.process.pid or not task.process.tasks:
             self._push(task, stops.ProcessEnded(status))
-
-    def _forget(self, task: Task) -> None:
-        del self._tasks[task.tid], task.process.tasks[task.tid]
 
 
 def _undo_spurious_failure(task: Task) -> None:

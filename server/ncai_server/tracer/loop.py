@@ -106,6 +106,8 @@ class Loop:
         except Exception as error:
             log.exception("%s failed", call.method)
             outcome = RpcError(Code.INTERNAL, f"{call.method} failed in the server: {error!r}")
+        if isinstance(outcome, RpcError) and call.session in self._host.sessions:
+            self._host.sessions[call.session].events.waits.drop(call.ticket)
         if outcome is not None:
             self._host.outbox.reply_at_mark(call.ticket, outcome)
 

@@ -14,6 +14,7 @@ from ncai_server.link.messages import Call
 from ncai_server.linux import procfs, refusals, spawn
 from ncai_server.linux.console import Console
 from ncai_server.process import start
+from ncai_server.process.attach import examine, seize
 from ncai_server.text import decode
 from ncai_server.tracer.host import Host
 from ncai_server.tracer.members import Member
@@ -26,9 +27,9 @@ _QUOTED_OUTPUT = 1000
 
 
 def attach(host: Host, call: Call) -> Result:
-    process = start.examine(call.params["pid"])
+    process = examine(call.params["pid"])
     try:
-        start.seize(host.family.tracees, process)
+        seize(host.family.tracees, process)
         space = Space(process)
     except BaseException as error:
         host.family.let_go(process)

@@ -19,6 +19,8 @@ from ncai_server.tracer.members import Member
 from ncai_server.tracer.streams import Streams
 from ncai_server.tracer.waits import Event
 
+_VFORK_ROUNDS = 40
+
 
 class Session(Observer):
     def __init__(self, host: Host, number: int, control: Controller, launched: bool) -> None:
@@ -75,8 +77,8 @@ class Session(Observer):
     def suspend(self, **fields: Any) -> Event:
         """Suspends all threads, and returns the event that says so."""
         suspension = self.control.suspension
+        self._halt()
         if not (suspension.complete and suspension.cause):
-            self.control.tracees.halt_process(self.control.process)
             first = next(iter(self.control.threads.live), None)
             if first is None:
                 raise ProcessLookupError("the process is exiting")
@@ -159,7 +161,7 @@ class Session(Observer):
         return keeping_up
 
     def forked(self, thread: Thread, child: Controller) -> bool:
-        if not self.follows_forks:
+        if not self.follows_forks or not self.may_suspend:
             return False
         session = Session(
             self._host, session_ids.draw(self._host.session_counter), child, self.launched
@@ -192,12 +194,22 @@ class Session(Observer):
     def lost(self, why: str) -> None:
         self._finish("detach", reason="abandoned", message=why)
 
+    def _halt(self) -> None:
+        """A vfork parent can stop only once its child has exec'd, which takes our help."""
+        process, tracees = self.control.process, self.control.tracees
+        for _ in range(_VFORK_ROUNDS):
+            tracees.halt_process(process)
+            if not any(task.vforking for task in process.live):
+                return
+            self._host.family.advance()
+            tracees.wait(lambda: tracees.queue, 0.005)
+        tracees.halt_process(process)
+
     def _locate(self, thread: Thread, report: Report) -> None:
         if thread.stopped:
-            thread.leave_copy()
             report.fields["address"] = thread.task.context.pc
             if report.policy is not Policy.NONE:
-                report.fields["frame"] = top_frame(self.control.program.loader, thread)
+                report.fields["frame"] = top_frame(self.control.program, thread)
 
     def _finish(self, kind: str, **fields: Any) -> None:
         if self.streams:

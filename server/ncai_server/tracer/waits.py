@@ -62,6 +62,10 @@ class Waits:
             if wait.ticket == ticket or wait.client == client:
                 self._finish(wait, RpcError(Code.CANCELLED, "the wait was cancelled"))
 
+    def drop(self, ticket: int) -> None:
+        """Its call has failed."""
+        self._waits = [wait for wait in self._waits if wait.ticket != ticket]
+
     def expire(self) -> float | None:
         """Ends those whose time is up, and returns the seconds until the next one's is."""
         soonest = None

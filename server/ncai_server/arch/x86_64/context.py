@@ -21,8 +21,6 @@ _MASK = (1 << 64) - 1
 _NO_SYSCALL = _MASK
 _TRAP_FLAG, _DIRECTION_FLAG, _RESUME_FLAG = 1 << 8, 1 << 10, 1 << 16
 _RED_ZONE = 128
-# Above a signal handler's return address is a ucontext, whose registers start at 40.
-_SAVED_RSP_AND_RIP = 40 + 15 * 8
 
 
 class X86Context(Context):
@@ -106,10 +104,6 @@ class X86Context(Context):
     @property
     def return_sp(self) -> int:
         return self.sp + 8
-
-    def interrupted(self, memory: Memory, return_sp: int) -> tuple[int, int]:
-        saved = memory.read(return_sp + _SAVED_RSP_AND_RIP, 16)
-        return int.from_bytes(saved[8:], "little"), int.from_bytes(saved[:8], "little")
 
     def hide_stepping(self, memory: Memory) -> None:
         # ptrace shows the trap flag only if the program set it itself.

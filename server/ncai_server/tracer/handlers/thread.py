@@ -2,12 +2,14 @@ from contextlib import suppress
 from typing import Any
 
 from ncai_protocol.errors import Code, RpcError
-from ncai_server.control import operations, plans
+from ncai_server.control import operations
+from ncai_server.control.blocking import Blocking
 from ncai_server.control.plans import Plan
 from ncai_server.control.reports import Policy, Report
 from ncai_server.control.signal_policies import replace_signal
+from ncai_server.control.stepping.instructions import instructions
 from ncai_server.control.thread import Thread
-from ncai_server.linux import procfs, signals, syscalls
+from ncai_server.linux import procfs, signals
 from ncai_server.tracer import running
 from ncai_server.tracer.outbox import Result
 from ncai_server.tracer.request import Request, handles
@@ -19,16 +21,17 @@ _STATES = {"S": "sleeping", "D": "uninterruptible", "T": "stopped", "Z": "zombie
 
 @handles("thread.list")
 def list_threads(request: Request) -> Result:
-    threads = []
+    threads, blocking = [], Blocking(request.control.program, request.control.threads)
     for thread in request.control.threads.live:
         with suppress(ProcessLookupError):
-            threads.append(_describe(request, thread))
+            threads.append(_describe(request, thread, blocking))
     return {"threads": threads}
 
 
 @handles("thread.info")
 def info(request: Request) -> Result:
-    return _describe(request, request.thread())
+    blocking = Blocking(request.control.program, request.control.threads)
+    return _describe(request, request.thread(), blocking)
 
 
 @handles("thread.suspend")
@@ -73,9 +76,8 @@ def step(request: Request) -> Result | None:
     thread, mode = request.suspended_thread(), _supported(params["mode"])
     running.check_registers(request)
     together = params.get("others", "stay" if mode == "into" else "run") == "run"
-    space = control.program.space
-    moves = plans.instructions(thread, space, mode == "over", params.get("count", 1))
-    plan = Plan(moves, space.sites, Policy.ALL if together else Policy.THREAD)
+    moves = instructions(thread, control.program, mode == "over", params.get("count", 1))
+    plan = Plan(moves, control.program.markers, Policy.ALL if together else Policy.THREAD)
     thread.end_plan()
     thread.plan = plan
     threads = control.threads.live if together else [thread]
@@ -104,15 +106,12 @@ def _supported(mode: str) -> str:
     return mode
 
 
-def _describe(request: Request, thread: Thread) -> dict[str, Any]:
+def _describe(request: Request, thread: Thread, blocking: Blocking) -> dict[str, Any]:
     task, status = thread.task, procfs.status(thread.id)
     if thread.stopped:
-        # Our stop has interrupted whatever it was blocked in, and that will start again.
-        number = task.context.syscall if task.context.restarting else None
-        state = "running" if number is None else "sleeping"
+        state = "sleeping" if task.context.restarting else "running"
     else:
         state = _STATES.get(status.state, "running")
-        number = None if state == "running" else procfs.blocked_in(thread.id)
     description = {
         "thread": thread.id,
         "innerId": status.inner_id,
@@ -122,4 +121,4 @@ def _describe(request: Request, thread: Thread) -> dict[str, Any]:
         "pending": request.control.suspension.is_pending(thread),
         "state": "stopped" if task.group_stopped else state,
     }
-    return description if number is None else description | {"syscall": syscalls.name(number)}
+    return description if state == "running" else description | blocking.describe(thread)

@@ -1,0 +1,116 @@
+"""What threads are blocked in, and who holds the locks that they wait for."""
+
+import struct
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from ncai_server.control.program import Program
+from ncai_server.control.thread import Thread, Threads
+from ncai_server.linux import procfs, syscalls
+
+_FUTEX, _RESTART = syscalls.number("futex"), syscalls.number("restart_syscall")
+_RESTARTED = frozenset(map(syscalls.number, ("futex", "nanosleep", "clock_nanosleep", "poll")))
+_WAITS, _PI_LOCKS = (0, 9, 11), (6, 13)
+_COMMAND, _PRIVATE = 0x7F, 0x80
+_WAITERS, _TID = 0x8000_0000, 0x3FFF_FFFF
+_LARGEST_TID = 1 << 22
+
+# The start of glibc's pthread_mutex_t: lock, count, owner, users, kind. The kind's other bits are
+# flags, and the top ones of a priority-protected mutex's lock are its ceiling.
+_MUTEX = struct.Struct("=IIIII")
+_CONTENDED, _STATE = 2, 0x7FFFF
+_KIND_BITS, _TYPE_BITS, _RECURSIVE, _ROBUST = 0x3F3, 3, 1, 16
+
+
+class _Call(NamedTuple):
+    number: int
+    arguments: Sequence[int]
+    pc: int
+
+
+class Blocking:
+    """Good for one request."""
+
+    def __init__(self, program: Program, threads: Threads) -> None:
+        self._program = program
+        self._threads = threads
+
+    def describe(self, thread: Thread) -> dict[str, Any]:
+        """Its `syscall` and `waitsFor`, if it has them."""
+        call = _call_of(thread)
+        if call is None:
+            return {}
+        number = call.number
+        if number == _RESTART:
+            # After any stop the kernel resumes a timed wait under this name, and hides the real.
+            view = self._program.view
+            loaded = view.machine.frames.syscall_before(view.read, call.pc)
+            number = loaded if loaded in _RESTARTED else number
+        fields: dict[str, Any] = {"syscall": syscalls.name(number)}
+        if number == _FUTEX and (lock := self._lock(*call.arguments[:3])):
+            fields["waitsFor"] = lock
+        return fields
+
+    def _lock(self, address: int, operation: int, expected: int) -> dict[str, Any] | None:
+        command, expected = operation & _COMMAND, expected & 0xFFFF_FFFF
+        if command not in _WAITS + _PI_LOCKS:
+            return None
+        data = self._program.view.read(address, _MUTEX.size).ljust(_MUTEX.size, b"\0")
+        word, count, owner, users, kind = _MUTEX.unpack(data)
+        lock: dict[str, Any] = {"address": address, "kind": "futex"}
+        if command in _PI_LOCKS:
+            lock |= self._held_by(word & _TID)
+        elif (kind & _ROBUST and expected & _WAITERS and owner == expected & _TID) or (
+            expected & _STATE == _CONTENDED and _is_held_mutex(count, owner, users, kind)
+        ):
+            lock |= self._held_by(owner)
+        elif not operation & _PRIVATE and expected == word and expected in self._outer_ids:
+            # The kernel clears this word, which holds a thread's id, when that thread ends.
+            lock |= {"kind": "join", "owner": self._outer_ids[expected]}
+        module = self._program.loader.known.at(address)
+        if module and (place := module.place(address)):
+            offset = address - place.start
+            lock["name"] = f"{place.name}+{offset:#x}" if offset else place.name
+        return lock
+
+    def _held_by(self, inner_id: int) -> dict[str, Any]:
+        owner = self._outer_ids.get(inner_id, inner_id if self._shares_our_ids else 0)
+        return {"kind": "mutex", "owner": owner} if owner else {"kind": "mutex"}
+
+    @cached_property
+    def _shares_our_ids(self) -> bool:
+        first = self._threads.live[0].id
+        return procfs.status(first).inner_id == first
+
+    @cached_property
+    def _outer_ids(self) -> dict[int, int]:
+        """Locks hold ids of the target's own PID namespace."""
+        ids = {}
+        for thread in self._threads.live:
+            with suppress(ProcessLookupError):
+                inner = thread.id if self._shares_our_ids else procfs.status(thread.id).inner_id
+                ids[inner] = thread.id
+        return ids
+
+
+def _is_held_mutex(count: int, owner: int, users: int, kind: int) -> bool:
+    """libc's internal locks are waited for in the same way, but other things follow them."""
+    counted = count > 0 if kind & _TYPE_BITS == _RECURSIVE else count == 0
+    return (
+        counted
+        and 0 < owner <= _LARGEST_TID
+        and 0 < users <= _LARGEST_TID
+        and not kind & ~_KIND_BITS
+    )
+
+
+def _call_of(thread: Thread) -> _Call | None:
+    if thread.stopped:
+        # Our stop has interrupted whatever it was blocked in, and that will start again.
+        context = thread.task.context
+        number = context.syscall if context.restarting else None
+        return None if number is None else _Call(number, context.syscall_arguments, context.pc)
+    words = procfs.blocked_in(thread.id)
+    return _Call(words[0], words[1:-2], words[-1]) if words else None

@@ -1,0 +1,45 @@
+"""Marks the addresses at which the server itself needs a thread to stop."""
+
+from collections.abc import Hashable
+
+from ncai_protocol.errors import Code, RpcError
+from ncai_server.control.slots import Slots, execution_slot
+from ncai_server.patching.sites import Sites
+from ncai_server.target.modules import Modules
+
+
+class Markers:
+    """These addresses come from stacks and registers, so none is trusted to be private code."""
+
+    def __init__(self, sites: Sites, slots: Slots, modules: Modules) -> None:
+        self._sites = sites
+        self._slots = slots
+        self._modules = modules
+
+    def __contains__(self, address: int | None) -> bool:
+        """Whether a thread traps there, for us or for a breakpoint."""
+        if address in self._sites:
+            return True
+        return (
+            bool(address and self._slots.current)
+            and execution_slot(address or 0) in self._slots.current
+        )
+
+    def claim(self, address: int, claim: Hashable) -> None:
+        if address in self._sites or self._takes_a_trap(address):
+            self._sites.claim(address, claim)
+        else:
+            self._slots.claim([execution_slot(address)], (claim, address))
+
+    def release(self, address: int, claim: Hashable) -> None:
+        self._sites.release(address, claim)
+        self._slots.release((claim, address))
+
+    def _takes_a_trap(self, address: int) -> bool:
+        module = self._modules.at(address)
+        if module and module.has_code_at(address) and module.is_still_mapped():
+            return True
+        for region in self._modules.view.regions():
+            if region.start <= address < region.end and region.executable:
+                return not region.shared
+        raise RpcError(Code.INVALID_ADDRESS, f"there is no code at {address:#x} to run to")

@@ -1,0 +1,1 @@
+"""The moves that make up each kind of step."""

@@ -1,0 +1,85 @@
+"""Steps by instruction, and runs through calls."""
+
+from collections.abc import Generator
+
+from ncai_server.arch.machine import Flow
+from ncai_server.control.plans import Move, Moves, RunTo, Step
+from ncai_server.control.program import Program
+from ncai_server.control.thread import Thread
+from ncai_server.target.lookup import lookup
+
+Leg = Generator[Move, None, bool]
+"""Part of a step. It returns False if longjmp or an exception took the thread somewhere else."""
+
+_LONG_JUMPS = ("longjmp", "siglongjmp", "_longjmp", "__longjmp_chk")
+# A personality routine calls this with the landing pad that it has found.
+_SETS_LANDING_PAD = "_Unwind_SetIP"
+_LONGEST_JUMP = 10_000
+
+
+def instructions(
+    thread: Thread, program: Program, over: bool, count: int, trace: bool = False
+) -> Moves:
+    """A `trace` enters every signal handler; a step only that of the signal it starts with."""
+    for _ in range(count):
+        enters = not over and (trace or thread.task.signal is not None)
+        if not (yield from one(thread, program, over, enters)):
+            break
+    return None
+
+
+def one(thread: Thread, program: Program, over: bool, enters_handlers: bool = False) -> Leg:
+    task, space = thread.task, program.space
+    context = task.context
+    if task.in_syscall or context.restarting:
+        yield Step(context.pc - len(space.machine.syscall), enters_handlers)
+        return True
+    instruction = space.instruction(context.pc) if over else None
+    # A call to the next instruction only fetches the pc, and never returns.
+    if instruction and instruction.flow is Flow.CALL and instruction.target != instruction.end:
+        return (yield from until_return(thread, program, instruction.end, context.sp))
+    if instruction and instruction.flow is Flow.REPEATS:
+        yield RunTo({instruction.end: context.sp})
+    else:
+        yield Step(context.pc, enters_handlers)
+    return True
+
+
+def until_return(thread: Thread, program: Program, address: int, sp: int) -> Leg:
+    """Runs until a call returns with that sp, or is abandoned for its caller or a frame beyond."""
+    jumps = _addresses(program, _LONG_JUMPS)
+    throws = _addresses(program, (_SETS_LANDING_PAD,))
+    goals = dict.fromkeys(jumps | throws, 0) | {address: sp}
+    while True:
+        yield RunTo(goals)
+        context = thread.task.context
+        if context.pc == address and context.sp >= sp:
+            return True
+        if context.pc in throws:
+            goals = goals | {context.arguments[1]: sp}
+        elif context.pc in jumps:
+            yield from _follow_long_jump(thread, program)
+            if thread.task.context.sp >= sp:
+                return False
+        else:
+            return False
+
+
+def _follow_long_jump(thread: Thread, program: Program) -> Generator[Move, None, None]:
+    """Its buffer is scrambled, so the way to learn where it goes is to go along."""
+    entry_sp = thread.task.context.sp
+    for _ in range(_LONGEST_JUMP):
+        context = thread.task.context
+        flow = program.space.instruction(context.pc).flow
+        yield Step(context.pc)
+        if flow in (Flow.JUMP, Flow.RETURN) and thread.task.context.sp > entry_sp:
+            return
+
+
+def _addresses(program: Program, names: tuple[str, ...]) -> set[int]:
+    if names not in program.remembered:
+        modules = program.loader.known
+        found = (each for name in names for each in lookup(modules, name))
+        program.remembered[names] = {each.address for each in found if each.kind == "function"}
+    addresses: set[int] = program.remembered[names]
+    return addresses
