@@ -37,5 +37,7 @@ class FrameAbi:
     returns_from_signal: Callable[[Read, int], bool]
     """Whether the code at an address is the trampoline that handlers return to."""
     follows_call: Callable[[Read, int], bool]
+    syscall_before: Callable[[Read, int], int | None]
+    """The constant that the code loads as the number of the system call ending at an address."""
     infer: Callable[[Read, int, bool], Layout | None]
     """Works a layout out from the code at an address, given whether that is a return address."""

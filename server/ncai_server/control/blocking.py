@@ -62,9 +62,7 @@ class Blocking:
         lock: dict[str, Any] = {"address": address, "kind": "futex"}
         if command in _PI_LOCKS:
             lock |= self._held_by(word & _TID)
-        elif (kind & _ROBUST and expected & _WAITERS and owner == expected & _TID) or (
-            expected & _STATE == _CONTENDED and _is_held_mutex(count, owner, users, kind)
-        ):
+        elif _is_held_mutex(expected, count, owner, users, kind):
             lock |= self._held_by(owner)
         elif not operation & _PRIVATE and expected == word and expected in self._outer_ids:
             # The kernel clears this word, which holds a thread's id, when that thread ends.
@@ -95,15 +93,13 @@ class Blocking:
         return ids
 
 
-def _is_held_mutex(count: int, owner: int, users: int, kind: int) -> bool:
+def _is_held_mutex(expected: int, count: int, owner: int, users: int, kind: int) -> bool:
     """libc's internal locks are waited for in the same way, but other things follow them."""
-    counted = count > 0 if kind & _TYPE_BITS == _RECURSIVE else count == 0
-    return (
-        counted
-        and 0 < owner <= _LARGEST_TID
-        and 0 < users <= _LARGEST_TID
-        and not kind & ~_KIND_BITS
-    )
+    if kind & ~_KIND_BITS or not (0 < owner <= _LARGEST_TID and 0 < users <= _LARGEST_TID):
+        return False
+    if kind & _ROBUST:
+        return bool(expected & _WAITERS) and owner == expected & _TID
+    return expected & _STATE == _CONTENDED and (count > 0) == (kind & _TYPE_BITS == _RECURSIVE)
 
 
 def _call_of(thread: Thread) -> _Call | None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
-from itertools import count, takewhile
 
+from ncai_server.stacks import signals
 from ncai_server.stacks.positions import Position, positions_of
-from ncai_server.stacks.signals import signal_of
+from ncai_server.stacks.tail_calls import Jump, tail_calls
 from ncai_server.symbols.dwarf.functions import Function
 from ncai_server.target.module import Module
 from ncai_server.unwind.frames import BrokenStack, NativeFrame, ThreadState, Walk
@@ -69,7 +70,7 @@ class Frame:
 
     @property
     def signal(self) -> int | None:
-        return signal_of(self.native) if self.kind == "signal" else None
+        return self.stack.signal_of(self.native) if self.native.spot.is_signal else None
 
     @property
     def inlined(self) -> bool:
@@ -109,19 +110,23 @@ class Frame:
 
 
 class Stack:
-    __slots__ = ("_ended", "_frames", "_hidden", "_named", "_natives", "truncated")
+    __slots__ = ("_ended", "_frames", "_hidden", "_named", "_natives", "_signals", "truncated")
 
     def __init__(self, survey: Survey, thread: ThreadState, hidden_inlines: int = 0) -> None:
         self._natives = [Walk(survey, thread).top()]
         self._frames: list[Frame] = []
         self._hidden = hidden_inlines
         self._named = 0
+        self._signals: dict[NativeFrame, int | None] = {}
         self._ended = False
         self.truncated: str | None = None
         """Why the walk ended before the outermost frame, once it has got that far."""
 
     def __iter__(self) -> Iterator[Frame]:
-        return filter(None, takewhile(bool, map(self.frame, count())))
+        frame: Frame | None = self.top
+        while frame:
+            yield frame
+            frame = frame.caller
 
     @property
     def top(self) -> Frame:
@@ -151,6 +156,21 @@ class Stack:
             self._ended, self.truncated = True, str(error)
         return natives
 
+    def capture(self, depth: int) -> None:
+        """Reads all that describing so many frames will need, so that the thread may run on."""
+        for native in self.unwind(depth + 1):
+            if native.spot.is_signal:
+                self.signal_of(native)
+
+    def count(self) -> int:
+        self._extend(sys.maxsize)
+        return len(self._frames)
+
+    def signal_of(self, native: NativeFrame) -> int | None:
+        if native not in self._signals:
+            self._signals[native] = signals.signal_of(native)
+        return self._signals[native]
+
     def _extend(self, length: int) -> None:
         frames, natives = self._frames, self._natives
         while len(frames) < length:
@@ -160,8 +180,18 @@ class Stack:
                     return
             native = natives[self._named]
             positions = positions_of(native.spot)
-            if not self._named:
+            if native.callee is None:
                 positions = positions[min(self._hidden, len(positions) - 1) :]
+            elif jumps := tail_calls(native.callee.spot, native.spot):
+                self._synthesize(jumps, native)
             for position in positions:
                 frames.append(Frame(self, len(frames), native, position, False))
             self._named += 1
+
+    def _synthesize(self, jumps: tuple[Jump, ...], caller: NativeFrame) -> None:
+        for jump in jumps:
+            spot = caller.walk.survey.spot(jump.pc, jump.after)
+            # At its jump, it had put back the registers that it owed its caller.
+            native = NativeFrame(caller.walk, caller.callee, spot, caller.sp)
+            for position in positions_of(spot):
+                self._frames.append(Frame(self, len(self._frames), native, position, True))

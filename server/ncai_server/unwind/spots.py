@@ -42,7 +42,7 @@ class Spot:
         return self._inferred[0]
 
 
-_spot_in_module: Callable[[View, Module | None, int, bool], Spot] = lru_cache(MOST_CACHED)(Spot)
+_spot_in_module: Callable[..., Spot] = lru_cache(MOST_CACHED)(Spot)
 
 
 class Survey:

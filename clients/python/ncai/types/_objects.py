@@ -79,15 +79,36 @@ class Frame(Record):
     pc: Field[int] = Field("pc")
     """The next instruction; in a caller, the return address."""
     kind: Field[str] = Field("kind")
+    """A signal frame is the kernel's, between a handler and the code that it interrupted."""
     synthesized: Field[bool] = Field("synthesized")
-    """The server added it; it has no place on the stack."""
+    """The server added it; it has no place on the stack. Such is a function that made a tail
+    call.
+    """
     inlined: Field[bool] = Field("inlined")
     """It shares its `pc` with the real frame that follows it."""
     managed_depth: Field[int] = Field("managedDepth")
     """Its index among the managed frames, or -1 if it is native."""
     stack_address: Field[int | None] = Field("stackAddress")
     """The stack pointer."""
+    frame_address: Field[int | None] = Field("frameAddress")
+    """DWARF's canonical frame address: the stack pointer before the call. It stays the same for
+    as long as the frame lasts.
+    """
+    return_address: Field[int | None] = Field("returnAddress")
+    frame_pointer: Field[int | None] = Field("framePointer")
+    """That register's value, which optimised code may use for something else."""
+    found_by: Field[str | None] = Field("foundBy")
+    """Present if the frame that it called has no call frame information, so that it was
+    inferred: from that frame's machine code, or from its frame pointer.
+    """
     function: Field[str | None] = Field("function")
+    """Qualified and demangled, without a parameter list."""
+    file: Field[str | None] = Field("file")
+    line: Field[int | None] = Field("line")
+    """In a caller, that of the call."""
+    language: Field[str | None] = Field("language")
+    signal: Field[int | None] = Field("signal")
+    """In a signal frame, the signal's number where it can be known."""
     module: Field[int | None] = Field("module")
     module_name: Field[str | None] = Field("moduleName")
 
@@ -249,6 +270,45 @@ class Signal(Record):
     pass_: Field[bool] = Field("pass")
 
 
+class ThreadStack(Record):
+    """One thread's part of a dump."""
+
+    __slots__ = ()
+
+    thread: Field[int] = Field("thread")
+    name: Field[str] = Field("name")
+    syscall: Field[str | None] = Field("syscall")
+    """The system call that it is blocked in."""
+    waits_for: Field[types.Lock | None] = Field("waitsFor", lambda raw: types.Lock(raw))
+    frames: Field[list[types.Frame]] = Field(
+        "frames", lambda raw: [types.Frame(item) for item in raw]
+    )
+    truncated: Field[bool] = Field("truncated")
+    """The last of these is not its outermost frame."""
+    reason: Field[str | None] = Field("reason")
+    """Why not."""
+    next: Field[int | None] = Field("next")
+    """The `start` for `stack.trace` to go on from."""
+    error: Field[str | None] = Field("error")
+    """Why it has no frames."""
+
+
+class Lock(Record):
+    """The futex that a thread is blocked on."""
+
+    __slots__ = ()
+
+    address: Field[int] = Field("address")
+    kind: Field[str] = Field("kind")
+    """A pthread mutex, the end of another thread, or any other futex."""
+    owner: Field[int | None] = Field("owner")
+    """The thread that holds the mutex, or whose end is awaited. A mutex's may have ended, or be
+    in another process.
+    """
+    name: Field[str | None] = Field("name")
+    """The symbol at that address."""
+
+
 class Symbol(Record):
     """One definition of a name."""
 
@@ -283,6 +343,7 @@ class Thread(Record):
     """Its state apart from the debugger's stop. `stopped` is job control."""
     syscall: Field[str | None] = Field("syscall")
     """The system call that it is blocked in."""
+    waits_for: Field[types.Lock | None] = Field("waitsFor", lambda raw: types.Lock(raw))
 
 
 class Watchpoint(Record):

@@ -184,6 +184,44 @@ class SignalListResult(Record):
     )
 
 
+class StackCountResult(Record):
+    """The result of `stack.count`."""
+
+    __slots__ = ()
+
+    count: Field[int] = Field("count")
+    truncated: Field[bool] = Field("truncated")
+    """The stack could not be followed to its end."""
+    reason: Field[str | None] = Field("reason")
+    """Why not."""
+
+
+class StackTraceResult(Record):
+    """The result of `stack.trace`."""
+
+    __slots__ = ()
+
+    frames: Field[list[types.Frame]] = Field(
+        "frames", lambda raw: [types.Frame(item) for item in raw]
+    )
+    truncated: Field[bool] = Field("truncated")
+    """The last of these is not the thread's outermost frame."""
+    reason: Field[str | None] = Field("reason")
+    """Why not: the depth was reached, or the stack is corrupt or endless."""
+    next: Field[int | None] = Field("next")
+    """The `start` of the next page, if there is one."""
+
+
+class StackDumpResult(Record):
+    """The result of `stack.dump`."""
+
+    __slots__ = ()
+
+    threads: Field[list[types.ThreadStack]] = Field(
+        "threads", lambda raw: [types.ThreadStack(item) for item in raw]
+    )
+
+
 class SymbolLookupResult(Record):
     """The result of `symbol.lookup`."""
 

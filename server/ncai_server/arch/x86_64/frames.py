@@ -29,6 +29,8 @@ _CALL = re.compile(
     re.DOTALL,
 )
 _LONGEST_CALL = 7
+_LOADS_EAX = re.compile(rb"(?<!\x41)\xb8(..)\0\0", re.DOTALL)
+_SYSCALL_SET_UP = 32
 
 _MOST_INSTRUCTIONS = 400
 _NUMBER = r"(0x[0-9a-f]+|\d+)"
@@ -48,6 +50,11 @@ def _returns_from_signal(read: Read, pc: int) -> bool:
 
 def _follows_call(read: Read, address: int) -> bool:
     return bool(_CALL.search(read(max(address - _LONGEST_CALL, 0), _LONGEST_CALL)))
+
+
+def _syscall_before(read: Read, pc: int) -> int | None:
+    loads = _LOADS_EAX.findall(read(max(pc - _SYSCALL_SET_UP, 0), _SYSCALL_SET_UP))
+    return int.from_bytes(loads[-1], "little") if loads else None
 
 
 _Value = tuple[int, int]
@@ -178,5 +185,6 @@ FRAMES = FrameAbi(
     signal_info=_INFO_AT,
     returns_from_signal=_returns_from_signal,
     follows_call=_follows_call,
+    syscall_before=_syscall_before,
     infer=_infer,
 )

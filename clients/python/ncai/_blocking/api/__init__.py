@@ -16,6 +16,7 @@ from .rpc import RpcMethods
 from .server import ServerMethods
 from .session import SessionMethods
 from .signal import SignalMethods
+from .stack import StackMethods
 from .symbol import SymbolMethods
 from .thread import ThreadMethods
 from .watchpoint import WatchpointMethods
@@ -71,6 +72,10 @@ class Api(Caller):
     @cached_property
     def signal(self) -> SignalMethods:
         return SignalMethods(self)
+
+    @cached_property
+    def stack(self) -> StackMethods:
+        return StackMethods(self)
 
     @cached_property
     def symbol(self) -> SymbolMethods:

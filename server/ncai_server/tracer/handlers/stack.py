@@ -1,0 +1,140 @@
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from ncai_server.control.blocking import Blocking
+from ncai_server.control.stacks import stack_of, survey_of
+from ncai_server.control.thread import Thread
+from ncai_server.linux import procfs
+from ncai_server.stacks import Stack
+from ncai_server.tracer import frames
+from ncai_server.tracer.outbox import Result
+from ncai_server.tracer.request import Request, handles
+
+_USUAL_DEPTH = 1024
+_MOST_IN_A_REPLY = 50_000
+_FRAMES_A_TURN = 4096
+
+
+@handles("stack.count")
+def count(request: Request) -> Result:
+    stack = _stack_as_far_as(request, 1 << 32)
+    result = {"count": stack.count(), "truncated": stack.truncated is not None}
+    return result | {"reason": stack.truncated} if stack.truncated else result
+
+
+@handles("stack.trace")
+def trace(request: Request) -> Result:
+    start, depth = request.params.get("start", 0), _depth(request)
+    return frames.page(_stack_as_far_as(request, start + depth), start, depth)
+
+
+@dataclass(slots=True)
+class _Reading:
+    """What a dump takes from one thread while it stands still."""
+
+    thread: Thread
+    stack: Stack | None = None
+    fields: dict[str, Any] = field(default_factory=dict)
+
+
+@handles("stack.dump")
+def dump(request: Request) -> Result:
+    depth = _depth(request)
+    if not request.params.get("variables"):
+        with _paused(request):
+            readings = _read_all(request, depth)
+        return {"threads": _describe_all(readings, depth)}
+    if any(not thread.suspended for thread in request.control.threads.live):
+        # A first look shows which debug files are needed, and loads them while the threads run.
+        with _paused(request):
+            readings = _read_all(request, depth)
+        _describe_all(readings, depth)
+    with _paused(request):
+        readings = _read_all(request, depth)
+        threads = _describe_all(readings, depth)
+        for reading, described in zip(readings, threads, strict=True):
+            _add_variables(request, reading.thread, described["frames"])
+    return {"threads": threads}
+
+
+def _depth(request: Request) -> int:
+    return int(min(request.params.get("depth", _USUAL_DEPTH), _MOST_IN_A_REPLY))
+
+
+def _stack_as_far_as(request: Request, depth: int) -> Stack:
+    """An overflowed stack takes seconds to walk, and other threads' stops should not wait."""
+    stack = stack_of(request.control.program, request.suspended_thread())
+    reached = _FRAMES_A_TURN
+    while reached < depth and (known := len(stack.unwind(reached))) >= reached:
+        request.host.attend()
+        reached = known + _FRAMES_A_TURN
+    return stack
+
+
+@contextlib.contextmanager
+def _paused(request: Request) -> Iterator[None]:
+    """Stops the running threads without suspending them, unless the client only observes."""
+    control = request.control
+    if request.member.control:
+        request.host.attend()
+        control.tracees.halt_process(control.process)
+        control.tracees.dispatch()
+        request.session.require_live()
+    # Loading a debug file serves stops as it goes, which would set these running.
+    held, control.scheduler.ready = control.scheduler.ready, {}
+    try:
+        yield
+    finally:
+        control.scheduler.ready |= held
+        request.host.attend()
+
+
+def _read_all(request: Request, depth: int) -> list[_Reading]:
+    program, threads = request.control.program, request.control.threads
+    survey, blocking = survey_of(program), Blocking(program, threads)
+    readings = []
+    for thread in threads.live:
+        reading = _Reading(thread)
+        with contextlib.suppress(ProcessLookupError):
+            if thread.stopped and (thread.suspended or request.member.control):
+                reading.stack = stack_of(program, thread, survey)
+                reading.stack.capture(depth)
+            elif request.member.control or thread.suspended:
+                reading.fields["error"] = "it would not stop: it is in uninterruptible sleep"
+            else:
+                reading.fields["error"] = "it is running, and pausing it needs `control`"
+            reading.fields |= blocking.describe(thread)
+            readings.append(reading)
+    return readings
+
+
+def _describe_all(readings: list[_Reading], depth: int) -> list[dict[str, Any]]:
+    lengths = [len(each.stack.frames(0, depth)) for each in readings if each.stack]
+    depth = _fair_share(lengths, depth)
+    threads = []
+    for reading in readings:
+        try:
+            name = procfs.name(reading.thread.id)
+        except ProcessLookupError:
+            name = ""
+        stack = reading.stack
+        page = frames.page(stack, 0, depth) if stack else {"frames": [], "truncated": True}
+        threads.append({"thread": reading.thread.id, "name": name} | reading.fields | page)
+    return threads
+
+
+def _fair_share(lengths: list[int], depth: int) -> int:
+    """The greatest depth at which all the stacks fit in one reply."""
+    room = _MOST_IN_A_REPLY
+    for done, length in enumerate(sorted(lengths)):
+        share = room // (len(lengths) - done)
+        if length > share:
+            return share
+        room -= length
+    return depth
+
+
+def _add_variables(request: Request, thread: Thread, described: list[dict[str, Any]]) -> None:
+    raise NotImplementedError
