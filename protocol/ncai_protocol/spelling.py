@@ -61,6 +61,8 @@ def outgoing_json(schema: Schema) -> Convert | None:
     """A function that respells a plain value for JSON, in place; None if nothing differs."""
     if is_spelled(schema):
         return _to_json
+    if type_name(schema) == "Scalar":
+        return _scalar_to_json
     schema = contract().resolve(schema)
     if "items" in schema:
         item = outgoing_json(schema["items"])
@@ -85,6 +87,12 @@ def _to_json(value: Any) -> Any:
     if isinstance(value, bytes):
         return binascii.b2a_base64(value, newline=False).decode("ascii")
     return hex(value) if isinstance(value, int) else value
+
+
+def _scalar_to_json(value: Any) -> Any:
+    if isinstance(value, float) and not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    return str(value) if isinstance(value, int) and abs(value) > JSON_INTEGER_MAX else value
 
 
 def _incoming_object(fields: dict[str, Convert], other: Convert) -> Convert:

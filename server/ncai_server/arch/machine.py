@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Literal, NamedTuple, Protocol
 
+from ncai_server.arch.abi import Abi
 from ncai_server.arch.frames import FrameAbi
 from ncai_server.arch.registers import Arch, Register
 
@@ -212,6 +213,7 @@ class Machine:
     """For each group of registers that a CPU may lack, its word in /proc/cpuinfo."""
     debug_registers: DebugRegisters
     frames: FrameAbi
+    abi: Abi
     trap: bytes
     trap_advance: int
     """How far beyond a trap instruction the pc is when the thread stops."""

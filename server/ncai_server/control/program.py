@@ -16,6 +16,7 @@ from ncai_server.process.tasks import Process
 from ncai_server.target.live import LiveView
 from ncai_server.target.module import VDSO
 from ncai_server.target.modules import Changes, Modules
+from ncai_server.values.target import Target
 
 
 class Program:
@@ -40,6 +41,7 @@ class Program:
         self.loader = Loader(modules, space.sites, self.hooks, modules_changed)
         registers = process.machine.debug_registers
         self.watchpoints = Watchpoints(space.sites, slots, registers, ids["watchpoint"])
+        self.target = Target(modules, self._assign, self.loader)
 
     def paddings(self, address: int) -> Iterator[range]:
         """Unused executable memory that stays mapped for as long as that address does."""
@@ -53,6 +55,10 @@ class Program:
                     starts = (module.bias + other.address for other in module.segments)
                     if not any(start in padding for start in starts):
                         yield padding
+
+    def _assign(self, address: int, data: bytes) -> None:
+        self.sites.write(address, data)
+        self.watchpoints.reread()
 
     def close(self) -> None:
         for watchpoint in self.watchpoints:

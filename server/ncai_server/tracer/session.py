@@ -16,6 +16,7 @@ from ncai_server.tracer.events import Events
 from ncai_server.tracer.frames import top_frame
 from ncai_server.tracer.host import Host
 from ncai_server.tracer.members import Member
+from ncai_server.tracer.references import References
 from ncai_server.tracer.streams import Streams
 from ncai_server.tracer.waits import Event
 
@@ -32,6 +33,7 @@ class Session(Observer):
         self.follows_forks = False
         self.members: dict[int, Member] = {}
         self.events = Events(number, host.outbox, self.members, host.behind)
+        self.references = References()
         self.streams: Streams | None = None
         self.ending: Event | None = None
         """The last event, once the process has exited or is detached."""

@@ -147,7 +147,7 @@ class Pieces(Storage):
         return self, offset
 
     def _overlaps(self, offset: int, size: int) -> Iterator[tuple[Storage, int, int, int]]:
-        """Of each part in that range: its storage, the bits in that, and their place in the range."""
+        """Of each part in that range: its storage, its bits there, and their place in the range."""
         position, end = 0, offset + size
         for part in self.parts:
             low, high = max(position, offset), min(position + part.size, end)

@@ -1,11 +1,33 @@
 """What values need of the program that they are in."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
+from typing import TYPE_CHECKING, Protocol
 
 from ncai_protocol.errors import Code, RpcError
+from ncai_server.symbols.dwarf.die import Die
+from ncai_server.symbols.dwarf.operations import Ops
+from ncai_server.target.module import Module
 from ncai_server.target.modules import Modules
+from ncai_server.unwind import expressions
+from ncai_server.values.catalogue import Catalogue
+
+if TYPE_CHECKING:
+    from ncai_server.values.call_sites import Calls
+    from ncai_server.values.locations import Site
+    from ncai_server.values.names import Names
 
 Writer = Callable[[int, bytes], None]
+
+_MOST_PLACES = 4096
+
+
+class Loading(Protocol):
+    """Knows whether the list of modules may have changed, and brings it up to date."""
+
+    def current(self) -> Modules: ...
+    def module_at(self, address: int) -> Module | None: ...
 
 
 class NoValue(RpcError):
@@ -29,7 +51,9 @@ UNKNOWABLE = (NoValue, Unreadable)
 class Target:
     """Without a `writer`, as for a core file, nothing can be assigned."""
 
-    def __init__(self, modules: Modules, writer: Writer | None = None) -> None:
+    def __init__(
+        self, modules: Modules, writer: Writer | None = None, loading: Loading | None = None
+    ) -> None:
         self.modules = modules
         self.machine = modules.view.machine
         self.word_size = self.machine.arch.word_size
@@ -38,6 +62,41 @@ class Target:
         self.read_some = modules.view.read
         """As many of the bytes as are mapped."""
         self._writer = writer
+        self._loading = loading
+        self._loaded = modules.in_search_order
+        self.catalogue = Catalogue(modules)
+        # What other modules here have worked out, which holds while the same code is loaded.
+        self.names: dict[tuple[int | None, Die | None], Names] = {}
+        self.sites: dict[tuple[Module, int | None], Site] = {}
+        self.calls: dict[Die, Calls] = {}
+        self.blocks: dict[Module, Callable[[int], int]] = {}
+
+    def check_caches(self) -> None:
+        loaded = self.modules.in_search_order
+        changed = loaded is not self._loaded and loaded != self._loaded
+        if changed or len(self.names) > _MOST_PLACES:
+            for names in self.names.values():
+                names.meanings.clear()
+                names.types.clear()
+            for cache in (self.names, self.sites, self.calls, self.blocks):
+                cache.clear()
+            self.catalogue.forget_unloaded()
+        self._loaded = loaded
+
+    def refresh(self) -> None:
+        if self._loading:
+            self._loading.current()
+            self.check_caches()
+
+    def is_loaded(self, module: Module) -> bool:
+        return self._loading is None or self._loading.module_at(module.start) is module
+
+    def member_address(self, ops: Ops, address: int) -> int:
+        """Runs the expression that finds a virtual base in the object at that address."""
+        try:
+            return expressions.compute(ops, _Reading(self), address)
+        except expressions.Unavailable as error:
+            raise NoValue(str(error)) from None
 
     def read(self, address: int, size: int) -> bytes:
         data = self.read_some(address, size)
@@ -52,3 +111,12 @@ class Target:
         if self._writer is None:
             raise RpcError(Code.ACCESS_DENIED, "this target is read-only")
         self._writer(address, data)
+
+
+class _Reading(expressions.Context):
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self.arch = target.machine.arch
+
+    def read(self, address: int, size: int) -> bytes:
+        return self._target.read_some(address, size)

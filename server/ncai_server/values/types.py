@@ -83,7 +83,7 @@ class Type:
     enumerators: Sequence[tuple[str, int]] = ()
 
     def __init__(self, name: str, size: int | None) -> None:
-        self._name = name
+        self.label = name
         self._size = size
 
     def __repr__(self) -> str:
@@ -117,7 +117,7 @@ class Type:
 
     def declare(self, declarator: str) -> str:
         """C spells a type inside out, around the place where a variable's name would be."""
-        return f"{self._name} {declarator}".rstrip()
+        return f"{self.label} {declarator}".rstrip()
 
 
 class Basic(Type):
@@ -155,6 +155,8 @@ class Alias(Type):
         self.kind, self.signed, self.count = plain.kind, plain.signed, plain.count
         self.is_character, self.is_union = beneath.is_character, plain.is_union
         self.enumerators, self.language = plain.enumerators, plain.language
+        if name.rpartition("::")[2] in ("wchar_t", "int8_t", "uint8_t"):
+            self.is_character = name == "wchar_t"
 
     @property
     def size(self) -> int | None:
@@ -181,10 +183,10 @@ class Qualified(Alias):
         while isinstance(core, Qualified):
             core = core.beneath
         if isinstance(core, Pointer):
-            return self.beneath.declare(f" {self._name} {declarator.lstrip()}".rstrip())
+            return self.beneath.declare(f" {self.label} {declarator.lstrip()}".rstrip())
         spelt = self.beneath.declare(declarator)
         # GCC qualifies both an array and its elements.
-        return spelt if spelt.startswith(f"{self._name} ") else f"{self._name} {spelt}"
+        return spelt if spelt.startswith(f"{self.label} ") else f"{self.label} {spelt}"
 
 
 class Pointer(Type):
@@ -200,7 +202,7 @@ class Pointer(Type):
         return self._target
 
     def declare(self, declarator: str) -> str:
-        inner, core = self._name + declarator, self._target
+        inner, core = self.label + declarator, self._target
         while isinstance(core, Qualified):
             core = core.beneath
         return self._target.declare(f"({inner})" if isinstance(core, Array | Function) else inner)

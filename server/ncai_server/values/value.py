@@ -135,10 +135,10 @@ class Value:
         value = self.referent()
         if value.type.kind is Kind.RECORD and value.type.layout.variants:
             variant = value.variant()
-            return (
-                value.field(variant) if variant.name == name else value.field(variant).member(name)
-            )
-        path = types.path_to(value.type, name)
+            held = value.field(variant)
+            return held if variant.name == name else held.member(name)
+        # rustc calls the fields of a tuple `__0`, `__1` and so on.
+        path = types.path_to(value.type, f"__{name}" if name.isdigit() else name)
         for member in path or ():
             value = value.field(member)
         return value if path else None
@@ -238,7 +238,7 @@ class Value:
         if size > LARGEST_READ:
             raise RpcError(
                 Code.LIMIT_EXCEEDED,
-                f"{self.type.name} has {size} bytes, over the limit of {LARGEST_READ} for one value",
+                f"{self.type.name} has {size} bytes, over the limit of {LARGEST_READ}",
             )
         return size
 

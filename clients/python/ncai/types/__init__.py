@@ -52,6 +52,7 @@ from ._objects import (
     Symbol,
     Thread,
     ThreadStack,
+    Variable,
     Watchpoint,
 )
 from ._results import (
@@ -75,9 +76,11 @@ from ._results import (
     StackCountResult,
     StackDumpResult,
     StackTraceResult,
+    StackVariablesResult,
     SymbolLookupResult,
     SymbolResolveResult,
     ThreadListResult,
+    VariableChildrenResult,
     WatchpointListResult,
 )
 
@@ -134,6 +137,7 @@ __all__ = [
     "StackCountResult",
     "StackDumpResult",
     "StackTraceResult",
+    "StackVariablesResult",
     "StepEvent",
     "Subscription",
     "SuspendEvent",
@@ -145,6 +149,8 @@ __all__ = [
     "ThreadListResult",
     "ThreadStack",
     "ThreadStartEvent",
+    "Variable",
+    "VariableChildrenResult",
     "Watchpoint",
     "WatchpointChangedEvent",
     "WatchpointEvent",

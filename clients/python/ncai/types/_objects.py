@@ -346,6 +346,42 @@ class Thread(Record):
     waits_for: Field[types.Lock | None] = Field("waitsFor", lambda raw: types.Lock(raw))
 
 
+class Variable(Record):
+    """A variable, a part of one, or the result of an expression."""
+
+    __slots__ = ()
+
+    name: Field[str] = Field("name")
+    type: Field[str] = Field("type")
+    """As its language spells it."""
+    text: Field[str] = Field("text")
+    """The value on one line."""
+    truncated: Field[bool | None] = Field("truncated")
+    """`text` leaves something out, where it has `...`."""
+    scope: Field[str | None] = Field("scope")
+    shadowed: Field[bool | None] = Field("shadowed")
+    """A variable of an inner block has the same name."""
+    expression: Field[str | None] = Field("expression")
+    """Evaluates to it in the same frame."""
+    address: Field[int | None] = Field("address")
+    """Where it is, if that is in memory."""
+    size: Field[int | None] = Field("size")
+    """That of its type, in bytes."""
+    bits: Field[int | None] = Field("bits")
+    """The width of a bit field."""
+    unavailable: Field[str | None] = Field("unavailable")
+    """Why it has no value here."""
+    value_type: Field[str | None] = Field("valueType")
+    value: Field[bool | int | float | str | None] = Field("value")
+    dynamic_type: Field[str | None] = Field("dynamicType")
+    """The class that the object, or the one pointed to, really has, if that is a derived one."""
+    reference: Field[int | None] = Field("reference")
+    """For `variable.children`, until its thread runs."""
+    child_count: Field[int | None] = Field("childCount")
+    indexed: Field[bool | None] = Field("indexed")
+    """Its children are elements, not members."""
+
+
 class Watchpoint(Record):
     """A watched range of memory."""
 

@@ -254,6 +254,34 @@ class ThreadListResult(Record):
     )
 
 
+class StackVariablesResult(Record):
+    """The result of `stack.variables`."""
+
+    __slots__ = ()
+
+    variables: Field[list[types.Variable]] = Field(
+        "variables", lambda raw: [types.Variable(item) for item in raw]
+    )
+    message: Field[str | None] = Field("message")
+    """Why they are not known, if the frame has no debug information."""
+
+
+class VariableChildrenResult(Record):
+    """The result of `variable.children`."""
+
+    __slots__ = ()
+
+    variables: Field[list[types.Variable]] = Field(
+        "variables", lambda raw: [types.Variable(item) for item in raw]
+    )
+    child_count: Field[int] = Field("childCount")
+    """How many there are in all."""
+    next: Field[int | None] = Field("next")
+    """The `start` of the next page, if there is one."""
+    message: Field[str | None] = Field("message")
+    """Why the children end early, as those of a corrupt container do."""
+
+
 class WatchpointListResult(Record):
     """The result of `watchpoint.list`."""
 

@@ -2,6 +2,7 @@
 
 from ncai_server.arch.machine import Machine, Trap
 from ncai_server.arch.x86_64 import relocation
+from ncai_server.arch.x86_64.abi import ABI
 from ncai_server.arch.x86_64.context import X86Context
 from ncai_server.arch.x86_64.debug_registers import X86DebugRegisters
 from ncai_server.arch.x86_64.frames import FRAMES
@@ -23,6 +24,7 @@ MACHINE = Machine(
     group_features={"avx": "avx", "avx512": "avx512f"},
     debug_registers=X86DebugRegisters(),
     frames=FRAMES,
+    abi=ABI,
     trap=b"\xcc",
     trap_advance=1,
     classify_trap=lambda code: _TRAPS.get(code, Trap.OTHER),

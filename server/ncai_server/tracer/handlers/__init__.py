@@ -13,6 +13,7 @@ from ncai_server.tracer.handlers import (  # noqa: F401
     stack,
     symbol,
     thread,
+    variable,
     watchpoint,
 )
 from ncai_server.tracer.request import HANDLERS

@@ -19,6 +19,7 @@ from .signal import SignalMethods
 from .stack import StackMethods
 from .symbol import SymbolMethods
 from .thread import ThreadMethods
+from .variable import VariableMethods
 from .watchpoint import WatchpointMethods
 
 
@@ -84,6 +85,10 @@ class Api(Caller):
     @cached_property
     def thread(self) -> ThreadMethods:
         return ThreadMethods(self)
+
+    @cached_property
+    def variable(self) -> VariableMethods:
+        return VariableMethods(self)
 
     @cached_property
     def watchpoint(self) -> WatchpointMethods:

@@ -60,3 +60,18 @@ class StackMethods:
                 "stack.dump", {"depth": depth, "variables": variables, "session": session}
             )
         )
+
+    async def variables(
+        self, *, thread: int, frame: int | None = None, session: int | None = None
+    ) -> types.StackVariablesResult:
+        """Gives the arguments and local variables of one frame of a suspended thread: arguments
+        first, then each block's, outermost first.
+
+        - `frame`: An index into the default trace. Default: `0`.
+        - `session`: The session; by default the connection's latest attach or launch.
+        """
+        return types.StackVariablesResult(
+            await self._caller._call(
+                "stack.variables", {"thread": thread, "frame": frame, "session": session}
+            )
+        )

@@ -1,0 +1,46 @@
+"""What reading variables needs of a CPU's ABI. Registers are given by their DWARF numbers."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+
+class Leaf(NamedTuple):
+    """A scalar within a value. Its offset and size are in bits."""
+
+    offset: int
+    size: int
+    kind: Literal["integer", "float", "extended", "vector"]
+    aligned: bool = True
+
+
+class Chunk(NamedTuple):
+    """So many of a value's next bytes, in the low end of a register; None is for padding."""
+
+    register: int | None
+    size: int
+
+
+class Slice(NamedTuple):
+    register: str
+    offset: int
+    size: int
+
+
+class Abi(NamedTuple):
+    thread_pointer: int
+    program_block: Callable[[int, int, int], int]
+    """From the address, size and alignment of a program's TLS segment, where a thread's copy is,
+    counted from the thread pointer."""
+    static_block: Callable[[int], int]
+    """The same for a library, from the offset that the loader has given it."""
+    dtv_offset: int
+    """Where a thread has the address of its table of other blocks, from the thread pointer."""
+    returned: Callable[[int, Sequence[Leaf], bool], Sequence[Chunk] | None]
+    """From a value's size, its leaves and whether it is a complex number, where a function returns
+    it. None means in memory."""
+    returned_address: int | None
+    """The register that then has its address, if one must."""
+    integer_results: Sequence[int]
+    float_results: Sequence[int]
+    slices: Mapping[str, Slice]
+    """The parts of registers that have names of their own."""

@@ -1,0 +1,58 @@
+from typing import Any
+
+from ncai_server.control.scopes import scope_of
+from ncai_server.control.thread import Thread
+from ncai_server.tracer import references
+from ncai_server.tracer.outbox import Result
+from ncai_server.tracer.request import Request, handles
+from ncai_server.values.children import children_of, identifier
+from ncai_server.values.target import UNKNOWABLE
+
+_USUAL_PAGE = 1000
+_LARGEST_PAGE = 10_000
+_MOST_TEXT = 4 << 20
+
+
+@handles("stack.variables")
+def variables(request: Request) -> Result:
+    thread, index = request.suspended_thread(), request.params.get("frame", 0)
+    result: dict[str, Any] = {"variables": variables_of(request, thread, index)}
+    if problem := scope_of(request.control.program, thread, index).problem:
+        result["message"] = problem
+    return result
+
+
+def variables_of(request: Request, thread: Thread, frame: int) -> list[dict[str, Any]]:
+    described = []
+    for local in scope_of(request.control.program, thread, frame).variables():
+        expression = None if local.shadowed else identifier(local.name)
+        variable = references.describe(
+            request.session, thread, local.value, local.name, expression, local.scope
+        )
+        described.append(variable | {"shadowed": True} if local.shadowed else variable)
+    return described
+
+
+@handles("variable.children")
+def children(request: Request) -> Result:
+    params, session = request.params, request.session
+    reference = session.references.find(params["reference"], request.control.program)
+    start, raw = params.get("start", 0), params.get("raw", False)
+    found = reference.children if start and not raw else None
+    found = found or children_of(reference.node, raw)
+    if not raw:
+        reference.children = found
+    end = min(found.total, start + params.get("count", _USUAL_PAGE))
+    page: list[dict[str, Any]] = []
+    result: dict[str, Any] = {"variables": page, "childCount": min(found.total, 1 << 53)}
+    text = 0
+    for index in range(start, min(end, start + _LARGEST_PAGE)):
+        try:
+            node = found.at(index)
+        except UNKNOWABLE as error:
+            return result | {"message": error.why}
+        page.append(references.describe_node(session, reference.thread, node))
+        text += len(page[-1]["text"]) + len(page[-1]["type"])
+        if text > _MOST_TEXT:
+            break
+    return result | {"next": start + len(page)} if start + len(page) < found.total else result

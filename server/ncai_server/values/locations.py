@@ -1,0 +1,303 @@
+"""From a variable's entry to its value in a frame."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+
+from ncai_protocol.errors import Code, RpcError
+from ncai_server.stacks import Frame
+from ncai_server.symbols.dwarf import constants as dw
+from ncai_server.symbols.dwarf.die import Die
+from ncai_server.symbols.dwarf.operations import Op, Ops
+from ncai_server.target.module import Module
+from ncai_server.unwind import expressions
+from ncai_server.unwind.expressions import Unavailable
+from ncai_server.values import storage, thread_locals, types
+from ncai_server.values.call_sites import Calls, Passed, register_named
+from ncai_server.values.dwarf_types import CONSTANT_FORMS, constant
+from ncai_server.values.storage import OPTIMISED_OUT, Storage
+from ncai_server.values.target import UNKNOWABLE, NoValue, Target
+from ncai_server.values.types import Type
+from ncai_server.values.value import Value
+
+Binding = Callable[[Frame | None], Value]
+"""What a name means at some pc. It gives the value in any frame that is there."""
+
+_EVERYWHERE = (1 << 64) - 1
+_DEEPEST = 12
+_IN_PROLOGUE = "the function's prologue has not set it up yet"
+
+
+class Site:
+    """What holds for every frame that is at one address of a module, or for none."""
+
+    def __init__(self, target: Target, module: Module, address: int | None) -> None:
+        assert module.debug is not None
+        self.target = target
+        self.module = module
+        self.debug = module.debug
+        self.pc = None if address is None else address - module.bias
+        self.types = target.catalogue.reader(module)
+        functions = [] if self.pc is None else self.debug.functions_at(self.pc)
+        self.function = functions[-1] if functions else None
+        self.language = functions[0].language if functions else None
+
+    def operations(self, die: Die, attribute: int) -> Ops:
+        pc = self.pc
+        for low, high, ops in die.locations(attribute):
+            if high == _EVERYWHERE or (pc is not None and low <= pc < high):
+                return ops
+        return ()
+
+    @cached_property
+    def frame_base(self) -> Ops:
+        return self.operations(self.function.die, dw.AT_FRAME_BASE) if self.function else ()
+
+    @cached_property
+    def base_is_cfa(self) -> bool:
+        return [op.code for op in self.frame_base] == [dw.OP_CALL_FRAME_CFA]
+
+    @cached_property
+    def calls(self) -> Calls | None:
+        if self.function is None:
+            return None
+        known = self.target.calls
+        if self.function.die not in known:
+            known[self.function.die] = Calls(self.module, self.function)
+        return known[self.function.die]
+
+    def bind(self, die: Die, depth: int = 0) -> Binding:
+        """Does all that needs no frame, so that a condition does not do it at every hit."""
+        target, type = self.target, self.types.type_of(die, self.language)
+        ops = self.operations(die, dw.AT_LOCATION) if depth < _DEEPEST else ()
+        if not ops:
+            value = _constant(target, type, die) or Value.missing(target, type, OPTIMISED_OUT)
+            return lambda frame: value
+        if self._awaits_prologue(die, ops):
+            return lambda frame: Value.missing(target, type, _IN_PROLOGUE)
+        general = partial(self._value, type, ops, depth)
+        if len(ops) > 1 or _is_dynamic(type):
+            return general
+        op = ops[0]
+        if op.code == dw.OP_ADDR:
+            if not op.a:
+                return lambda frame: Value.missing(target, type, f"{OPTIMISED_OUT} by the linker")
+            value = Value.at(target, type, self._bound_address(die, self.module.bias + op.a))
+            return lambda frame: value
+        if op.code == dw.OP_FBREG and self.base_is_cfa:
+            offset = op.a
+
+            def in_frame(frame: Frame | None) -> Value:
+                cfa = frame.cfa if frame else None
+                return general(frame) if cfa is None else Value(target, type, cfa + offset)
+
+            return in_frame
+        return general
+
+    def _value(self, type: Type, ops: Ops, depth: int, frame: Frame | None) -> Value:
+        context = Evaluation(self, frame, depth)
+        type = context.concrete(type)
+        try:
+            pieces = expressions.locate(ops, context)
+        except Unavailable as error:
+            return Value.missing(self.target, type, str(error).removeprefix("it is "))
+        except UNKNOWABLE as error:
+            return Value.missing(self.target, type, error.why)
+        if pieces[0].bits is None:
+            return Value.stored(self.target, type, context.storage(pieces[0].place))
+        parts = [storage.Part(context.storage(p.place), p.bit_offset, p.bits or 0) for p in pieces]
+        return Value.stored(self.target, type, storage.Pieces(parts))
+
+    def _awaits_prologue(self, die: Die, ops: Ops) -> bool:
+        """A slot in the frame is said to hold from the first instruction, before it is filled."""
+        function, pc = self.function, self.pc
+        if function is None or pc is None or ops[0].code != dw.OP_FBREG:
+            return False
+        if self.base_is_cfa and ops[0].a >= 0:
+            return False
+        early = function.entry <= pc < self.debug.after_prologue(function.entry)
+        return early and die.locations(dw.AT_LOCATION)[0].high == _EVERYWHERE
+
+    def _bound_address(self, die: Die, address: int) -> int:
+        """A library's variable may have been copied into the program, or be overridden by it."""
+        module, target = self.module, self.target
+        if not die.flag(dw.AT_EXTERNAL) or target.modules.entry_point in module:
+            return address
+        for slot, name in module.relocations.names.items():
+            if any(module.bias + s.address == address for s in module.symbols.named(name)):
+                used = int.from_bytes(
+                    target.read_some(module.bias + slot, target.word_size), target.byte_order
+                )
+                return used if target.modules.at(used) else address
+        return address
+
+
+def site_at(target: Target, module: Module, address: int | None) -> Site:
+    site = target.sites.get((module, address))
+    if site is None:
+        site = target.sites[module, address] = Site(target, module, address)
+    return site
+
+
+class FrameRegisters:
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
+        self.register = frame.register
+
+    def write_register(self, dwarf: int, data: bytes, /) -> None:
+        try:
+            self._frame.write_register(dwarf, data)
+        except Unavailable as error:
+            raise RpcError(Code.NOT_AVAILABLE, f"it cannot be assigned: {error}") from None
+
+
+class Evaluation(expressions.Context):
+    """Answers a location expression's questions about one frame."""
+
+    def __init__(self, site: Site, frame: Frame | None, depth: int) -> None:
+        self._site = site
+        self._frame = frame
+        self._depth = depth
+        self.arch = site.target.machine.arch
+        self.bias = site.module.bias
+
+    def storage(self, place: expressions.Place) -> Storage:
+        match place:
+            case expressions.InMemory(address):
+                return storage.InMemory(self._site.target, address)
+            case expressions.InRegister(dwarf) if self._frame:
+                return storage.InRegister(FrameRegisters(self._frame), dwarf)
+            case expressions.Computed(data):
+                return storage.Computed(data)
+            case expressions.ImplicitPointer(die, offset):
+                return storage.ImplicitPointer(partial(self._value_of, die), offset)
+        return storage.Missing()
+
+    def concrete(self, type: Type) -> Type:
+        """With the lengths that its variable-length arrays have in this frame."""
+        if not _is_dynamic(type):
+            return type
+        if isinstance(type, types.Alias):
+            return type.__class__(type.label, self.concrete(type.beneath))
+        if isinstance(type, types.Array):
+            count = self._length(type.bound) if type.bound else type.count
+            return types.Array(self.concrete(type.target), count)
+        assert isinstance(type, types.Pointer)
+        return types.Pointer(self.concrete(type.target), self.arch.word_size, type.label)
+
+    def _length(self, subrange: Die) -> int | None:
+        attribute = dw.AT_COUNT if subrange.has(dw.AT_COUNT) else dw.AT_UPPER_BOUND
+        try:
+            if variable := subrange.reference(attribute):
+                number = self._value_of(variable).to_int()
+            else:
+                number = expressions.compute(self._site.operations(subrange, attribute), self)
+        except (Unavailable, RpcError):
+            return None
+        return number + (attribute == dw.AT_UPPER_BOUND) & self._site.target.address_mask
+
+    def _value_of(self, die: Die) -> Value:
+        return self._site.bind(die, self._depth + 1)(self._frame)
+
+    def read(self, address: int, size: int) -> bytes:
+        return self._site.target.read_some(address, size)
+
+    def register(self, dwarf: int) -> bytes | None:
+        return self._frame.register(dwarf) if self._frame else None
+
+    def cfa(self) -> int | None:
+        return self._frame.cfa if self._frame else None
+
+    def frame_base(self) -> int | None:
+        ops, cfa = self._site.frame_base, self.cfa()
+        if self._site.base_is_cfa or any(op.code == dw.OP_FBREG for op in ops):
+            return cfa if self._site.base_is_cfa else None
+        base = expressions.compute(ops, self)
+        # After the epilogue, the frame pointer is the caller's again.
+        if cfa is not None and self._frame and not self._frame.sp <= base < cfa:
+            raise NoValue("the function's frame is not set up at this instruction")
+        return base
+
+    def thread_local(self, offset: int) -> int | None:
+        target = self._site.target
+        top = self._frame.stack.frame(0) if self._frame else None
+        if top is None:
+            raise NoValue("it is thread-local, so it needs a thread")
+        data = top.register(target.machine.abi.thread_pointer)
+        if not (pointer := int.from_bytes(data or b"", target.byte_order)):
+            raise NoValue("the thread has no thread-local storage yet")
+        return thread_locals.finder_for(target, self._site.module)(pointer) + offset
+
+    def variable(self, die: Die) -> bytes | None:
+        value = self._value_of(die)
+        if value.type.kind not in types.INTEGRAL | {types.Kind.POINTER}:
+            return None
+        number = value.to_int() & self._site.target.address_mask
+        return number.to_bytes(self.arch.word_size, self.arch.byte_order)
+
+    def entry_value(self, ops: Sequence[Op]) -> bytes | None:
+        first = ops[0]
+        if len(ops) == 1 and (register := register_named(first)) is not None:
+            if self._is_at_entry():
+                return self.register(register)
+            return self._passed(lambda passed: passed.value if passed.register == register else ())
+        loads = len(ops) == 2 and ops[1].code in (dw.OP_DEREF, dw.OP_DEREF_SIZE)
+        if loads and dw.OP_BREG0 <= first.code <= dw.OP_BREG31 and not first.a:
+            base = first.code - dw.OP_BREG0
+            return self._passed(lambda passed: passed.pointee if passed.register == base else ())
+        return None
+
+    def parameter(self, die: Die) -> bytes | None:
+        return self._passed(lambda passed: passed.value if passed.parameter == die else ())
+
+    def _is_at_entry(self) -> bool:
+        frame, function = self._frame, self._site.function
+        return bool(
+            frame and function and frame.pc == frame.lookup_pc == function.entry + self.bias
+        )
+
+    def _passed(self, wanted: Callable[[Passed], Ops]) -> bytes | None:
+        """Only from a call that is known to have entered this function, and no other first."""
+        frame, own = self._frame, self._site.calls
+        while frame and frame.inlined:
+            frame = frame.caller
+        caller = frame.caller if frame else None
+        if not (own and caller and caller.module and caller.module.debug) or self._depth > _DEEPEST:
+            return None
+        there = site_at(self._site.target, caller.module, caller.lookup_pc)
+        call = there.calls and there.calls.by_return_address.get(caller.pc - caller.module.bias)
+        if not call or caller.pc == caller.lookup_pc or own.may_reenter:
+            return None
+        context = Evaluation(there, caller, self._depth + 1)
+        try:
+            if origin := call.origin:
+                reached = own.is_named_by(origin)
+            else:
+                reached = (
+                    expressions.compute(call.target, context) == own.function.entry + self.bias
+                )
+            ops = next(filter(None, map(wanted, call.arguments())), None) if reached else None
+            return expressions.value(ops, context) if ops else None
+        except Unavailable:
+            return None
+
+
+def _is_dynamic(type: Type) -> bool:
+    while type.kind in (types.Kind.ARRAY, types.Kind.POINTER, types.Kind.REFERENCE):
+        if isinstance(type.plain, types.Array) and type.plain.bound:
+            return True
+        type = type.target
+    return False
+
+
+def _constant(target: Target, type: Type, die: Die) -> Value | None:
+    if die.form(dw.AT_CONST_VALUE) in CONSTANT_FORMS:
+        if type.size is None or type.size > 64:
+            return None
+        return Value.of_int(target, type, constant(die, dw.AT_CONST_VALUE) or 0)
+    if (data := die.block(dw.AT_CONST_VALUE)) is not None:
+        return Value.of_bytes(target, type, data)
+    if (text := die.raw_string(dw.AT_CONST_VALUE)) is not None and type.kind is types.Kind.ARRAY:
+        return Value.of_bytes(target, type, text + b"\0")
+    return None

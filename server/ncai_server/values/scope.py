@@ -1,0 +1,88 @@
+"""The names that can be used in one frame, or in none."""
+
+from typing import NamedTuple
+
+from ncai_server.stacks import Frame
+from ncai_server.values.names import Names
+from ncai_server.values.registers import register_value
+from ncai_server.values.target import Target
+from ncai_server.values.types import Type
+from ncai_server.values.value import Value
+
+_TAGS = ("struct", "union", "class", "enum")
+
+
+class Local(NamedTuple):
+    name: str
+    scope: str
+    """`argument` or `local`."""
+    value: Value
+    shadowed: bool
+
+
+class Scope:
+    """Cheap to make. What a name means is worked out once for each place in the code."""
+
+    __slots__ = ("frame", "names", "target")
+
+    def __init__(self, target: Target, frame: Frame | None) -> None:
+        self.target = target
+        self.frame = frame
+        function = frame.function if frame else None
+        key = (frame.lookup_pc if frame else None, function.die if function else None)
+        target.check_caches()
+        names = target.names.get(key)
+        if names is None:
+            names = Names(target, frame.module if frame else None, key[0], function)
+            target.names[key] = names
+        self.names = names
+        """The same object for as long as every name means the same."""
+
+    @property
+    def language(self) -> str | None:
+        return self.frame.function.language if self.frame and self.frame.function else None
+
+    @property
+    def problem(self) -> str | None:
+        """Why the frame's variables are not known."""
+        frame = self.frame
+        if frame is None or frame.function:
+            return None
+        if frame.module is None:
+            return f"the code at {frame.pc:#x} is in no module"
+        place = frame.name or f"the code at {frame.pc:#x}"
+        return frame.module.debug_problem or f"{place} has no debug information"
+
+    def variables(self) -> list[Local]:
+        return [
+            Local(each.name, each.scope, each.binding(self.frame), each.shadowed)
+            for each in self.names.declared
+        ]
+
+    def lookup(self, name: str) -> Value | None:
+        """A local, a member of `this`, a global, an enumerator, a function or a plain symbol."""
+        meanings = self.names.meanings
+        meaning = meanings.get(name)
+        if meaning is None or (meaning.module and not self.target.is_loaded(meaning.module)):
+            self.target.refresh()
+            if meaning or name not in meanings:
+                meanings[name] = self.names.resolve(name)
+            if (meaning := meanings[name]) is None:
+                return None
+        return meaning.binding(self.frame)
+
+    def type_named(self, name: str, tag: str | None = None) -> Type | None:
+        """The keyword of `struct point` may come with the name, or as `tag`."""
+        known, key = self.names.types, (name, tag)
+        if known.get(key) is None:
+            self.target.refresh()
+            if key not in known:
+                keyword, _, rest = name.partition(" ")
+                if rest and keyword in _TAGS:
+                    name, tag = rest, keyword
+                known[key] = self.names.resolve_type(name, tag)
+        return known[key]
+
+    def register(self, name: str) -> Value | None:
+        """By name or role, without the `$`. None if the CPU has no such register."""
+        return register_value(self.target, self.frame, name)
