@@ -16,8 +16,9 @@ SERVE = (sys.executable, "-m", "ncai", "serve")
 
 
 def environment(**extra: str) -> dict[str, str]:
-    """Ours, without a token that the developer may have set."""
-    return {name: value for name, value in os.environ.items() if name != "NCAI_TOKEN"} | extra
+    """Ours, without a token or sources of debug files that the developer may have set."""
+    personal = ("NCAI_TOKEN", "NCAI_DEBUG_DIRS", "DEBUGINFOD_URLS")
+    return {name: value for name, value in os.environ.items() if name not in personal} | extra
 
 
 class Server:

@@ -1,12 +1,17 @@
 """Where a breakpoint belongs now, and which mechanism is safe there."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.patching.sites import unmapped
+from ncai_server.symbols import names
+from ncai_server.symbols.dwarf import libdw
+from ncai_server.symbols.table import FUNC
+from ncai_server.target import naming
 from ncai_server.target.lookup import Caller, Definition, lookup
-from ncai_server.target.module import VDSO
+from ncai_server.target.module import VDSO, Module
 from ncai_server.target.modules import Modules
 
 _LONGEST_SWEEP = 64 << 10
@@ -19,6 +24,8 @@ class Placement:
     resolvers: list[Definition] = field(default_factory=list)
     """IFUNCs that will give further addresses once they have run."""
     message: str | None = None
+    lines: dict[int, tuple[str, int]] = field(default_factory=dict)
+    """The file and line of each address that has them."""
 
 
 class Anchor(NamedTuple):
@@ -50,42 +57,152 @@ def at_address(modules: Modules, address: int, mechanism: str) -> Placement:
             Code.INVALID_ADDRESS,
             f"address {address:#x} is data, not code; watchpoint.set watches data",
         )
+    lines = _lines(modules, [address])
     if mechanism == "hardware":
-        return Placement({address: mechanism})
+        return Placement({address: mechanism}, lines=lines)
     if region.shared:
         harm = "it is in a shared mapping, where a trap would reach its file and other processes"
     elif (start := _enclosing_instruction(modules, address)) is not None:
         harm = f"it is inside the instruction at {start:#x}, which a trap would corrupt"
     else:
-        return Placement({address: "trap"})
+        return Placement({address: "trap"}, lines=lines)
     if mechanism == "trap":
         raise RpcError(Code.INVALID_LOCATION, f"cannot put a trap at {address:#x}: {harm}")
-    return Placement({address: "hardware"}, message=f"uses a debug register: {harm}")
+    return Placement({address: "hardware"}, message=f"uses a debug register: {harm}", lines=lines)
 
 
 def on_function(
-    modules: Modules, name: str, module: str | None, mechanism: str, call: Caller | None
+    modules: Modules,
+    name: str,
+    module: str | None,
+    mechanism: str,
+    call: Caller | None,
+    *,
+    at_entry: bool = False,
 ) -> Placement:
-    within = None if module is None else [m for m in modules if m.is_called(module)]
-    found = [each for each in lookup(modules, name, within, call) if each.used]
+    """After the prologue of each overload and instance, and at each inlined copy.
+
+    `at_entry` gives the first instruction of each one that is really called.
+    """
+
+    def search() -> Placement:
+        if module is not None:
+            within = [each for each in modules if each.is_called(module)]
+            found = lookup(modules, name, within, call, any_scope=True)
+            return _on_function(modules, name, found, within, _chosen(mechanism), at_entry)
+        near, far = modules.by_nearness()
+        found = lookup(modules, name, None, call, any_scope=True, near_only=True)
+        placement = _on_function(modules, name, found, near, _chosen(mechanism), at_entry)
+        if found or placement.locations:
+            return placement
+        found = lookup(modules, name, far, call, any_scope=True)
+        return _on_function(modules, name, found, far, _chosen(mechanism), at_entry)
+
+    return naming.settled(modules, search)
+
+
+def on_line(
+    modules: Modules, file: str, line: int, mechanism: str, module: str | None = None
+) -> Placement:
+    if not libdw.available():
+        raise RpcError(Code.NOT_AVAILABLE, f"cannot find source lines: {libdw.MISSING}")
+
+    def search() -> naming.LineMatch | None:
+        if module is not None:
+            return naming.find_line((m for m in modules if m.is_called(module)), file, line)
+        near, far = modules.by_nearness()
+        return naming.find_line(near, file, line) or naming.find_line(far, file, line)
+
+    match = naming.settled(modules, search)
+    if match is None:
+        program = modules.at(modules.entry_point)
+        why = f"; {program.debug_problem}" if program and program.debug_problem else ""
+        return Placement(message=f"pending: no loaded module has code from {file!r}{why}")
+    if not match.statements:
+        raise RpcError(
+            Code.INVALID_LOCATION,
+            f"{match.last.file} has no code at line {line} or after; its last is at line "
+            f"{match.last.line}",
+        )
+    placement = Placement()
+    for home, statement in match.statements:
+        if home.has_code_at(address := home.bias + statement.address):
+            placement.locations[address] = _chosen(mechanism)
+            placement.lines[address] = (statement.file, statement.line)
+    if moved := sorted({number for _, number in placement.lines.values()} - {line}):
+        lines = " and ".join(map(str, moved))
+        placement.message = f"moved from line {line} to line {lines}, the next with a statement"
+    return placement
+
+
+def function_entries(module: Module) -> list[int]:
+    """Where its functions are called."""
+    entries = {
+        module.bias + symbol.address
+        for table in (module.symbols, module.debug_files.symbols)
+        for symbol in table
+        if symbol.type == FUNC and not names.is_fragment(symbol.name)
+    }
+    return sorted(filter(module.has_code_at, entries))
+
+
+def _on_function(
+    modules: Modules,
+    name: str,
+    symbols: list[Definition],
+    described: list[Module],
+    mechanism: str,
+    at_entry: bool,
+) -> Placement:
+    found = [each for each in symbols if each.used]
     code = [each for each in found if each.kind != "object" and _is_code(modules, each)]
-    if found and not code:
+    # libc's clock_gettime calls the vDSO's: one call would be two hits.
+    code = [each for each in code if each.module.region.path != VDSO] or code
+    placement = Placement(resolvers=[each for each in code if each.kind == "resolver"])
+    entries = [each.address for each in code if each.kind != "resolver"]
+    # A name with a version means that symbol alone, and an IFUNC's entry describes its resolver.
+    resolvers = {address for home in modules for address in home.ifunc_choices}
+    resolvers.update(each.address for each in symbols if each.kind == "resolver" or not each.used)
+    for home in () if "@" in name else described:
+        for function in naming.copies_of(home, name):
+            address = home.bias + function.entry
+            if function.inlined and not at_entry and home.has_code_at(address):
+                placement.locations[address] = mechanism
+            elif not function.inlined and address not in resolvers and home.has_code_at(address):
+                entries.append(address)
+    for entry in entries:
+        placement.locations[entry if at_entry else _after_prologue(modules, entry)] = mechanism
+    if found and not code and not placement.locations:
         raise RpcError(
             Code.INVALID_LOCATION, f"{name!r} is data, not a function; watchpoint.set watches data"
         )
-    # libc's clock_gettime calls the vDSO's: one call would be two hits.
-    code = [each for each in code if each.module.region.path != VDSO] or code
-    placement = Placement()
-    for definition in code:
-        if definition.kind == "resolver":
-            placement.resolvers.append(definition)
-        else:
-            placement.locations[definition.address] = "trap" if mechanism == "auto" else mechanism
-    if not code:
-        placement.message = f"pending: no loaded module defines {name!r}"
-    elif not placement.locations:
+    placement.lines = _lines(modules, placement.locations)
+    if placement.resolvers and not placement.locations:
         placement.message = f"pending: {name!r} is an IFUNC whose resolver has not run"
+    elif not placement.locations:
+        placement.message = f"pending: no loaded module defines {name!r}"
+    if not libdw.available() and not at_entry:
+        lacks = f"inlined copies and lines are not known: {libdw.MISSING}"
+        placement.message = f"{placement.message}; {lacks}" if placement.message else lacks
     return placement
+
+
+def _chosen(mechanism: str) -> str:
+    return "trap" if mechanism == "auto" else mechanism
+
+
+def _after_prologue(modules: Modules, entry: int) -> int:
+    home = modules.at(entry)
+    debug = home.debug if home else None
+    return home.bias + debug.after_prologue(entry - home.bias) if home and debug else entry
+
+
+def _lines(modules: Modules, addresses: Iterable[int]) -> dict[int, tuple[str, int]]:
+    return {
+        address: (line.file, line.line)
+        for address in addresses
+        if (home := modules.at(address)) and (line := home.line_at(address))
+    }
 
 
 def _is_code(modules: Modules, definition: Definition) -> bool:

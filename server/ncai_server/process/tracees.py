@@ -35,6 +35,7 @@ class Tracees:
     def __init__(self) -> None:
         self.descriptor = signals.child_descriptor()
         """Readable when there is something to `collect`."""
+        self.dispatching = False
         self.queue: deque[tuple[Task, Stop]] = deque()
         self._poller = select.poll()
         self._poller.register(self.descriptor, select.POLLIN)
@@ -67,9 +68,13 @@ class Tracees:
             self.accept(tid, status)
 
     def dispatch(self) -> None:
-        while self.queue:
-            task, stop = self.queue.popleft()
-            task.process.on_stop(task, stop)
+        before, self.dispatching = self.dispatching, True
+        try:
+            while self.queue:
+                task, stop = self.queue.popleft()
+                task.process.on_stop(task, stop)
+        finally:
+            self.dispatching = before
 
     def wait(self, done: Callable[[], object], seconds: float) -> bool:
         """Collects stops until `done`, handling none."""

@@ -5,8 +5,13 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-TOKEN_VARIABLE = "NCAI_TOKEN"
+from ncai_server.symbols.sources import Sources
 
+TOKEN_VARIABLE = "NCAI_TOKEN"
+FOLDERS_VARIABLE = "NCAI_DEBUG_DIRS"
+SERVERS_VARIABLE = "DEBUGINFOD_URLS"
+
+_SCHEMES = ("http://", "https://")
 _LONGEST_TOKEN = 1024
 """Leaves room for the rest of `server.hello` in a message sent before authentication."""
 
@@ -21,6 +26,25 @@ class Options:
     stdio: bool = False
     token: bytes | None = field(default=None, repr=False)
     insecure_tcp: bool = False
+    sources: Sources = field(default_factory=Sources)
+
+
+def debug_sources(folders: list[Path] | None, servers: list[str] | None) -> Sources:
+    """What is not given comes from the environment. An empty URL stands for no server."""
+    if not folders:
+        folders = [Path(each) for each in os.environ.get(FOLDERS_VARIABLE, "").split(":") if each]
+    for folder in folders:
+        if not folder.is_dir():
+            raise StartupError(f"the debug folder {folder} is not a folder")
+    for url in filter(None, servers or ()):
+        if not url.startswith(_SCHEMES):
+            raise StartupError(f"the debuginfod server {url} is not an http or https URL")
+    # The variable belongs to elfutils, which allows other words in it too.
+    urls = servers or os.environ.get(SERVERS_VARIABLE, "").split()
+    return Sources(
+        tuple(bytes(folder.absolute()) for folder in folders),
+        tuple(url for url in urls if url.startswith(_SCHEMES)),
+    )
 
 
 def load_token(file: Path | None) -> bytes | None:

@@ -54,7 +54,7 @@ async def _run(options: Options, stdio: Channel | None, listeners: list[Listener
 class _Server:
     def __init__(self, loop: Loop, options: Options) -> None:
         self._loop = loop
-        self._sessions = Sessions(loop)
+        self._sessions = Sessions(loop, options.sources)
         self._router = Router(loop, access.Tokens(options.token), self._sessions)
         self._client_ids = count(1)
         self._connections: set[Connection] = set()

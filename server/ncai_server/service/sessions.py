@@ -15,6 +15,7 @@ from ncai_server.service.calls import Call
 from ncai_server.service.client import Client
 from ncai_server.service.loop import Loop
 from ncai_server.service.tracers import Tracer, Tracers
+from ncai_server.symbols.sources import Sources
 
 log = logging.getLogger(__name__)
 
@@ -60,8 +61,8 @@ def tracer_died() -> RpcError:
 
 
 class Sessions:
-    def __init__(self, loop: Loop) -> None:
-        self.tracers = Tracers(loop, self._on_message, self._on_tracer_gone)
+    def __init__(self, loop: Loop, sources: Sources) -> None:
+        self.tracers = Tracers(loop, sources, self._on_message, self._on_tracer_gone)
         self.by_id: dict[int, Session] = {}
         self.by_pid: dict[int, Session] = {}
         """Those that have not ended."""

@@ -19,6 +19,7 @@ from ncai_server.service.channel import enlarge_buffer, over_socket
 from ncai_server.service.loop import Bell, Loop
 from ncai_server.service.options import TOKEN_VARIABLE
 from ncai_server.service.outbox import Outbox
+from ncai_server.symbols.sources import Sources
 
 log = logging.getLogger(__name__)
 
@@ -34,14 +35,17 @@ class Pending(Protocol):
 
 
 class Tracer:
-    def __init__(self, loop: Loop, counter: int, environment: dict[bytes, bytes]) -> None:
+    def __init__(
+        self, loop: Loop, counter: int, sources: Sources, environment: dict[bytes, bytes]
+    ) -> None:
         self._socket, theirs = socket.socketpair()
         with theirs:
             enlarge_buffer(theirs)
             descriptors = (theirs.fileno(), counter)
+            arguments = (*map(str, descriptors), sources.encode())
             try:
                 self._process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "ncai_server.tracer", *map(str, descriptors)],
+                    [sys.executable, "-P", "-m", "ncai_server.tracer", *arguments],
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.DEVNULL,
                     pass_fds=descriptors,
@@ -146,12 +150,14 @@ class Tracers:
     def __init__(
         self,
         loop: Loop,
+        sources: Sources,
         on_message: Callable[[Tracer, Any, memoryview], None],
         on_gone: Callable[[Tracer], None],
     ) -> None:
         self.connected: set[Tracer] = set()
         self.pids: set[int] = set()
         self._loop = loop
+        self._sources = sources
         self._on_message = on_message
         self._on_gone = on_gone
         self._counter = session_ids.create()
@@ -200,7 +206,7 @@ class Tracers:
         await self._one_gone.until(lambda: not self.connected)
 
     def _start(self) -> Tracer:
-        tracer = Tracer(self._loop, self._counter, self._environment)
+        tracer = Tracer(self._loop, self._counter, self._sources, self._environment)
         self.connected.add(tracer)
         self.pids.add(tracer.pid)
         self._loop.start_soon(self._supervise, tracer)

@@ -33,6 +33,20 @@ class Contents(NamedTuple):
     def stored(cls, read_address: Reader, address: int, size: int) -> "Contents":
         return cls(read_address, address, size, _STORED, size, address)
 
+    @classmethod
+    def of(cls, data: bytes) -> "Contents":
+        return cls.stored(lambda at, size: data[at : at + size], 0, len(data))
+
+    def read_all(self) -> bytes:
+        data = bytearray(self.size)
+        self.read_into(memoryview(data))
+        return bytes(data)
+
+    def read_part(self, offset: int, size: int) -> bytes:
+        if self.method == _STORED:
+            return exactly(self.read, self.offset + offset, size)
+        return self.read_all()[offset : offset + size]
+
     def read_into(self, into: memoryview) -> None:
         if self.method == _ZSTD:
             filled = _unzstd(exactly(self.read, self.offset, self.stored_size), into)

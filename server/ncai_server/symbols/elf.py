@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 PT_LOAD, PT_DYNAMIC, PT_NOTE, PT_GNU_EH_FRAME = 1, 2, 4, 0x6474E550
 PF_X, PF_W, PF_R = 1, 2, 4
-SHT_SYMTAB, SHT_RELA, SHT_NOBITS, SHT_DYNSYM = 2, 4, 8, 11
+SHT_SYMTAB, SHT_RELA, SHT_NOTE, SHT_NOBITS, SHT_DYNSYM = 2, 4, 7, 8, 11
 SHT_VERDEF, SHT_VERNEED, SHT_VERSYM = 0x6FFFFFFD, 0x6FFFFFFE, 0x6FFFFFFF
 SHF_ALLOC, SHF_EXECINSTR = 2, 4
 DT_SONAME, DT_DEBUG = 14, 21
@@ -117,9 +117,16 @@ class Elf:
             if segment.type == PT_NOTE:
                 size = min(segment.file_size, _LARGEST_NOTE)
                 notes = (read_address or self.at_address)(segment.address, size)
-                for kind, name, value in _notes(notes, 8 if segment.alignment == 8 else 4):
-                    if kind == _NT_GNU_BUILD_ID and name == b"GNU\0":
-                        return value
+                if found := _build_id(notes, segment.alignment):
+                    return found
+        return None
+
+    def noted_build_id(self) -> bytes | None:
+        """By the sections: a debug file's segments describe the file that it came from."""
+        for section in self.of_type(SHT_NOTE):
+            notes = self.exactly(section.offset, min(section.size, _LARGEST_NOTE))
+            if found := _build_id(notes, section.alignment):
+                return found
         return None
 
     @cached_property
@@ -144,6 +151,13 @@ def string_at(table: bytes, offset: int) -> bytes:
 
 def dynamic_entries(table: bytes) -> dict[int, int]:
     return dict(struct.iter_unpack("<qQ", table[: len(table) // 16 * 16]))
+
+
+def _build_id(notes: bytes, alignment: int) -> bytes | None:
+    for kind, name, value in _notes(notes, 8 if alignment == 8 else 4):
+        if kind == _NT_GNU_BUILD_ID and name == b"GNU\0":
+            return value
+    return None
 
 
 def _notes(data: bytes, alignment: int) -> Iterator[tuple[int, bytes, bytes]]:

@@ -9,9 +9,12 @@ ANONYMOUS = "(anonymous namespace)"
 
 _MANGLED = ("_Z", "_R")
 _CLONE = re.compile(r"( \[clone [^\]]*\])+$")
+_C_CLONE = re.compile(r"(?<=\w)(\.(isra|constprop|lto_priv|llvm|part|cold)(\.\d+)?)+$")
 _ABI_TAG = re.compile(r"\[abi:\w+\]")
 _RUST_HASH = re.compile(r"::h[0-9a-f]{16}$")
 _TOKEN = re.compile(r"\boperator\s*(?:\(\)|<=>|<<=?|>>=?|->\*?|[<>]=?)|->|::|[<>(){}\[\]]")
+_IMPLEMENTATION = re.compile(r"<(.+?)(?: as (.+))?>")
+_FRAGMENT = re.compile(rb"\.(?:cold|part)(?:\.|$)")
 _SPACE = re.compile(r"\s+(?!\w)|(?<!\w)\s+")
 
 
@@ -21,16 +24,40 @@ def is_mangled(name: str) -> bool:
 
 @lru_cache(maxsize=1 << 14)
 def demangle(symbol: bytes | str, parameters: bool = False) -> str:
-    """Without return type or, unless asked for, parameters. Other names are left as they are."""
+    """Without return type or, unless asked for, parameters. A clone has its original's name."""
     name = symbol if isinstance(symbol, str) else decode(symbol)
     if not is_mangled(name):
-        return name
+        return _C_CLONE.sub("", name)
     # Imported here, since a C program never needs it.
     import multi_demangle
 
     options = multi_demangle.DemangleOptions(return_type=False, parameters=parameters)
     plain: str = multi_demangle.demangle_symbol(name, options=options)
     return _RUST_HASH.sub("", _ABI_TAG.sub("", _CLONE.sub("", plain)))
+
+
+def is_fragment(symbol: bytes) -> bool:
+    """Whether it names a piece that the compiler has split off a function."""
+    return bool(_FRAGMENT.search(symbol))
+
+
+def split_parameters(name: str) -> tuple[str, str | None]:
+    """`area` and `(int)` for `area(int)`."""
+    *scopes, last = components(name)
+    depth = 0
+    for token in _TOKEN.finditer(last):
+        if token[0] == "(" and not depth and token.start():
+            return "::".join([*scopes, last[: token.start()].rstrip()]), last[token.start() :]
+        if len(token[0]) == 1:
+            depth += 1 if token[0] in "<({[" else -1
+    return name, None
+
+
+def has_parameters(symbol: bytes | str | None, parameters: str) -> bool:
+    """A method's `const` may be left out."""
+    found = squeeze(demangle(symbol or "", parameters=True))
+    wanted = squeeze(parameters).replace("(void)", "()")
+    return found.endswith((wanted, wanted + "const"))
 
 
 def components(name: str) -> list[str]:
@@ -67,7 +94,12 @@ def matches(wanted: str, name: str, whole: bool = False) -> bool:
 
     Template arguments and anonymous namespaces may be left out.
     """
-    asked, found = components(wanted), components(name)
+    found = components(name)
+    # Rust's `<Type as Trait>::method` answers to `Type::method` and to `Trait::method`.
+    if (implementation := _IMPLEMENTATION.fullmatch(found[0])) and not wanted.startswith("<"):
+        owners = filter(None, implementation.groups())
+        return any(matches(wanted, "::".join([each, *found[1:]]), whole) for each in owners)
+    asked = components(wanted)
     if not asked[0]:
         asked, whole = asked[1:], True
     if ANONYMOUS not in asked:

@@ -1,13 +1,15 @@
 """An ELF file's symbols, by name and by address."""
 
+import re
 import struct
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import accumulate
+from functools import cached_property
+from itertools import accumulate, chain
 from typing import NamedTuple
 
-from ncai_server.symbols import elf
+from ncai_server.symbols import elf, names
 from ncai_server.symbols.elf import Elf, Section, string_at
 from ncai_server.symbols.versions import symbol_versions
 
@@ -16,6 +18,7 @@ SYMBOL = struct.Struct("<IBBHQQ")
 
 _ADDRESSED = frozenset({NOTYPE, OBJECT, FUNC, IFUNC})
 _LOCAL = 0
+_CLONES = (b"isra", b"constprop", b"lto_priv", b"llvm")
 
 
 class Symbol(NamedTuple):
@@ -32,13 +35,13 @@ class Symbol(NamedTuple):
 class SymbolTable:
     """Both `.dynsym` and `.symtab`."""
 
-    def __init__(self, image: Elf | None) -> None:
+    def __init__(self, image: Elf | None, extra: Elf | None = None) -> None:
         self.imports: dict[bytes, bytes | None] = {}
         """The names that the file takes from others, and the version of each that it asks for."""
         self._by_name: defaultdict[bytes, list[Symbol]] = defaultdict(list)
         sized: dict[int, Symbol] = {}
         self._labels: dict[int, Symbol] = {}
-        for symbol in self._read(image) if image else ():
+        for symbol in chain.from_iterable(self._read(each) for each in (image, extra) if each):
             same_name = self._by_name[symbol.name]
             if same_name and any(_same(other, symbol) for other in same_name):
                 continue
@@ -58,6 +61,42 @@ class SymbolTable:
 
     def named(self, name: bytes) -> list[Symbol]:
         return self._by_name.get(name, [])
+
+    def __iter__(self) -> Iterator[Symbol]:
+        return chain.from_iterable(self._by_name.values())
+
+    def called(self, name: str) -> list[Symbol]:
+        """C++ and Rust symbols by the end of their demangled names, and clones of C functions."""
+        plain, parameters = names.split_parameters(name)
+        return [
+            symbol
+            for spelling in self._spellings(plain)
+            if not names.is_fragment(spelling)
+            and names.matches(plain, names.demangle(spelling))
+            and (parameters is None or names.has_parameters(spelling, parameters))
+            for symbol in self._by_name[spelling]
+        ]
+
+    def _spellings(self, name: str) -> Iterator[bytes]:
+        """Demangling every name would take seconds, but one that matches has our words in it."""
+        parts = [names.without_arguments(part).lstrip("~") for part in names.components(name)]
+        words = [part.encode() for part in parts if part.isidentifier() and part != "std"]
+        if words:
+            # Rust puts `_` between a length and a word that starts with one.
+            needles = [b"%d%s%s" % (len(words[-1]), gap, words[-1]) for gap in (b"", b"_")]
+            needles += (b"\0%s.%s." % (words[-1], clone) for clone in _CLONES)
+        else:
+            needles = [b"\0_Z"]
+        found: dict[bytes, None] = {}
+        for needle in needles:
+            for match in re.finditer(re.escape(needle), self._all_names):
+                start = self._all_names.rfind(b"\0", 0, match.start() + 1) + 1
+                found[string_at(self._all_names, start)] = None
+        return iter(found)
+
+    @cached_property
+    def _all_names(self) -> bytes:
+        return b"\0".join((b"", *self._by_name, b""))
 
     def covering(self, address: int) -> Symbol | None:
         index = bisect_right(self._starts, address) - 1
@@ -95,10 +134,10 @@ class SymbolTable:
         loaded: set[int],
         versions: list[tuple[bytes | None, bool]],
     ) -> Iterator[Symbol]:
-        names = image.contents(image.section(section.link))
+        strings = image.contents(image.section(section.link))
         dynamic = section.type == elf.SHT_DYNSYM
         for index, (offset, info, _, home, address, size) in enumerate(image.rows(section, SYMBOL)):
-            name = string_at(names, offset)
+            name = string_at(strings, offset)
             version, default = versions[index] if index < len(versions) else (None, True)
             if home == 0 and dynamic:
                 self.imports[name] = version

@@ -1,7 +1,5 @@
 """The view of a live process."""
 
-import os
-import stat
 from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
@@ -9,6 +7,7 @@ from ncai_server.arch.machine import Machine
 from ncai_server.linux import procfs
 from ncai_server.linux.procfs import Region
 from ncai_server.process.tasks import Process
+from ncai_server.symbols.files import open_regular
 
 
 class LiveView:
@@ -36,10 +35,9 @@ class LiveView:
             paths.append(home + b"/exe")
         if not region.deleted:
             paths.append(home + b"/root" + region.path)
-        for path in paths:
-            try:
-                # Opening a FIFO or a device could block, or do something.
-                if stat.S_ISREG(os.stat(path).st_mode):
-                    yield os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0)
-            except OSError:
-                continue
+        return filter(None, map(open_regular, paths))
+
+    def open(self, path: bytes) -> BinaryIO | None:
+        if not path.startswith(b"/") or not self._process.live:
+            return None
+        return open_regular(b"/proc/%d/root" % self._process.live_tid + path)

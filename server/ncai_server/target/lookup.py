@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from ncai_server.symbols.table import FUNC, IFUNC, NOTYPE, OBJECT, Symbol
+from ncai_server.symbols import names
+from ncai_server.symbols.table import FUNC, IFUNC, NOTYPE, OBJECT, Symbol, SymbolTable
 from ncai_server.target.module import Module
 from ncai_server.target.modules import Modules
 from ncai_server.target.view import read_word
@@ -24,20 +25,30 @@ class Definition(NamedTuple):
     module: Module
     used: bool
     """False for an old version that no loaded module asks for."""
+    linkage_name: str
 
 
 def lookup(
-    modules: Modules, name: str, within: list[Module] | None = None, call: Caller | None = None
+    modules: Modules,
+    name: str,
+    within: list[Module] | None = None,
+    call: Caller | None = None,
+    *,
+    any_scope: bool = False,
+    near_only: bool = False,
 ) -> list[Definition]:
-    """In the loader's order of search. `call` is the last resort for an IFUNC."""
+    """In the loader's order of search. `call` is the last resort for an IFUNC.
+
+    `area` means `geometry::area` too if nothing is called just that, or with `any_scope`.
+    """
     plain, _, version = name.encode().partition(b"@")
     version = version.lstrip(b"@")
-    found = [
-        (module, symbol)
-        for module in (modules if within is None else within)
-        for symbol in module.symbols.named(plain)
-        if not version or symbol.version == version
-    ]
+    near, far = modules.by_nearness() if within is None else (within, [])
+    tables = [(module, module.symbols) for module in (*near, *far)]
+    found = _search(tables + [(m, m.debug_files.symbols) for m in near], plain, any_scope)
+    if not found and not near_only:
+        found = _search([(m, m.debug_files.symbols) for m in far], plain, any_scope)
+    found = [entry for entry in found if not version or entry[1].version == version]
     if not found:
         return []
     imports = [module.symbols.imports for module in modules]
@@ -53,18 +64,43 @@ def lookup(
     definitions = []
     for module, symbol in sorted(found, key=preference):
         definition = Definition(
-            name=decode(symbol.name),
+            name=names.demangle(symbol.name),
             address=module.bias + symbol.address,
             size=symbol.size,
             kind=_KINDS[symbol.type],
             version=decode(symbol.version) if symbol.version else None,
             module=module,
             used=bool(version) or symbol.default or symbol.version in wanted,
+            linkage_name=decode(symbol.name),
         )
         if symbol.type == IFUNC:
             definition = _implementation(modules, definition, symbol, call)
         definitions.append(definition)
     return definitions
+
+
+def _search(
+    tables: list[tuple[Module, SymbolTable]], name: bytes, any_scope: bool
+) -> list[tuple[Module, Symbol]]:
+    found = [(module, symbol) for module, table in tables for symbol in table.named(name)]
+    if any_scope or not found:
+        text = decode(name)
+        scoped = [(module, symbol) for module, table in tables for symbol in table.called(text)]
+        plain = names.split_parameters(text)[0]
+        whole = [
+            (module, symbol)
+            for module, symbol in scoped
+            if names.matches(plain, names.demangle(symbol.name), whole=True)
+        ]
+        found += scoped if any_scope else whole or scoped
+    # A debug file repeats the module's own symbols, and a constructor has two names.
+    unique: dict[tuple[Module, int, bytes | None], tuple[Module, Symbol]] = {}
+    places = set()
+    for module, symbol in found:
+        if symbol.version or (module, symbol.address) not in places:
+            places.add((module, symbol.address))
+            unique.setdefault((module, symbol.address, symbol.version), (module, symbol))
+    return list(unique.values())
 
 
 def _implementation(

@@ -6,13 +6,15 @@ from functools import cached_property
 from typing import BinaryIO, NamedTuple, TypeVar
 
 from ncai_server.linux.procfs import Region
-from ncai_server.symbols import elf, names
-from ncai_server.symbols.dwarf import call_frames, libdw, opening
+from ncai_server.symbols import elf, files, names
+from ncai_server.symbols.dwarf import call_frames, libdw
 from ncai_server.symbols.dwarf.call_frames import CallFrames
 from ncai_server.symbols.dwarf.info import DebugInfo
+from ncai_server.symbols.dwarf.lines import Line
 from ncai_server.symbols.elf import BadElfError, Elf, Segment
 from ncai_server.symbols.relocations import Relocations, read_relocations
-from ncai_server.symbols.table import SymbolTable
+from ncai_server.symbols.table import Symbol, SymbolTable
+from ncai_server.target.debug_files import DebugFiles
 from ncai_server.target.view import View
 from ncai_server.text import decode
 
@@ -60,6 +62,8 @@ class Module:
     def close(self) -> None:
         if self._file:
             self._file.close()
+        if "debug_files" in self.__dict__:
+            self.debug_files.close()
 
     def __contains__(self, address: int) -> bool:
         return self.start <= address < self.end
@@ -88,7 +92,8 @@ class Module:
 
     @cached_property
     def symbols(self) -> SymbolTable:
-        return self._from_file(SymbolTable)
+        """Those in its own file."""
+        return self._from_file(self._read_symbols)
 
     @cached_property
     def relocations(self) -> Relocations:
@@ -100,21 +105,22 @@ class Module:
         )
 
     @cached_property
-    def debug(self) -> DebugInfo | None:
-        def load(file: Elf | None) -> DebugInfo | None:
-            if not file or not libdw.available() or not opening.has_dwarf(file):
-                return None
-            image, code = opening.read_image(file), opening.code_range(file)
-            return DebugInfo(self.path, image, None, code, self._warn, lambda: None)
+    def debug_files(self) -> DebugFiles:
+        own = self._from_file(lambda image: image if image and image.named_sections else None)
+        return DebugFiles(self.region.path, self.build_id, own, self._view.open, self._warn)
 
-        return self._from_file(load)
+    def owns(self, debug_files: object) -> bool:
+        return self.__dict__.get("debug_files") is debug_files
+
+    @property
+    def debug(self) -> DebugInfo | None:
+        """Read on first use. None may be only for now, during a download: do not keep it."""
+        return self.debug_files.info
 
     @property
     def debug_problem(self) -> str | None:
         """Why `debug` is None, as a sentence for the user."""
-        if self.debug:
-            return None
-        return f"{self.name} has no debug information" if libdw.available() else libdw.MISSING
+        return self.debug_files.problem
 
     @cached_property
     def eh_frame(self) -> CallFrames | None:
@@ -131,12 +137,10 @@ class Module:
         except BadElfError:
             return None
 
-    @cached_property
+    @property
     def debug_frame(self) -> CallFrames | None:
         """For code that `eh_frame` does not cover. It may have to find the debug file."""
-        if not libdw.available():
-            return None
-        return self._from_file(lambda image: call_frames.debug_frame_of(image) if image else None)
+        return self.debug_files.debug_frame
 
     def unrelocated(self, address: int, size: int) -> bytes:
         """What the file holds for one of the module's own addresses."""
@@ -147,7 +151,26 @@ class Module:
             return Place(names.demangle(symbol.name), self.bias + symbol.address)
         if name := self.ifunc_names.get(address):
             return Place(name, address)
-        return self._stub(address - self.bias)
+        if stub := self._stub(address - self.bias):
+            return stub
+        symbol = self.debug_files.symbols.covering(address - self.bias)
+        return symbol and Place(names.demangle(symbol.name), self.bias + symbol.address)
+
+    def line_at(self, address: int) -> Line | None:
+        debug = self.debug
+        return debug.line_at(address - self.bias) if debug else None
+
+    def symbol_at(self, address: int) -> Symbol | None:
+        """By one of the module's own addresses."""
+        return self.symbols.covering(address) or self.debug_files.symbols.covering(address)
+
+    def _read_symbols(self, image: Elf | None) -> SymbolTable:
+        try:
+            if mini := files.mini_debug_info(image) if image else None:
+                return SymbolTable(image, mini)
+        except BadElfError as error:
+            self._warn(f"the MiniDebugInfo of {self.path} cannot be read: {error}")
+        return SymbolTable(image)
 
     def _stub(self, address: int) -> Place | None:
         sections = self._from_file(lambda image: image.named_sections if image else {})
@@ -176,7 +199,7 @@ class Module:
         problem = "its file is deleted, or the server may not read it"
         for file in self._view.files(self.region):
             try:
-                image = Elf(_reader(file))
+                image = Elf(files.reader(file))
                 if image.segments == self._in_memory.segments and image.build_id() == self.build_id:
                     self._file = file
                     return image
@@ -189,20 +212,3 @@ class Module:
     def _read_mapping(self, offset: int, size: int) -> bytes:
         room = self.region.end - self.region.start - offset
         return self._view.read(self.region.start + offset, min(size, room)) if room > 0 else b""
-
-
-def _reader(file: BinaryIO) -> elf.Reader:
-    # Read, not mapped: a mapped file that is truncated would kill the tracer with SIGBUS.
-    length = os.fstat(file.fileno()).st_size
-
-    def read(offset: int, size: int) -> bytes:
-        try:
-            return (
-                os.pread(file.fileno(), min(size, length - offset), offset)
-                if offset < length
-                else b""
-            )
-        except OSError as error:
-            raise BadElfError(str(error.strerror)) from None
-
-    return read

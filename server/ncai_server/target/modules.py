@@ -55,6 +55,16 @@ class Modules:
                 return module
         raise RpcError(Code.INVALID_MODULE, f"no module {given!r} is loaded; see module.list")
 
+    def by_nearness(self) -> tuple[list[Module], list[Module]]:
+        """Those that the user has built, and those whose debug files would be a distribution's.
+
+        Searching the second kind costs time and memory, and finds private names that are seldom
+        the ones meant. So it is for names that the first kind does not have.
+        """
+        program = self.at(self.entry_point)
+        near = [m for m in self if m is program or not m.debug_files.is_the_systems]
+        return near, [module for module in self if module not in near]
+
     def refresh(self) -> Changes:
         known = {_identity(module.region): module for module in self._by_address}
         regions = self.view.regions()

@@ -21,6 +21,9 @@ class View(Protocol):
     def files(self, region: Region) -> Iterator[BinaryIO]:
         """Files that may be the one mapped there, the surest first."""
 
+    def open(self, path: bytes) -> BinaryIO | None:
+        """A regular file, as the target would see it."""
+
 
 def read_word(view: View, address: int) -> int:
     """Zero if it is not mapped."""

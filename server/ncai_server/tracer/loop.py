@@ -8,8 +8,11 @@ from contextlib import suppress
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.link import codec, messages
 from ncai_server.link.messages import Call, ToTracer
+from ncai_server.symbols.sources import Sources
+from ncai_server.target import background
 from ncai_server.tracer import handlers, opening
 from ncai_server.tracer.host import Host
+from ncai_server.tracer.loading import Loading
 from ncai_server.tracer.outbox import Outbox, Result
 from ncai_server.tracer.poller import READABLE
 from ncai_server.tracer.request import Request
@@ -18,11 +21,13 @@ log = logging.getLogger(__name__)
 
 
 class Loop:
-    def __init__(self, link: socket.socket, session_counter: int) -> None:
+    def __init__(self, link: socket.socket, session_counter: int, sources: Sources) -> None:
         link.setblocking(True)
         self._link = link
         self._decoder = codec.Decoder()
         self._host = host = Host(Outbox(link), session_counter)
+        self._loading = Loading(host, link.fileno(), sources)
+        background.install(self._loading)
         self._serving = True
         self._has_input = False
         host.poller.watch(link.fileno(), READABLE, self._note_input)
@@ -131,9 +136,13 @@ class Loop:
         if not entry.outlives_target:
             session.require_live()
         member = session.members[call.client]
-        return entry.handler(
-            Request(call.ticket, call.params, member, session, session.control, host)
-        )
+        self._loading.begin(session, call.method, call.params)
+        try:
+            return entry.handler(
+                Request(call.ticket, call.params, member, session, session.control, host)
+            )
+        finally:
+            self._loading.end()
 
     def _leave_on(self, *numbers: int) -> None:
         """A supervisor may signal every process of the server at once."""

@@ -31,6 +31,21 @@ def serve(
         bool,
         typer.Option("--insecure-tcp", help="Allow unencrypted TCP beyond loopback."),
     ] = False,
+    debug_dir: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FOLDER",
+            help="Look for debug files here too. May be repeated. By default, $NCAI_DEBUG_DIRS.",
+        ),
+    ] = None,
+    debuginfod: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="URL",
+            help="Download missing debug files from this server. May be repeated."
+            " By default, $DEBUGINFOD_URLS; an empty URL turns that off.",
+        ),
+    ] = None,
     verbose: Annotated[
         bool, typer.Option("--verbose", "-v", help="Log sessions as they open and close.")
     ] = False,
@@ -47,7 +62,8 @@ def serve(
     )
     try:
         token = options.load_token(token_file) if token_file or not stdio else None
-        server.serve(options.Options(tuple(listen or ()), stdio, token, insecure_tcp))
+        sources = options.debug_sources(debug_dir, debuginfod)
+        server.serve(options.Options(tuple(listen or ()), stdio, token, insecure_tcp, sources))
     except options.StartupError as error:
         _fail(str(error))
 

@@ -66,6 +66,8 @@ class Instruction(Record):
     text: Field[str] = Field("text")
     function: Field[str | None] = Field("function")
     """The function that holds it."""
+    file: Field[str | None] = Field("file")
+    line: Field[int | None] = Field("line")
     target: Field[int | None] = Field("target")
     """Where a direct call or jump goes."""
     target_function: Field[str | None] = Field("targetFunction")
@@ -309,12 +311,25 @@ class Lock(Record):
     """The symbol at that address."""
 
 
+class InlinedCall(Record):
+    """A call whose function the compiler has copied into its caller."""
+
+    __slots__ = ()
+
+    function: Field[str] = Field("function")
+    call_file: Field[str | None] = Field("callFile")
+    call_line: Field[int | None] = Field("callLine")
+
+
 class Symbol(Record):
     """One definition of a name."""
 
     __slots__ = ()
 
     name: Field[str] = Field("name")
+    """Demangled, without parameters."""
+    linkage_name: Field[str | None] = Field("linkageName")
+    """As the symbol table has it, if that differs."""
     address: Field[int] = Field("address")
     size: Field[int] = Field("size")
     """0 where it is not known."""

@@ -27,6 +27,8 @@ class CodeDisassembleResult(Record):
     instructions: Field[list[types.Instruction]] = Field(
         "instructions", lambda raw: [types.Instruction(item) for item in raw]
     )
+    debug_problem: Field[str | None] = Field("debugProblem")
+    """Why the module has no source lines, and the remedy if there is one."""
 
 
 class EventSubscriptionsResult(Record):
@@ -77,6 +79,18 @@ class ModuleListResult(Record):
     modules: Field[list[types.Module]] = Field(
         "modules", lambda raw: [types.Module(item) for item in raw]
     )
+
+
+class ModuleLoadDebugInfoResult(Record):
+    """The result of `module.loadDebugInfo`."""
+
+    __slots__ = ()
+
+    loaded: Field[bool] = Field("loaded")
+    path: Field[str | None] = Field("path")
+    """The file that it came from."""
+    debug_problem: Field[str | None] = Field("debugProblem")
+    """Why the module has no source lines, and the remedy if there is one."""
 
 
 class RegisterListResult(Record):
@@ -242,6 +256,17 @@ class SymbolResolveResult(Record):
     """From the start of `function` or, without one, of the module."""
     module: Field[int | None] = Field("module")
     module_name: Field[str | None] = Field("moduleName")
+    file: Field[str | None] = Field("file")
+    line: Field[int | None] = Field("line")
+    """In the innermost of `inlined`, if there are any."""
+    exact: Field[bool | None] = Field("exact")
+    """False if the compiler gave the address no line, and `line` is the one before it."""
+    inlined: Field[list[types.InlinedCall] | None] = Field(
+        "inlined", lambda raw: [types.InlinedCall(item) for item in raw]
+    )
+    """The inlined calls that hold the address, innermost first."""
+    debug_problem: Field[str | None] = Field("debugProblem")
+    """Why the module has no source lines, and the remedy if there is one."""
 
 
 class ThreadListResult(Record):

@@ -155,6 +155,9 @@ class Die:
             die = die.origin
         return None
 
+    def encoded(self, attribute: int) -> RawAttribute | None:
+        return self._own(attribute)
+
     def form(self, attribute: int) -> int | None:
         found = self._find(attribute)
         return found.form if found else None

@@ -7,7 +7,7 @@ tracer; it would inflate sections that nobody reads; and older versions cannot r
 import ctypes
 import mmap
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from ctypes import c_int, c_size_t, c_void_p
 from typing import Any, NamedTuple
 
@@ -19,6 +19,8 @@ from ncai_server.symbols.elf import BadElfError
 _ET_DYN, _SHT_PROGBITS, _SHT_STRTAB = 3, 1, 3
 _IDENT = b"\x7fELF\x02\x01\x01"
 _DWARF_C_READ = 0
+SPARE_STRING = 32
+"""Bytes at the end of `.debug_str` for a string of our own."""
 _PADDING = 16
 """Zeros after each section, which end a string or a number that a corrupt one leaves open."""
 
@@ -41,7 +43,12 @@ class Span(NamedTuple):
 class Image:
     """libdw's handles last as long as this object, so whatever points into them must hold it."""
 
-    def __init__(self, machine: int, sections: Mapping[bytes, Contents]) -> None:
+    def __init__(
+        self,
+        machine: int,
+        sections: Mapping[bytes, Contents],
+        progress: Callable[[str], None] = lambda _: None,
+    ) -> None:
         names = b"\0".join((b"", *sections, b""))
         names_at = elf.HEADER.size + elf.SECTION.size * (len(sections) + 2)
         table = [(0,) * 10, (0, _SHT_STRTAB, 0, 0, names_at, len(names), 0, 0, 1, 0)]
@@ -49,12 +56,11 @@ class Image:
         end = names_at + len(names)
         for name, contents in sections.items():
             start = end + -end % _PADDING
-            self._spans[name] = Span(start, start + contents.size)
-            end = start + contents.size + _PADDING
+            size = contents.size + (SPARE_STRING + 1 if name == b".debug_str" else 0)
+            self._spans[name] = Span(start, start + size)
+            end = start + size + _PADDING
             label = names.index(name + b"\0")
-            table.append(
-                (label, _SHT_PROGBITS, 0, contents.address, start, contents.size, 0, 0, 1, 0)
-            )
+            table.append((label, _SHT_PROGBITS, 0, contents.address, start, size, 0, 0, 1, 0))
         try:
             self.data = mmap.mmap(-1, end, flags=mmap.MAP_PRIVATE)
         except (OSError, OverflowError):
@@ -63,7 +69,8 @@ class Image:
         self.data.write(elf.HEADER.pack(_IDENT, _ET_DYN, machine, 1, 0, 0, *layout))
         self.data.write(b"".join(elf.SECTION.pack(*row) for row in table) + names)
         for name, contents in sections.items():
-            contents.read_into(self.view(name))
+            progress(f"{self.span(name).start / 1e6:.0f} of {end / 1e6:.0f} MB")
+            contents.read_into(self.view(name)[: contents.size])
         self.base = ctypes.addressof(ctypes.c_char.from_buffer(self.data))
         self._handles: list[tuple[Any, int]] = []
         weakref.finalize(self, _release, self._handles, self.data).atexit = False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import string
 from collections.abc import Callable, Iterator
 from ctypes import c_void_p
 from functools import cached_property, lru_cache
@@ -13,8 +14,9 @@ from ncai_server.symbols.dwarf.die import Die, Forest
 from ncai_server.symbols.dwarf.functions import Function, RangeMap, Scopes, entry_of
 from ncai_server.symbols.dwarf.image import Image
 from ncai_server.symbols.dwarf.lines import Line, LineTable
+from ncai_server.symbols.dwarf.positions import Positions
 from ncai_server.symbols.dwarf.search import SCOPES, Search
-from ncai_server.symbols.dwarf.units import INFO, DwarfFile, Unit
+from ncai_server.symbols.dwarf.units import INFO, DwarfFile, SplitUnits, Unit
 
 _dw = libdw.Functions(dwarf_setalt=(None, c_void_p, c_void_p))
 
@@ -36,6 +38,7 @@ class DebugInfo:
         image: Image,
         shared: Image | None,
         code: range,
+        split_units: SplitUnits,
         complain: Callable[[str], None],
         tick: Callable[[], None],
     ) -> None:
@@ -45,12 +48,13 @@ class DebugInfo:
         """False for what the linker discarded, which it leaves at or near address 0, or at -1."""
         self.tick = tick
         forest = Forest(image, shared)
-        self.file = DwarfFile(image, forest, complain)
-        self._shared = DwarfFile(shared, forest, complain) if shared else None
+        self.file = DwarfFile(image, forest, split_units, complain)
+        self._shared = DwarfFile(shared, forest, split_units, complain) if shared else None
         if self._shared:
             _dw.dwarf_setalt(self.file.handle, self._shared.handle)
         self._search = Search(self.file, self._shared, tick)
         self._scopes = Scopes(self.is_code)
+        self.positions = Positions(self)
         self._tables: dict[Unit, LineTable | None] = {}
         remembered = lru_cache(_REMEMBERED)
         self.line_at = remembered(self._line_at)
@@ -90,7 +94,7 @@ class DebugInfo:
         """Where the arguments of the function that starts at `entry` can first be read."""
         functions, unit = self.functions_at(entry), self._unit_at(entry)
         table = unit and self.table_of(unit)
-        if not functions or not table or functions[-1].entry != entry:
+        if not (functions and table and functions[-1].entry == entry and functions[-1].language):
             return entry
         end = next((high for low, high in functions[-1].ranges if low <= entry < high), entry)
         rows = list(table.rows_from(entry, end))
@@ -103,7 +107,10 @@ class DebugInfo:
         statements = [row for row in rows[1:] if row.is_statement]
         body = statements[0] if statements else rows[0]
         # A stack protector's set-up is a second row for the opening line.
-        if body.line == rows[0].line and len(statements) > 1 and statements[1].line > body.line:
+        protected = any(
+            each.startswith("-fstack-protector") for each in _options(functions[-1].die)
+        )
+        if protected and body.line == rows[0].line and len(statements) > 1:
             body = statements[1]
         return body.address
 
@@ -150,7 +157,13 @@ class DebugInfo:
             ):
                 parts.append(_own_name(parent))
             scope = parent.declaration
-        return "::".join(reversed(parts))
+        name = "::".join(reversed(parts))
+        # rustc numbers a type's `impl` blocks here, but names the type and trait in the symbol.
+        if "{impl#" in name and (linkage := die.linkage_name) and names.is_mangled(linkage):
+            arguments = parts[0].removeprefix(names.without_arguments(parts[0]))
+            name = names.demangle(linkage)
+            return name if name.endswith(">") else name + arguments
+        return name
 
     def _variables_named(self, name: str) -> list[Die]:
         """Definitions outside functions. An exact match of the qualified name hides the others."""
@@ -222,8 +235,9 @@ def _own_name(die: Die) -> str:
     if die.tag == dw.TAG_NAMESPACE:
         return names.ANONYMOUS
     if linkage := die.linkage_name:
-        return names.components(names.demangle(linkage))[-1]
-    return "{unnamed}"
+        return names.components(names.demangle(linkage))[-1].lstrip(string.digits)
+    is_closure = any(child.name == "operator()" for child in die.children())
+    return "{lambda}" if is_closure else "{unnamed}"
 
 
 def _is_static(die: Die) -> bool:
@@ -238,10 +252,13 @@ def _has_value(die: Die) -> bool:
     return die.has_own(dw.AT_LOCATION) or die.has_own(dw.AT_CONST_VALUE)
 
 
+def _options(die: Die) -> list[str]:
+    return (die.unit.string(dw.AT_PRODUCER) or "").split()
+
+
 def _is_optimised(function: Die) -> bool:
     """GCC gives its options; otherwise, only optimised code has variables that move about."""
-    options = (function.unit.string(dw.AT_PRODUCER) or "").split()
-    if levels := [option for option in options if option.startswith("-O")]:
+    if levels := [option for option in _options(function) if option.startswith("-O")]:
         return levels[-1] != "-O0"
     lists = (dw.FORM_SEC_OFFSET, dw.FORM_LOCLISTX)
     return any(child.form(dw.AT_LOCATION) in lists for child in function.children())

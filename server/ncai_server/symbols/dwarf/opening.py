@@ -1,5 +1,7 @@
 """From an ELF file to its DWARF."""
 
+from collections.abc import Callable
+
 from ncai_server.symbols import elf
 from ncai_server.symbols.compression import contents_of, find_section
 from ncai_server.symbols.dwarf.image import Image
@@ -16,9 +18,9 @@ def has_dwarf(file: Elf) -> bool:
     return find_section(file, b".debug_info") is not None
 
 
-def read_image(file: Elf) -> Image:
+def read_image(file: Elf, progress: Callable[[str], None] = lambda _: None) -> Image:
     found = {name: contents_of(file, name) for name in _SECTIONS}
-    return Image(file.machine, {name: each for name, each in found.items() if each})
+    return Image(file.machine, {name: each for name, each in found.items() if each}, progress)
 
 
 def code_range(file: Elf) -> range:

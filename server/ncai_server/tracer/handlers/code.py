@@ -18,7 +18,9 @@ def disassemble(request: Request) -> Result:
         raise unmapped(address)
     decoded = machine.disassemble(code, address, request.params.get("syntax", "intel"))
     modules = program.loader.current()
-    return {"instructions": [_describe(each, modules) for each in islice(decoded, count)]}
+    result = {"instructions": [_describe(each, modules) for each in islice(decoded, count)]}
+    module = modules.at(address)
+    return result | ({"debugProblem": module.debug_problem} if module and not module.debug else {})
 
 
 def _describe(instruction: Instruction, modules: Modules) -> dict[str, Any]:
@@ -30,6 +32,9 @@ def _describe(instruction: Instruction, modules: Modules) -> dict[str, Any]:
     }
     if place := _place(modules, instruction.address):
         description["function"] = place.name
+    module = modules.at(instruction.address)
+    if line := module.line_at(instruction.address) if module else None:
+        description |= {"file": line.file, "line": line.line}
     if instruction.target is not None:
         description["target"] = instruction.target
         if place := _place(modules, instruction.target):

@@ -1,5 +1,6 @@
 from typing import Any
 
+from ncai_protocol.errors import Code, RpcError
 from ncai_server.symbols import elf
 from ncai_server.target.module import Module
 from ncai_server.tracer.outbox import Result
@@ -14,6 +15,16 @@ def list_modules(request: Request) -> Result:
 @handles("module.info")
 def info(request: Request) -> Result:
     return _describe(request.control.program.loader.current().find(request.params["module"]))
+
+
+@handles("module.loadDebugInfo")
+def load_debug_info(request: Request) -> Result:
+    module = request.control.program.loader.current().find(request.params["module"])
+    if debug := module.debug:
+        return {"loaded": True, "path": debug.path}
+    if module.debug_files.downloading:
+        raise RpcError(Code.TIMEOUT, f"the download for {module.name} has not finished; it goes on")
+    return {"loaded": False, "debugProblem": module.debug_problem}
 
 
 def _describe(module: Module) -> dict[str, Any]:

@@ -3,6 +3,7 @@ from typing import Any
 
 from ncai_server.control.operations import call_resolver
 from ncai_server.patching.sites import unmapped
+from ncai_server.symbols.dwarf.functions import Function
 from ncai_server.target.lookup import Definition, lookup
 from ncai_server.tracer.outbox import Result
 from ncai_server.tracer.request import Request, handles
@@ -26,8 +27,32 @@ def resolve(request: Request) -> Result:
     if module is None:
         return {}
     place = module.place(address)
-    result = {"module": module.id, "moduleName": module.name, "offset": address - module.start}
-    return result | ({"function": place.name, "offset": address - place.start} if place else {})
+    result: dict[str, Any] = {
+        "module": module.id,
+        "moduleName": module.name,
+        "offset": address - module.start,
+    }
+    if place:
+        result |= {"function": place.name, "offset": address - place.start}
+    debug = module.debug
+    if debug is None:
+        return result | {"debugProblem": module.debug_problem}
+    if line := debug.line_at(address - module.bias):
+        result |= {"file": line.file, "line": line.line} | ({} if line.exact else {"exact": False})
+    functions = debug.functions_at(address - module.bias)
+    if inlined := [_describe_call(function) for function in functions if function.inlined]:
+        result["inlined"] = inlined
+    return result
+
+
+def _describe_call(function: Function) -> dict[str, Any]:
+    if function.call_file is None or function.call_line is None:
+        return {"function": function.name}
+    return {
+        "function": function.name,
+        "callFile": function.call_file,
+        "callLine": function.call_line,
+    }
 
 
 def _describe(definition: Definition) -> dict[str, Any]:
@@ -39,4 +64,6 @@ def _describe(definition: Definition) -> dict[str, Any]:
         "module": definition.module.id,
         "moduleName": definition.module.name,
     }
+    if definition.linkage_name != definition.name:
+        description["linkageName"] = definition.linkage_name
     return description | ({"version": definition.version} if definition.version else {})

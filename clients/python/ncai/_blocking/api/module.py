@@ -28,3 +28,19 @@ class ModuleMethods:
         return types.Module(
             self._caller._call("module.info", {"module": module, "session": session})
         )
+
+    def load_debug_info(
+        self, *, module: int | str, timeout: float | None = None, session: int | None = None
+    ) -> types.ModuleLoadDebugInfoResult:
+        """Finds, downloads if need be, and reads a module's debug information now, rather than
+        when it is first needed. The target is not stopped.
+
+        - `timeout`: How long to wait for a download, which goes on after TIMEOUT. The session's
+          later requests wait too. Default: `60`.
+        - `session`: The session; by default the connection's latest attach or launch.
+        """
+        return types.ModuleLoadDebugInfoResult(
+            self._caller._call(
+                "module.loadDebugInfo", {"module": module, "timeout": timeout, "session": session}
+            )
+        )

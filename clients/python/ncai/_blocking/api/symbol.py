@@ -18,7 +18,8 @@ class SymbolMethods:
         """Finds the definitions of a name, the one that the program uses first; none is an empty
         list. An IFUNC gives the implementation that its resolver chose.
 
-        - `name`: A name, or `name@VERSION`.
+        - `name`: A name, or `name@VERSION`. A C++ or Rust name may be mangled or not, and may
+          leave out outer scopes, template arguments and parameters.
         - `session`: The session; by default the connection's latest attach or launch.
         """
         return types.SymbolLookupResult(

@@ -1,0 +1,113 @@
+"""From a source file and line to addresses."""
+
+import posixpath
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import TYPE_CHECKING, NamedTuple
+
+from ncai_server.symbols.dwarf import constants as dw
+from ncai_server.symbols.dwarf.functions import Function
+from ncai_server.symbols.dwarf.search import occurrences, word_positions
+from ncai_server.symbols.dwarf.units import INFO, Unit
+
+if TYPE_CHECKING:
+    from ncai_server.symbols.dwarf.info import DebugInfo
+
+_LINES, _NAMES = b".debug_line", b".debug_line_str"
+_FILES_REMEMBERED = 32
+
+
+class Statement(NamedTuple):
+    address: int
+    file: str
+    line: int
+
+
+class Positions:
+    def __init__(self, debug: "DebugInfo") -> None:
+        self._debug = debug
+        self.statements_in = lru_cache(_FILES_REMEMBERED)(self._statements_in)
+
+    def first_of_each_copy(self, statements: list[Statement]) -> list[Statement]:
+        """One for each function, template instance or inlined call that has code for their line."""
+        best: dict[object, tuple[int, Statement]] = {}
+        for statement in statements:
+            self._debug.tick()
+            owner = self._owner(statement)
+            # A cold part may lie below the entry, but its range is listed later.
+            ranges = owner.ranges if owner else ()
+            part = sum(1 for _ in _before(ranges, statement.address))
+            key = owner.die if owner else statement.address
+            best[key] = min(best.get(key, (part, statement)), (part, statement))
+        return sorted(statement for _, statement in best.values())
+
+    def _statements_in(self, suffix: str) -> list[Statement]:
+        """Those of the files whose paths end so."""
+        base_name = posixpath.basename(suffix).encode()
+        found: list[Statement] = []
+        for unit in self._units_naming(base_name):
+            self._debug.tick()
+            table = self._debug.table_of(unit)
+            indexes = table.files_called(base_name) if table else ()
+            paths = {
+                index: path
+                for index in indexes
+                if table and (path := table.file(index)) and is_suffix(suffix, path)
+            }
+            if table and paths:
+                rows = table.statements(set(paths))
+                found += (Statement(row.address, paths[row.file], row.line) for row in rows)
+        return [statement for statement in found if statement.line]
+
+    def _units_naming(self, base_name: bytes) -> Iterator[Unit]:
+        """A line table has its files' names in it or, since DWARF 5, their offsets."""
+        file = self._debug.file
+        image, wanted = file.image, base_name + b"\0"
+        (start, end), names_at = image.span(_LINES), image.span(_NAMES).start
+        offsets = {
+            at - names_at
+            for hit in occurrences(image.data, wanted, *image.span(_NAMES))
+            # The name may have folders before it, and be the tail of a longer string.
+            for at in range(max(image.data.rfind(b"\0", names_at, hit) + 1, names_at), hit + 1)
+            if at == hit or image.data[hit - 1] == ord("/")
+        }
+        hits = [
+            *occurrences(image.data, wanted, start, end),
+            *word_positions(image.data, offsets, start, end, self._debug.tick),
+        ]
+        tables = {file.line_table_holding(hit - start) for hit in hits}
+        for unit in file.units if tables else ():
+            head = unit.head if unit.section == INFO else None
+            has_code = head and head.tag in (dw.TAG_COMPILE_UNIT, dw.TAG_SKELETON_UNIT)
+            if head and has_code and head.number(dw.AT_STMT_LIST) in tables:
+                yield unit
+
+    def _owner(self, statement: Statement) -> Function | None:
+        """Of the functions at its address, the one whose text holds the line.
+
+        That is not always the innermost: a statement may begin with an inlined call.
+        """
+        functions = self._debug.functions_at(statement.address)
+        holders = [
+            (line, -depth, function)
+            for depth, function in enumerate(functions)
+            if (line := function.die.number(dw.AT_DECL_LINE) or 0) <= statement.line
+            and self._debug.file_of(function.die) == statement.file
+        ]
+        if holders:
+            return max(holders, key=lambda holder: holder[:2])[2]
+        return functions[0] if functions else None
+
+
+def is_suffix(suffix: str, path: str) -> bool:
+    """By whole components. A build may have recorded only the end of a path, too."""
+    if path == suffix or path.endswith("/" + suffix):
+        return True
+    return suffix.startswith("/") and not path.startswith("/") and suffix.endswith("/" + path)
+
+
+def _before(ranges: tuple[tuple[int, int], ...], address: int) -> Iterator[tuple[int, int]]:
+    for low, high in ranges:
+        if low <= address < high:
+            return
+        yield low, high

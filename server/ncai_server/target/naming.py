@@ -1,0 +1,89 @@
+"""From what a user calls a function, or a line, to code in any of a target's modules."""
+
+import posixpath
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, TypeVar
+
+from ncai_server.symbols import names
+from ncai_server.symbols.dwarf import constants as dw
+from ncai_server.symbols.dwarf.functions import Function
+from ncai_server.symbols.dwarf.info import DebugInfo
+from ncai_server.symbols.dwarf.positions import Statement
+from ncai_server.target.module import Module
+from ncai_server.target.modules import Modules
+
+_T = TypeVar("_T")
+
+
+class LineMatch(NamedTuple):
+    statements: list[tuple[Module, Statement]]
+    """Empty if the file has no code on or after the line."""
+    last: Statement
+    """The file's last statement."""
+
+
+def settled(modules: Modules, search: Callable[[], _T]) -> _T:
+    """Stops are served during a long search, so the target may load a library meanwhile."""
+    while True:
+        before = list(modules)
+        found = search()
+        if before == list(modules):
+            return found
+
+
+def copies_of(module: Module, name: str) -> list[Function]:
+    """The overloads, template instances, clones and inlined copies that its DWARF describes."""
+    debug = module.debug
+    if debug is None:
+        return []
+    plain, parameters = names.split_parameters(name)
+    return [
+        function
+        for function in debug.functions_named(plain)
+        if not _is_remainder(module, function)
+        and (parameters is None or names.has_parameters(function.die.linkage_name, parameters))
+    ]
+
+
+def find_line(modules: Iterable[Module], file: str, line: int) -> LineMatch | None:
+    """The code of the first line that has any, from `line` on. None if no module has the file."""
+    suffix = posixpath.normpath(file)
+    while suffix.startswith("../"):
+        suffix = suffix[3:]
+    known = [
+        (module, debug, statements)
+        for module in modules
+        if (debug := module.debug) and (statements := debug.positions.statements_in(suffix))
+    ]
+    if not known:
+        return None
+    everything = [statement for _, _, statements in known for statement in statements]
+    nearest = min((each.line for each in everything if each.line >= line), default=None)
+    found = [
+        (module, _past_prologue(debug, statement))
+        for module, debug, statements in known
+        for statement in debug.positions.first_of_each_copy(
+            [each for each in statements if each.line == nearest]
+        )
+    ]
+    return LineMatch(found, max(everything, key=lambda statement: statement.line))
+
+
+def _past_prologue(debug: DebugInfo, statement: Statement) -> Statement:
+    address = debug.after_prologue(statement.address)
+    line = debug.line_at(address) if address != statement.address else None
+    return Statement(address, line.file, line.line) if line else statement
+
+
+def _is_remainder(module: Module, function: Function) -> bool:
+    """GCC may split a function after its first test. Every call has passed the first part."""
+    if not function.inlined:
+        symbol = module.symbol_at(function.entry)
+        return bool(symbol and names.is_fragment(symbol.name))
+    # When it inlines the rest again, it gives the function's own position as the call's.
+    number = function.die.number
+    call = number(dw.AT_CALL_LINE), number(dw.AT_CALL_COLUMN)
+    at_itself = call[1] and call == (number(dw.AT_DECL_LINE), number(dw.AT_DECL_COLUMN))
+    return bool(
+        at_itself and module.debug and function.call_file == module.debug.file_of(function.die)
+    )
