@@ -5,6 +5,7 @@ from ncai_server.tracer.handlers import (  # noqa: F401
     code,
     console,
     event,
+    expression,
     memory,
     module,
     register,

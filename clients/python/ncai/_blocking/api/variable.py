@@ -12,6 +12,41 @@ class VariableMethods:
     def __init__(self, caller: Caller) -> None:
         self._caller = caller
 
+    def set(
+        self,
+        *,
+        expression: str,
+        value: str,
+        thread: int | None = None,
+        frame: int | None = None,
+        stop: int | None = None,
+        session: int | None = None,
+    ) -> types.Variable:
+        """Assigns to a variable, a part of one or a register, and gives its new value. The value
+        is converted as C's assignment does, but one that does not fit is refused, and then
+        nothing is written. BAD_EXPRESSION names the text at fault in `data.parameter`.
+
+        - `expression`: What to assign to.
+        - `value`: An expression, evaluated in the same frame.
+        - `frame`: An index into the thread's default trace. Default: `0`.
+        - `stop`: The event that the caller believes current; STALE if the thread, or without one
+          anything, has run since.
+        - `session`: The session; by default the connection's latest attach or launch.
+        """
+        return types.Variable(
+            self._caller._call(
+                "variable.set",
+                {
+                    "expression": expression,
+                    "value": value,
+                    "thread": thread,
+                    "frame": frame,
+                    "stop": stop,
+                    "session": session,
+                },
+            )
+        )
+
     def children(
         self,
         *,

@@ -9,6 +9,7 @@ from .capability import CapabilityMethods
 from .code import CodeMethods
 from .console import ConsoleMethods
 from .event import EventMethods
+from .expression import ExpressionMethods
 from .memory import MemoryMethods
 from .module import ModuleMethods
 from .register import RegisterMethods
@@ -45,6 +46,10 @@ class Api(Caller):
     @cached_property
     def event(self) -> EventMethods:
         return EventMethods(self)
+
+    @cached_property
+    def expression(self) -> ExpressionMethods:
+        return ExpressionMethods(self)
 
     @cached_property
     def memory(self) -> MemoryMethods:

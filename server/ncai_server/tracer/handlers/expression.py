@@ -1,0 +1,78 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ncai_protocol.errors import Code, RpcError
+from ncai_server.control import operations
+from ncai_server.control.scopes import scope_of
+from ncai_server.control.thread import Thread
+from ncai_server.tracer import references
+from ncai_server.tracer.outbox import Result
+from ncai_server.tracer.request import Request, handles
+from ncai_server.values.expressions import BadExpression, assignment, parse
+from ncai_server.values.storage import InMemory, InRegister, Pieces, Storage
+from ncai_server.values.value import Value
+
+
+@handles("expression.evaluate")
+def evaluate(request: Request) -> Result:
+    expression, thread = parse(request.params["expression"]), _thread(request)
+    scope = scope_of(request.control.program, thread, request.params.get("frame", 0))
+    value = expression.evaluate(scope)
+    return references.describe(request.session, thread, value, expression.text, expression.text)
+
+
+@handles("variable.set")
+def assign(request: Request) -> Result:
+    params, thread = request.params, _thread(request)
+    scope = scope_of(request.control.program, thread, params.get("frame", 0))
+    with _blaming("expression"):
+        name = params["expression"]
+        place = assignment.destination_of(parse(name), scope)
+    with _blaming("value"):
+        data = assignment.bytes_for(place, parse(params["value"]), scope)
+    if thread and place.address is None:
+        operations.stop_for(request.control, thread)
+    place.write(data)
+    request.control.threads.forget_stacks()
+    for change in _changes(place, thread):
+        request.session.events.tell_others(request.member.id, "write", **change)
+    return references.describe(request.session, thread, place, name, name)
+
+
+def _thread(request: Request) -> Thread | None:
+    if "thread" in request.params:
+        return request.suspended_thread()
+    if request.params.get("frame"):
+        raise RpcError(Code.INVALID_PARAMS, "`frame` needs a `thread`", path=["frame"])
+    request.require_current()
+    return None
+
+
+@contextmanager
+def _blaming(parameter: str) -> Iterator[None]:
+    try:
+        yield
+    except BadExpression as error:
+        error.data["parameter"] = parameter
+        raise
+
+
+def _changes(place: Value, thread: Thread | None) -> Iterator[dict[str, Any]]:
+    """What was written, as memory.write and register.write would tell it."""
+
+    def within(storage: Storage, offset: int, bits: int) -> Iterator[dict[str, Any]]:
+        match storage:
+            case InMemory(_, address):
+                yield {"dataAddress": address + offset // 8, "size": (offset % 8 + bits + 7) // 8}
+            case InRegister(_, number) if thread:
+                name = place.target.machine.arch.by_dwarf[number].name
+                yield {"thread": thread.id, "names": [name]}
+            case Pieces(parts):
+                for part in parts:
+                    yield from within(part.storage, part.offset, part.size)
+
+    if place.storage is None:
+        yield {"dataAddress": place.address, "size": place.type.size}
+    else:
+        yield from within(place.storage, place.offset, place.bit_size or 8 * (place.type.size or 0))
