@@ -3,6 +3,7 @@
 import hashlib
 import os
 import subprocess
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
@@ -43,9 +44,20 @@ def line_of(source: str, marker: str) -> int:
     return number
 
 
-def plugin(factor: int = 2) -> str:
+def plugin(factor: int = 2, *flags: str) -> str:
     """A library whose `plugin_work` multiplies by `factor`."""
     script = f"-Wl,--version-script={SOURCES / 'plugin.map'}"
     return build(
-        "plugin", "-shared", "-fPIC", f"-DFACTOR={factor}", script, name=f"libtimes{factor}.so"
+        "plugin",
+        "-shared",
+        "-fPIC",
+        f"-DFACTOR={factor}",
+        script,
+        *flags,
+        name=f"libtimes{factor}.so",
     )
+
+
+def stepping(*flags: str, library: Sequence[str] = (), compiler: str | None = None) -> str:
+    """`stepping.c` with lines, calling a lazily bound library that is built with `library`."""
+    return build("stepping", "-g", plugin(2, *library), "-Wl,-z,lazy", *flags, compiler=compiler)

@@ -1,15 +1,20 @@
 """What it means that a thread has trapped, finished a step, or entered or left a signal handler."""
 
 from collections.abc import Callable
+from functools import partial
 
 from ncai_protocol.errors import RpcError
 from ncai_server.arch.machine import Flow, Instruction, Trap
 from ncai_server.control.breakpoints import Breakpoints
 from ncai_server.control.program import Program
 from ncai_server.control.reports import Policy, Report
+from ncai_server.control.scopes import scope_of
+from ncai_server.control.stacks import stack_of
 from ncai_server.control.thread import Detour, Thread
+from ncai_server.control.watchpoints import Watchpoint
 from ncai_server.linux import syscalls
 from ncai_server.process.stops import Trapped
+from ncai_server.values.scope import Scope
 
 _SIGRETURN = syscalls.number("rt_sigreturn")
 _DEEPEST_HANDLER = 1 << 20
@@ -32,7 +37,7 @@ class Arrivals:
     def trapped(self, thread: Thread, stop: Trapped, stepped: Instruction | None) -> list[Report]:
         if stop.trap is Trap.INSTRUCTION:
             return self._arrive(thread, [], stepped=False)
-        reports = self._program.watchpoints.hit(thread, stop.fired) if stop.fired else []
+        reports = self._program.watchpoints.hit(thread, stop.fired, partial(self._scope, thread))
         if stop.trap is Trap.STEP:
             flow = stepped.flow if stepped else Flow.PLAIN
             if flow is Flow.SAVES_FLAGS:
@@ -81,6 +86,13 @@ class Arrivals:
             return self._arrive(thread, [], stepped=False)
         return self._arrive(thread, [], stepped=True)
 
+    def _scope(self, thread: Thread, watchpoint: Watchpoint) -> Scope:
+        """For a condition: the frame of the local that it watches, if this thread has that."""
+        home = watchpoint.home
+        frames = stack_of(self._program, thread) if home and home[0] is thread else ()
+        index = next((frame.index for frame in frames if home and frame.cfa == home[1]), 0)
+        return scope_of(self._program, thread, index)
+
     def _arrive(self, thread: Thread, reports: list[Report], stepped: bool) -> list[Report]:
         context, plan = thread.task.context, thread.plan
         pc = context.pc
@@ -107,5 +119,6 @@ class Arrivals:
             report for report in reports if report.stands() and report.policy is not Policy.NONE
         ]
         for report in stopping:
+            # A breakpoint on the return address must not cost the client the return value.
             report.fields |= plan.outcome
         return reports if stopping else [*reports, step]

@@ -5,13 +5,22 @@ from dataclasses import dataclass, field, replace
 
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.control import placement
-from ncai_server.control.hooks import Hook
+from ncai_server.control.hooks import Action, Hook
 from ncai_server.control.placement import Anchor, Placement
+from ncai_server.control.places import Place
 from ncai_server.control.program import Program
 from ncai_server.control.reports import Policy, Report, strongest
+from ncai_server.control.scopes import scope_of
 from ncai_server.control.slots import execution_slot
+from ncai_server.control.stacks import stack_of
 from ncai_server.control.thread import Thread
+from ncai_server.control.triggers import Trigger
+from ncai_server.stacks.positions import positions_of
+from ncai_server.symbols import names
 from ncai_server.target.lookup import Caller, Definition
+from ncai_server.values.scope import Scope
+
+_ALWAYS = Trigger()
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,14 +28,13 @@ class Request:
     """What a breakpoint was set with."""
 
     owner: int
-    address: int | None
-    function: str | None
-    module: str | None
-    ignore: int
-    thread: Thread | None
-    temporary: bool
-    policy: Policy
-    mechanism: str
+    place: Place
+    trigger: Trigger = _ALWAYS
+    ignore: int = 0
+    thread: Thread | None = None
+    temporary: bool = False
+    policy: Policy = Policy.NONE
+    mechanism: str = "auto"
 
 
 @dataclass(eq=False, slots=True)
@@ -40,6 +48,10 @@ class Breakpoint:
     placement: Placement = field(default_factory=Placement)
     armed: dict[int, str] = field(default_factory=dict)
     resolver_hooks: list[Hook] = field(default_factory=list)
+    action: Action | None = None
+    """Set if it is the server's own. Such a one has no id, and no client sees it."""
+    inlines: dict[int, int] = field(default_factory=dict)
+    """For an address, how many inlined calls there lie within the place that was asked for."""
 
     def changed(self, change: str) -> Report:
         fields = {"breakpoint": self.id, "change": change, "addresses": [*self.placement.locations]}
@@ -49,33 +61,54 @@ class Breakpoint:
 
 
 class Hit(Report):
-    def __init__(self, thread: Thread, matches: list[Breakpoint], table: "Breakpoints") -> None:
+    """`failures` are the breakpoints whose condition could not be evaluated, and why."""
+
+    def __init__(
+        self,
+        thread: Thread,
+        matches: list[Breakpoint],
+        failures: dict[Breakpoint, str],
+        table: "Breakpoints",
+    ) -> None:
         super().__init__("breakpoint", thread)
         self._matches = matches
+        self._failures = failures
         self._table = table
 
     def stands(self) -> bool:
         self._matches = [match for match in self._matches if match.enabled]
-        self.policy = strongest([match.request.policy for match in self._matches])
+        self.policy = strongest(
+            [
+                Policy.ALL if each in self._failures else each.request.policy
+                for each in self._matches
+            ]
+        )
         return bool(self._matches)
 
     def commit(self) -> None:
         self.fields["breakpoints"] = [match.id for match in self._matches]
         self.owners = {match.request.owner for match in self._matches}
         for match in self._matches:
-            match.hits += 1
-            if match.request.temporary:
-                self._table.clear(match)
+            if match in self._failures:
+                self.fields["message"] = self._failures[match]
+                continue
+            if match.request.trigger.collect:
+                scope = scope_of(self._table.program, self.thread)
+                self.fields.setdefault("collected", []).extend(
+                    match.request.trigger.collected(scope)
+                )
+            self._table.count(match)
 
 
 class Breakpoints:
     def __init__(
         self, program: Program, ids: Iterator[int], moved: Callable[[Breakpoint], None]
     ) -> None:
-        self._program = program
+        self.program = program
         self._ids = ids
         self._moved = moved
         self._all: dict[int, Breakpoint] = {}
+        self._internal: list[Breakpoint] = []
         self._at: dict[int, list[Breakpoint]] = {}
 
     def __iter__(self) -> Iterator[Breakpoint]:
@@ -91,18 +124,33 @@ class Breakpoints:
             if other.request == request:
                 message = f"breakpoint {other.id} is set with the same parameters"
                 raise RpcError(Code.DUPLICATE, message, breakpoint=other.id)
-        modules = self._program.loader.current()
-        anchor = None if request.address is None else placement.anchor(modules, request.address)
+        breakpoint = self._install(request, call)
+        breakpoint.id = next(self._ids)
+        self._all[breakpoint.id] = breakpoint
+        return breakpoint
+
+    def set_internal(
+        self, function: str | None, module: str | None, action: Action, call: Caller | None
+    ) -> Breakpoint:
+        """At the first instruction of a function or, without one, of each in the module."""
+        breakpoint = self._install(
+            Request(0, Place(function=function, module=module, entry=True)), call
+        )
+        breakpoint.action = action
+        self._internal.append(breakpoint)
+        return breakpoint
+
+    def _install(self, request: Request, call: Caller | None) -> Breakpoint:
+        modules, address = self.program.loader.current(), request.place.address
+        anchor = None if address is None else placement.anchor(modules, address)
         breakpoint = Breakpoint(0, request, anchor, request.ignore)
-        breakpoint.placement = self._place(breakpoint, call)
+        breakpoint.placement = request.place.find(modules, request.mechanism, call)
         try:
             self._arm(breakpoint)
-            self._program.loader.watch()
+            self.program.loader.watch()
         except BaseException:
             self.clear(breakpoint)
             raise
-        breakpoint.id = next(self._ids)
-        self._all[breakpoint.id] = breakpoint
         return breakpoint
 
     def enable(self, breakpoint: Breakpoint, enabled: bool) -> None:
@@ -116,74 +164,133 @@ class Breakpoints:
 
     def clear(self, breakpoint: Breakpoint) -> None:
         self._all.pop(breakpoint.id, None)
+        if breakpoint in self._internal:
+            self._internal.remove(breakpoint)
         self.enable(breakpoint, False)
+
+    def clear_all(self) -> None:
+        for breakpoint in (*self, *self._internal):
+            self.clear(breakpoint)
+
+    def count(self, breakpoint: Breakpoint) -> None:
+        breakpoint.hits += 1
+        if breakpoint.request.temporary:
+            self.clear(breakpoint)
 
     def inherit(self, parent: "Breakpoints") -> None:
         """Takes copies, under the same ids, of all that are not for one of the parent's threads."""
         for original in parent:
             if original.request.thread is None:
-                copy = replace(original, hits=0, armed={}, resolver_hooks=[])
+                copy = replace(original, hits=0, armed={}, resolver_hooks=[], inlines={})
                 self._all[copy.id] = copy
         if self._all:
-            self._program.loader.watch()
+            self.program.loader.watch()
         self.resolve_again()
 
     def move_out(self) -> None:
         """Lets go of the program that an exec has replaced."""
-        for breakpoint in self:
-            placed = bool(breakpoint.placement.locations)
+        for breakpoint in (*self, *self._internal):
+            placed = breakpoint.id and breakpoint.placement.locations
             breakpoint.placement = Placement(message="pending: the process runs another program")
             self._arm(breakpoint)
             if placed:
                 self._moved(breakpoint)
 
     def move_in(self, program: Program) -> None:
-        self._program = program
+        self.program = program
 
     def resolve_again(self) -> None:
-        for breakpoint in self:
-            before = breakpoint.placement
+        modules = self.program.loader.known
+        for breakpoint in (*self, *self._internal):
+            before, request = breakpoint.placement, breakpoint.request
             try:
                 # An address outside any module stays as it is: nothing says what became of it.
-                if breakpoint.anchor or breakpoint.request.function:
-                    breakpoint.placement = self._place(breakpoint, None)
+                if breakpoint.anchor:
+                    breakpoint.placement = placement.at_anchor(
+                        modules, breakpoint.anchor, request.mechanism
+                    )
+                elif request.place.address is None:
+                    breakpoint.placement = request.place.find(modules, request.mechanism, None)
                 self._arm(breakpoint)
             except RpcError as error:
-                breakpoint.placement = Placement(dict(breakpoint.armed), message=error.message)
+                kept = {at: how for at, how in breakpoint.armed.items() if modules.at(at)}
+                breakpoint.placement = Placement(kept, message=error.message)
+                self._arm(breakpoint)
             after = breakpoint.placement
-            if (after.locations, after.message) != (before.locations, before.message):
+            if breakpoint.id and (after.locations, after.message) != (
+                before.locations,
+                before.message,
+            ):
                 self._moved(breakpoint)
 
     def hit(self, thread: Thread, address: int) -> list[Report]:
-        matches = []
-        for breakpoint in self._at.get(address, ()):
-            if breakpoint.request.thread not in (None, thread):
+        reports: list[Report] = []
+        matches: list[Breakpoint] = []
+        failures: dict[Breakpoint, str] = {}
+        for breakpoint in tuple(self._at.get(address, ())):
+            request, trigger = breakpoint.request, breakpoint.request.trigger
+            if breakpoint.action:
+                reports += breakpoint.action(thread)
                 continue
-            if breakpoint.ignores_left:
+            if request.thread is not None and request.thread is not thread:
+                continue
+            verdict = not trigger.condition or trigger.holds(
+                self._scope(breakpoint, thread, address)
+            )
+            if isinstance(verdict, str):
+                failures[breakpoint] = verdict
+            elif not verdict:
+                continue
+            elif breakpoint.ignores_left:
                 breakpoint.ignores_left -= 1
                 breakpoint.hits += 1
-            else:
-                matches.append(breakpoint)
-        return [Hit(thread, matches, self)] if matches else []
+                continue
+            elif trigger.log is not None:
+                text = trigger.rendered(self._scope(breakpoint, thread, address))
+                fields = {"message": text, "breakpoint": breakpoint.id}
+                reports.append(Report("debugOutput", thread, fields=fields, owners={request.owner}))
+                if request.policy is Policy.NONE and not trigger.collect:
+                    self.count(breakpoint)
+                    continue
+            matches.append(breakpoint)
+        if matches:
+            if hidden := min(self._inlines(match, thread, address) for match in matches):
+                thread.hidden_inlines, thread.stack = hidden, None
+            reports.append(Hit(thread, matches, failures, self))
+        return reports
 
-    def _place(self, breakpoint: Breakpoint, call: Caller | None) -> Placement:
-        request, modules = breakpoint.request, self._program.loader.known
-        if request.function is not None:
-            return placement.on_function(
-                modules, request.function, request.module, request.mechanism, call
+    def _scope(self, breakpoint: Breakpoint, thread: Thread, address: int) -> Scope:
+        return scope_of(self.program, thread, self._inlines(breakpoint, thread, address))
+
+    def _inlines(self, breakpoint: Breakpoint, thread: Thread, address: int) -> int:
+        """The first instruction of a line may belong to a call that is inlined in it."""
+        if address not in breakpoint.inlines:
+            place, line = breakpoint.request.place, breakpoint.placement.lines.get(address)
+            positions = (
+                ()
+                if place.address is not None
+                else positions_of(stack_of(self.program, thread).top.native.spot)
             )
-        assert request.address is not None
-        if breakpoint.id and breakpoint.anchor:
-            return placement.at_anchor(modules, breakpoint.anchor, request.mechanism)
-        return placement.at_address(modules, request.address, request.mechanism)
+            asked = (
+                depth
+                for depth, at in enumerate(positions)
+                if (
+                    names.matches(place.function, at.name or "")
+                    if place.function
+                    else (at.file, at.line) == line
+                )
+            )
+            breakpoint.inlines[address] = next(asked, 0)
+        return breakpoint.inlines[address]
 
     def _arm(self, breakpoint: Breakpoint) -> None:
         """Makes the target match the breakpoint's placement."""
+        breakpoint.inlines.clear()
         wanted = breakpoint.placement if breakpoint.enabled else Placement()
         for address, mechanism in list(breakpoint.armed.items()):
             if wanted.locations.get(address) != mechanism:
-                self._program.sites.release(address, breakpoint)
-                self._program.slots.release((breakpoint, address))
+                self.program.sites.release(address, breakpoint)
+                self.program.slots.release((breakpoint, address))
                 del breakpoint.armed[address]
                 self._at[address].remove(breakpoint)
                 if not self._at[address]:
@@ -191,14 +298,14 @@ class Breakpoints:
         for address, mechanism in wanted.locations.items():
             if mechanism == "trap":
                 # Again for an armed one too: its module may have gone, and another come.
-                self._program.sites.claim(address, breakpoint)
+                self.program.sites.claim(address, breakpoint)
             elif address not in breakpoint.armed:
-                self._program.slots.claim([execution_slot(address)], (breakpoint, address))
+                self.program.slots.claim([execution_slot(address)], (breakpoint, address))
             if address not in breakpoint.armed:
                 breakpoint.armed[address] = mechanism
                 self._at.setdefault(address, []).append(breakpoint)
         while breakpoint.resolver_hooks:
-            self._program.hooks.remove(breakpoint.resolver_hooks.pop())
+            self.program.hooks.remove(breakpoint.resolver_hooks.pop())
         for resolver in wanted.resolvers:
             self._await_choice(breakpoint, resolver)
 
@@ -209,7 +316,7 @@ class Breakpoints:
             return []
 
         def entered(thread: Thread) -> list[Report]:
-            breakpoint.resolver_hooks.append(self._program.hooks.add_return(thread, chosen))
+            breakpoint.resolver_hooks.append(self.program.hooks.add_return(thread, chosen))
             return []
 
-        breakpoint.resolver_hooks.append(self._program.hooks.add(resolver.address, entered))
+        breakpoint.resolver_hooks.append(self.program.hooks.add(resolver.address, entered))

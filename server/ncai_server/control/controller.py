@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import logging
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from ncai_protocol.errors import RpcError
@@ -18,11 +19,15 @@ from ncai_server.control.scheduler import Scheduler
 from ncai_server.control.signal_policies import SignalPolicies
 from ncai_server.control.slots import Slots
 from ncai_server.control.space import Space
+from ncai_server.control.stepping.frames import out
 from ncai_server.control.stepping.instructions import instructions
 from ncai_server.control.suspension import Suspension
+from ncai_server.control.syscall_events import SyscallEvents
 from ncai_server.control.thread import Thread, Threads
+from ncai_server.control.tracing import Tracing
 from ncai_server.control.traps import normalise
 from ncai_server.linux import procfs
+from ncai_server.linux.ptrace import Run
 from ncai_server.process import start, stops
 from ncai_server.process.stops import Stop
 from ncai_server.process.tasks import Process, State, Task
@@ -56,10 +61,14 @@ class Controller:
         self.program = Program(process, space, slots, self._ids, self._modules_changed, self.warn)
         self.breakpoints = Breakpoints(self.program, self._ids["breakpoint"], self._moved)
         self._arrivals = Arrivals(self.program, self.breakpoints, self.warn)
-        self.scheduler = Scheduler(self.tracees, self.program, self.signals, self._plan_step_mode)
+        self.scheduler = Scheduler(
+            self.tracees, self.program, self.signals, self._plan_step_mode, self._traces_syscalls
+        )
         self.suspension = Suspension(
             self.tracees, process, self.threads, self.scheduler, self._send
         )
+        self.tracing = Tracing(self.program, self.breakpoints, self._event_for)
+        self._syscalls = SyscallEvents(self._syscall_interest)
         space.processes.append(process)
         process.on_collect, process.on_stop = self._on_collect, self._on_stop
 
@@ -67,11 +76,28 @@ class Controller:
         self._send(Report("debugOutput", None, fields={"message": message}))
 
     def event(self, kind: str, thread: Thread | None, **fields: Any) -> Report:
+        return self._event_for(kind, thread, None, fields)
+
+    def _event_for(
+        self, kind: str, thread: Thread | None, clients: set[int] | None, fields: dict[str, Any]
+    ) -> Report:
         """A report of a kind that suspends what clients have asked it to."""
-        policy = self.observer.policy(kind, thread)
+        policy = self.observer.policy(kind, thread, clients)
         if policy is Policy.THREAD and not (thread and thread.alive):
             policy = Policy.NONE
-        return Report(kind, thread, policy, fields)
+        return Report(kind, thread, policy, fields, clients)
+
+    def _syscall_interest(self, thread: Thread, name: str) -> Report | None:
+        clients = self.observer.syscall_audience(thread, name)
+        return self._event_for("syscall", thread, clients, {}) if clients else None
+
+    def _traces_syscalls(self, thread: Thread) -> bool:
+        return self._syscalls.follows(thread) or bool(self.observer.syscall_audience(thread, None))
+
+    def reconsider_syscalls(self) -> None:
+        """A thread that runs freely has to stop once before it stops at system calls."""
+        free = (t for t in self.threads.live if t.task.how is Run.FREELY)
+        self.tracees.halt([thread.task for thread in free if self._traces_syscalls(thread)])
 
     def reconsider_step_modes(self) -> None:
         for thread in self.threads.live:
@@ -84,8 +110,7 @@ class Controller:
         self.observer = NOBODY
         for thread in self.threads.by_task.values():
             thread.end_plan()
-        for breakpoint in self.breakpoints:
-            self.breakpoints.clear(breakpoint)
+        self.breakpoints.clear_all()
         self.program.close()
         for thread in self.threads.live:
             self.signals.apply(thread)
@@ -150,8 +175,10 @@ class Controller:
                 reports = self._arrivals.entered_handler(thread)
             case stops.SyscallEntered():
                 self._arrivals.entered_syscall(thread)
+                reports = self._syscalls.entered(thread, self.program.view.read)
             case stops.SyscallLeft():
-                reports = self._arrivals.left_syscall(thread)
+                reports = self._syscalls.left(thread, self.program.view.read)
+                reports += self._arrivals.left_syscall(thread)
             case stops.Paused() if not thread.announced:
                 thread.announced = True
                 reports = [self.event("threadStart", thread)]
@@ -168,6 +195,8 @@ class Controller:
 
     def _thread_ended(self, thread: Thread, alone: bool) -> None:
         thread.end_plan()
+        self._syscalls.forget(thread)
+        self.tracing.returns.cancel(lambda owner, _: owner is thread)
         self.suspension.resume([thread])
         del self.threads.by_task[thread.task]
         self.threads.ended.add(thread.id)
@@ -198,7 +227,7 @@ class Controller:
             self._send(Report("threadEnd", dead))
         if self._replace_program():
             path = decode(procfs.executable(thread.id))
-            if not thread.plan:
+            if not thread.plan and not self._syscalls.follows(thread):
                 self.tracees.surface(thread.task)
             self.suspension.offer(self.event("exec", thread, path=path))
 
@@ -225,6 +254,7 @@ class Controller:
         self._arrivals = Arrivals(self.program, self.breakpoints, self.warn)
         self.scheduler.program = self.program
         self.breakpoints.move_in(self.program)
+        self.tracing.move_in(self.program)
         for watchpoint in watchpoints:
             self._send(
                 self.event("watchpointChanged", None, watchpoint=watchpoint.id, change="cleared")
@@ -264,8 +294,13 @@ class Controller:
     def _plan_step_mode(self, thread: Thread) -> None:
         if mode := self.observer.step_mode(thread):
             name, policy = mode
-            moves = instructions(thread, self.program, name == "over", 1, trace=True)
-            thread.plan = Plan(moves, self.program.markers, policy, lasting=True)
+            if name == "out":
+                moves = out(thread, self.program, 1)
+            else:
+                moves = instructions(thread, self.program, name == "over", 1, trace=True)
+            # The outermost frame has nowhere to return to, and just runs.
+            with suppress(RpcError):
+                thread.plan = Plan(moves, self.program.markers, policy, lasting=True)
 
 
 def _new_ids() -> dict[str, Iterator[int]]:

@@ -4,18 +4,20 @@ from ncai_protocol.errors import Code, RpcError
 from ncai_server.control.controller import Controller
 from ncai_server.control.thread import Thread
 from ncai_server.process import injection
-from ncai_server.process.stops import Paused
+from ncai_server.process.stops import Paused, SyscallEntered
 from ncai_server.target.module import VDSO
 
 _SEARCH_SIZE = 4 << 20
 
 
-def stop_for(control: Controller, thread: Thread) -> None:
+def stop_for(control: Controller, thread: Thread, for_arguments: bool = False) -> None:
     """Brings the thread to a stop that is handled, and in which its registers can be written."""
     if not thread.stopped:
         control.tracees.halt([thread.task])
         control.tracees.dispatch()
-    settled = control.tracees.surface(thread.task)
+    # At a system call's entry, a write is meant for its arguments.
+    at_entry = for_arguments and isinstance(thread.task.stop, SyscallEntered)
+    settled = at_entry or control.tracees.surface(thread.task)
     if not thread.alive:
         raise RpcError(Code.THREAD_NOT_ALIVE, f"thread {thread.id} has ended")
     if not settled:

@@ -57,9 +57,13 @@ class Observer:
         """Whether anyone is there who could resume."""
         return False
 
-    def policy(self, kind: str, thread: Thread | None) -> Policy:
-        """What the clients have asked an event of this kind to suspend."""
+    def policy(self, kind: str, thread: Thread | None, clients: set[int] | None) -> Policy:
+        """What those clients, or all, have asked an event of this kind to suspend."""
         return Policy.NONE
+
+    def syscall_audience(self, thread: Thread, name: str | None) -> set[int]:
+        """The clients that want to hear of that system call, or of any."""
+        return set()
 
     def step_mode(self, thread: Thread) -> tuple[str, Policy] | None:
         return None

@@ -23,12 +23,13 @@ class Scheduler:
         program: Program,
         signals: SignalPolicies,
         make_plan: Callable[[Thread], None],
+        traces_syscalls: Callable[[Thread], bool],
     ) -> None:
         self._tracees = tracees
         self.program = program
         self._signals = signals
         self._make_plan = make_plan
-        self.traces_syscalls: Callable[[Thread], bool] = lambda thread: False
+        self._traces_syscalls = traces_syscalls
         self.ready: dict[Thread, None] = {}
         """Threads whose latest stop has been handled."""
         self.waiting: set[Thread] = set()
@@ -135,7 +136,7 @@ class Scheduler:
             task.run(self._how_far(thread))
 
     def _how_far(self, thread: Thread) -> Run:
-        followed = thread.detours or thread.returning or self.traces_syscalls(thread)
+        followed = thread.detours or thread.returning or self._traces_syscalls(thread)
         return Run.TO_SYSCALL if followed else Run.FREELY
 
     def _step(self, thread: Thread, instruction: Instruction, shielded: bool) -> None:

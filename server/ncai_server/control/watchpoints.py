@@ -1,16 +1,19 @@
 """Clients' watchpoints, on the CPU's debug registers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import Literal
+from typing import Any, Literal
 
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.arch.machine import DebugRegisters, Slot
 from ncai_server.control.reports import Policy, Report
 from ncai_server.control.slots import Slots
 from ncai_server.control.thread import Thread
+from ncai_server.control.triggers import Trigger
 from ncai_server.patching.sites import Sites, unmapped
+from ncai_server.values.scope import Scope
+from ncai_server.values.value import Value
 
 _READS_ARE_INEXACT = (
     "the CPU cannot watch reads alone, so an access counts as a read if the value is unchanged: "
@@ -28,6 +31,8 @@ class Request:
     size: int
     mode: str
     policy: Policy
+    expression: str | None
+    trigger: Trigger
 
 
 @dataclass(eq=False, slots=True)
@@ -40,26 +45,35 @@ class Watchpoint:
     """Why hits are filtered by value."""
     hits: int = 0
     cleared: bool = False
+    typed: Value | None = None
+    """What its expression named."""
+    home: tuple[Thread, int] | None = None
+    """For a local variable, its thread and the address of its frame."""
 
 
 class Access(Report):
-    def __init__(self, thread: Thread, watchpoint: Watchpoint, old: bytes) -> None:
-        request = watchpoint.request
-        fields = {
-            "watchpoint": watchpoint.id,
-            "dataAddress": request.address,
-            "new": watchpoint.value,
-        }
-        if request.mode != "read":
-            fields["old"] = old
-        super().__init__("watchpoint", thread, request.policy, fields, {request.owner})
+    def __init__(
+        self, thread: Thread, watchpoint: Watchpoint, old: bytes, failure: str | None
+    ) -> None:
+        request, typed = watchpoint.request, watchpoint.typed
+        fields: dict[str, Any] = {"watchpoint": watchpoint.id, "dataAddress": request.address}
+        for name, data in (("new", watchpoint.value), ("old", old))[
+            : 1 if request.mode == "read" else 2
+        ]:
+            fields[name] = data
+            if typed:
+                fields[f"{name}Value"] = Value.of_bytes(typed.target, typed.type, data)
+        if failure:
+            fields["message"] = failure
+        policy = Policy.ALL if failure else request.policy
+        super().__init__("watchpoint", thread, policy, fields, {request.owner})
         self._watchpoint = watchpoint
 
     def stands(self) -> bool:
         return not self._watchpoint.cleared
 
     def commit(self) -> None:
-        self._watchpoint.hits += 1
+        self._watchpoint.hits += "message" not in self.fields
 
 
 class Watchpoints:
@@ -111,15 +125,22 @@ class Watchpoints:
         for watchpoint in self._all.values():
             watchpoint.value = self._sites.read(watchpoint.request.address, watchpoint.request.size)
 
-    def hit(self, thread: Thread, fired: tuple[Slot, ...]) -> list[Report]:
+    def hit(
+        self, thread: Thread, fired: tuple[Slot, ...], scope: Callable[[Watchpoint], Scope]
+    ) -> list[Report]:
         reports: list[Report] = []
         for watchpoint in self._all.values():
             if any(slot in fired for slot in watchpoint.slots):
                 request, old = watchpoint.request, watchpoint.value
                 watchpoint.value = self._sites.read(request.address, request.size)
                 changed = watchpoint.value != old
-                if not watchpoint.inexact or changed == (request.mode == "write"):
-                    reports.append(Access(thread, watchpoint, old))
+                if watchpoint.inexact and changed != (request.mode == "write"):
+                    continue
+                if verdict := not request.trigger.condition or request.trigger.holds(
+                    scope(watchpoint)
+                ):
+                    failure = verdict if isinstance(verdict, str) else None
+                    reports.append(Access(thread, watchpoint, old, failure))
         return reports
 
     def _cover(self, request: Request, exact: bool) -> list[Slot]:

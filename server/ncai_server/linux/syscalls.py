@@ -36,4 +36,5 @@ def name(number: int) -> str:
 
 
 def number(name: str) -> int:
+    """Raises KeyError if there is no such call."""
     return _NUMBERS[name]

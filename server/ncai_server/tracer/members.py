@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from ncai_protocol.schema import contract
 from ncai_server.control.reports import Policy
+from ncai_server.control.tracing import Choice
 
 _KINDS = contract().event_kinds
 _STARTS_WITH = [name for name, kind in _KINDS.items() if kind.subscribed]
@@ -19,6 +20,10 @@ class Subscriptions:
 
     def __init__(self) -> None:
         self.batch = False
+        self.syscalls: frozenset[str] | None = None
+        """The only ones that it wants."""
+        self.methods: dict[str, Choice] = {}
+        """For `methodEntry` and `methodExit`."""
         self._general = {kind: default_policy(kind) for kind in _STARTS_WITH}
         self._by_thread: dict[tuple[str, int | None], Policy | None] = {}
 
@@ -48,6 +53,7 @@ class Subscriptions:
 
     def inherit(self, parent: Self) -> None:
         self.batch, self._general = parent.batch, dict(parent._general)
+        self.syscalls, self.methods = parent.syscalls, dict(parent.methods)
 
     def to_wire(self) -> list[dict[str, Any]]:
         general = [
@@ -74,6 +80,11 @@ class Member:
         mode = self.step_modes.get(thread) or self.step_modes.get(None, "off")
         policy = None if mode == "off" else self.subscriptions.get("step", thread)
         return (mode, policy) if policy else None
+
+    def wants_syscall(self, thread: int, name: str | None) -> bool:
+        chosen = self.subscriptions.syscalls
+        subscribed = self.control and self.subscriptions.get("syscall", thread) is not None
+        return subscribed and (name is None or chosen is None or name in chosen)
 
     def forget_thread(self, thread: int) -> None:
         """The kernel may give its id to another."""

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.control.controller import Controller
+from ncai_server.control.places import Place
 from ncai_server.control.thread import Thread
 from ncai_server.tracer.host import Host
 from ncai_server.tracer.members import Member
@@ -54,6 +55,15 @@ class Request(NamedTuple):
             choices = " and ".join(f"`{name}`" for name in names)
             raise RpcError(Code.INVALID_PARAMS, f"give exactly one of {choices}", path=[])
         return given[0]
+
+    def place(self) -> Place:
+        params, given = self.params, self.one_of("address", "function", "file")
+        if given == "address" and "module" in params:
+            raise RpcError(Code.INVALID_PARAMS, "an `address` needs no `module`", path=["module"])
+        if (given == "file") != ("line" in params):
+            raise RpcError(Code.INVALID_PARAMS, "`file` and `line` go together", path=["line"])
+        names = ("address", "function", "module", "file", "line")
+        return Place(**{name: params[name] for name in names if name in params})
 
     def _stale(self, what: str) -> RpcError:
         latest = self.session.events.seq

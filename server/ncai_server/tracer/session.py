@@ -2,25 +2,31 @@
 
 import os
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.control.controller import Controller
+from ncai_server.control.operations import call_resolver
 from ncai_server.control.reports import Observer, Policy, Report, strongest
 from ncai_server.control.thread import Thread
+from ncai_server.control.tracing import METHOD_KINDS
 from ncai_server.link import messages, session_ids
 from ncai_server.linux import procfs, signals
 from ncai_server.linux.console import Console
 from ncai_server.process import start
+from ncai_server.tracer import references
 from ncai_server.tracer.events import Events
 from ncai_server.tracer.frames import top_frame
 from ncai_server.tracer.host import Host
 from ncai_server.tracer.members import Member
-from ncai_server.tracer.references import References
 from ncai_server.tracer.streams import Streams
 from ncai_server.tracer.waits import Event
+from ncai_server.values import description
+from ncai_server.values.value import Value
 
 _VFORK_ROUNDS = 40
+_VALUE_FIELDS = frozenset({"returnValue", "oldValue", "newValue", "collected"})
 
 
 class Session(Observer):
@@ -33,7 +39,7 @@ class Session(Observer):
         self.follows_forks = False
         self.members: dict[int, Member] = {}
         self.events = Events(number, host.outbox, self.members, host.behind)
-        self.references = References()
+        self.references = references.References()
         self.streams: Streams | None = None
         self.ending: Event | None = None
         """The last event, once the process has exited or is detached."""
@@ -58,7 +64,7 @@ class Session(Observer):
     def describe(self, joined: bool) -> dict[str, Any]:
         suspension = self.control.suspension
         cause = suspension.cause if not self.ending and suspension.complete else None
-        description = {
+        summary = {
             "session": self.id,
             "pid": self.control.process.pid,
             "innerId": self._inner_id,
@@ -74,7 +80,7 @@ class Session(Observer):
             "suspended": cause is not None,
             "unstopped": suspension.unstopped,
         }
-        return description | ({"event": cause.event} if cause else {})
+        return summary | ({"event": cause.event} if cause else {})
 
     def suspend(self, **fields: Any) -> Event:
         """Suspends all threads, and returns the event that says so."""
@@ -125,10 +131,21 @@ class Session(Observer):
         if self.streams:
             self.streams.listen()
 
-    def watch_modules_if_wanted(self) -> None:
+    def apply_subscriptions(self) -> None:
+        """Some kinds of event take traps or stops, which only a client with `control` can cause."""
+        control, members = self.control, self.members.values()
         kinds = ("moduleLoad", "moduleUnload")
-        if any(m.subscriptions.wants(kind) for m in self.members.values() for kind in kinds):
-            self.control.program.loader.watch()
+        if self.may_suspend and any(m.subscriptions.wants(kind) for m in members for kind in kinds):
+            control.program.loader.watch()
+        control.tracing.report_throws(
+            any(m.control and m.subscriptions.wants("exception") for m in members)
+        )
+        for member in members:
+            for kind in METHOD_KINDS:
+                wanted = member.control and member.subscriptions.wants(kind)
+                choice = member.subscriptions.methods.get(kind) if wanted else None
+                control.tracing.choose(member.id, kind, choice, partial(call_resolver, control))
+        control.reconsider_syscalls()
 
     # What run control tells us.
 
@@ -136,11 +153,13 @@ class Session(Observer):
     def may_suspend(self) -> bool:
         return not self.members or any(member.control for member in self.members.values())
 
-    def policy(self, kind: str, thread: Thread | None) -> Policy:
-        asked = (
-            m.subscriptions.get(kind, thread.id if thread else None) for m in self.members.values()
-        )
+    def policy(self, kind: str, thread: Thread | None, clients: set[int] | None) -> Policy:
+        members = (m for m in self.members.values() if clients is None or m.id in clients)
+        asked = (m.subscriptions.get(kind, thread.id if thread else None) for m in members)
         return strongest(filter(None, asked))
+
+    def syscall_audience(self, thread: Thread, name: str | None) -> set[int]:
+        return {m.id for m in self.members.values() if m.wants_syscall(thread.id, name)}
 
     def step_mode(self, thread: Thread) -> tuple[str, Policy] | None:
         for member in self.members.values():
@@ -154,6 +173,8 @@ class Session(Observer):
             fields["thread"] = thread.id
             with suppress(ProcessLookupError):
                 self._locate(thread, report)
+            if not _VALUE_FIELDS.isdisjoint(fields):
+                self._describe_values(thread, report)
         report.event = self.events.new(report.kind, report.policy, **fields)
         audience = report.owners if report.policy is Policy.NONE else None
         keeping_up = self.events.publish(report.event, audience)
@@ -177,7 +198,7 @@ class Session(Observer):
             copy = Member(member.id, member.name, member.control)
             copy.subscriptions.inherit(member.subscriptions)
             session.join(copy)
-        session.watch_modules_if_wanted()
+        session.apply_subscriptions()
         fork = self.control.event("fork", thread, child=child.process.pid, childSession=session.id)
         self.control.suspension.offer(fork)
         session.suspend(reason="fork")
@@ -213,6 +234,25 @@ class Session(Observer):
             if report.policy is not Policy.NONE:
                 report.fields["frame"] = top_frame(self.control.program, thread)
 
+    def _describe_values(self, thread: Thread, report: Report) -> None:
+        """Only a thread that stays suspended can be asked for a value's children."""
+        fields = report.fields
+
+        def describe(name: str, value: Value | str) -> dict[str, Any]:
+            if isinstance(value, str):
+                return {"name": name, "type": "", "text": f"<{value}>", "unavailable": value}
+            if report.policy is Policy.NONE:
+                return description.describe(value, name)
+            return references.describe(self, thread, value, name)
+
+        for name in _VALUE_FIELDS.intersection(fields):
+            value = fields[name]
+            fields[name] = (
+                [describe(*each) for each in value]
+                if name == "collected"
+                else describe(name, value)
+            )
+
     def _finish(self, kind: str, **fields: Any) -> None:
         if self.streams:
             self.streams.close()
@@ -237,6 +277,8 @@ class Session(Observer):
                 )
         if member.step_modes:
             control.reconsider_step_modes()
+        control.tracing.withdraw(member.id)
+        self.apply_subscriptions()
         self.catch_up()
         if not self.may_suspend:
             threads = control.threads.live

@@ -40,7 +40,7 @@ class Event(EventRecord):
     new: Field[bytes | None] = Field("new")
     signal: Field[int | None] = Field("signal")
     name: Field[str | None] = Field("name")
-    """The signal's name."""
+    """The signal's or the system call's name."""
     code: Field[int | None] = Field("code")
     """The signal's `si_code`."""
     sender: Field[int | None] = Field("sender")
@@ -55,6 +55,38 @@ class Event(EventRecord):
     stream: Field[str | None] = Field("stream")
     data: Field[bytes | None] = Field("data")
     message: Field[str | None] = Field("message")
+    """In a hit: why its condition could not be evaluated."""
+    collected: Field[list[types.Variable] | None] = Field(
+        "collected", lambda raw: [types.Variable(item) for item in raw]
+    )
+    """The values of the breakpoints' `collect`, in order."""
+    old_value: Field[types.Variable | None] = Field("oldValue", lambda raw: types.Variable(raw))
+    """For a watchpoint on an expression, `old` as a value."""
+    new_value: Field[types.Variable | None] = Field("newValue", lambda raw: types.Variable(raw))
+    return_value: Field[types.Variable | None] = Field(
+        "returnValue", lambda raw: types.Variable(raw)
+    )
+    """Where the debug information gives its type."""
+    function: Field[str | None] = Field("function")
+    """The function that was entered, or has returned."""
+    frame_address: Field[int | None] = Field("frameAddress")
+    """That of its frame, which pairs an entry with its exit."""
+    exception: Field[int | None] = Field("exception")
+    """The address of the thrown object."""
+    type: Field[str | None] = Field("type")
+    phase: Field[str | None] = Field("phase")
+    number: Field[int | None] = Field("number")
+    arguments: Field[list[types.SyscallArgument] | None] = Field(
+        "arguments", lambda raw: [types.SyscallArgument(item) for item in raw]
+    )
+    result: Field[int | None] = Field("result")
+    """What a system call that succeeded returned."""
+    error: Field[str | None] = Field("error")
+    """The errno of one that failed, such as `ENOENT`; `ERESTART` if a signal's handler
+    interrupted it.
+    """
+    title: Field[str | None] = Field("title")
+    done: Field[bool | None] = Field("done")
     all: Field[bool | None] = Field("all")
     by: Field[int | None] = Field("by")
     """The client that did it."""
@@ -106,6 +138,40 @@ class StepEvent(Event, kind="step"):
     """The thread's pc."""
 
 
+class FramePopEvent(Event, kind="framePop"):
+    """A frame named in `stack.notifyFramePop` has returned; the thread is now in its caller."""
+
+    __slots__ = ()
+
+    thread: Field[int] = Field("thread")
+    address: Field[int] = Field("address")
+    """The thread's pc."""
+    frame_address: Field[int] = Field("frameAddress")
+    """That of its frame, which pairs an entry with its exit."""
+
+
+class MethodEntryEvent(Event, kind="methodEntry"):
+    """A thread is at the first instruction of a function chosen with `event.setMode`."""
+
+    __slots__ = ()
+
+    thread: Field[int] = Field("thread")
+    address: Field[int] = Field("address")
+    """The thread's pc."""
+
+
+class MethodExitEvent(Event, kind="methodExit"):
+    """Such a function has returned; the thread is now in its caller."""
+
+    __slots__ = ()
+
+    thread: Field[int] = Field("thread")
+    address: Field[int] = Field("address")
+    """The thread's pc."""
+    frame_address: Field[int] = Field("frameAddress")
+    """That of its frame, which pairs an entry with its exit."""
+
+
 class ThreadStartEvent(Event, kind="threadStart"):
     """A thread is about to run its first instruction."""
 
@@ -132,13 +198,26 @@ class SignalEvent(Event, kind="signal"):
     """The thread's pc."""
     signal: Field[int] = Field("signal")
     name: Field[str] = Field("name")
-    """The signal's name."""
+    """The signal's or the system call's name."""
     code: Field[int] = Field("code")
     """The signal's `si_code`."""
     is_internal: Field[bool] = Field("isInternal")
     """A runtime raised the signal for itself."""
     is_handled: Field[bool] = Field("isHandled")
     """The target has a handler for the signal."""
+
+
+class ExceptionEvent(Event, kind="exception"):
+    """A thread is about to throw a C++ exception."""
+
+    __slots__ = ()
+
+    thread: Field[int] = Field("thread")
+    address: Field[int] = Field("address")
+    """The thread's pc."""
+    exception: Field[int] = Field("exception")
+    """The address of the thrown object."""
+    type: Field[str] = Field("type")
 
 
 class ModuleLoadEvent(Event, kind="moduleLoad"):
@@ -179,11 +258,12 @@ class ConsoleInputEvent(Event, kind="consoleInput"):
 
 
 class DebugOutputEvent(Event, kind="debugOutput"):
-    """A warning from the server."""
+    """A log point's text, or a warning from the server."""
 
     __slots__ = ()
 
     message: Field[str] = Field("message")
+    """In a hit: why its condition could not be evaluated."""
 
 
 class SuspendEvent(Event, kind="suspend"):
@@ -222,6 +302,32 @@ class ExecEvent(Event, kind="exec"):
     path: Field[str] = Field("path")
 
 
+class SyscallEvent(Event, kind="syscall"):
+    """A thread is entering or leaving a system call."""
+
+    __slots__ = ()
+
+    thread: Field[int] = Field("thread")
+    address: Field[int] = Field("address")
+    """The thread's pc."""
+    phase: Field[str] = Field("phase")
+    name: Field[str] = Field("name")
+    """The signal's or the system call's name."""
+    number: Field[int] = Field("number")
+    arguments: Field[list[types.SyscallArgument]] = Field(
+        "arguments", lambda raw: [types.SyscallArgument(item) for item in raw]
+    )
+
+
+class ProgressEvent(Event, kind="progress"):
+    """Slow work, such as loading debug information, is under way or `done`."""
+
+    __slots__ = ()
+
+    title: Field[str] = Field("title")
+    done: Field[bool] = Field("done")
+
+
 class BreakpointChangedEvent(Event, kind="breakpointChanged"):
     """Another client set, changed or cleared a breakpoint, or its places changed."""
 
@@ -233,7 +339,7 @@ class BreakpointChangedEvent(Event, kind="breakpointChanged"):
 
 
 class WatchpointChangedEvent(Event, kind="watchpointChanged"):
-    """Another client set or cleared a watchpoint, or an exec removed it."""
+    """Another client set or cleared a watchpoint, or it went with its frame or its program."""
 
     __slots__ = ()
 

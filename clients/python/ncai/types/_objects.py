@@ -20,6 +20,11 @@ class Breakpoint(Record):
     address: Field[int | None] = Field("address")
     function: Field[str | None] = Field("function")
     module: Field[str | None] = Field("module")
+    file: Field[str | None] = Field("file")
+    line: Field[int | None] = Field("line")
+    condition: Field[str | None] = Field("condition")
+    collect: Field[list[str] | None] = Field("collect")
+    log: Field[str | None] = Field("log")
     ignore: Field[int] = Field("ignore")
     thread: Field[int | None] = Field("thread")
     temporary: Field[bool] = Field("temporary")
@@ -35,7 +40,9 @@ class Breakpoint(Record):
     message: Field[str | None] = Field("message")
     """Why it is pending, or not placed as asked."""
     hits: Field[int] = Field("hits")
-    """Ignored ones too. A queued hit counts when it is reported."""
+    """The times that its condition held, ignored ones too. A queued hit counts when it is
+    reported.
+    """
 
 
 class Location(Record):
@@ -44,6 +51,8 @@ class Location(Record):
     __slots__ = ()
 
     address: Field[int] = Field("address")
+    file: Field[str | None] = Field("file")
+    line: Field[int | None] = Field("line")
     mechanism: Field[str] = Field("mechanism")
 
 
@@ -124,6 +133,19 @@ class Subscription(Record):
     enabled: Field[bool] = Field("enabled")
     thread: Field[int | None] = Field("thread")
     suspend: Field[str] = Field("suspend")
+
+
+class SyscallArgument(Record):
+    """One argument of a system call."""
+
+    __slots__ = ()
+
+    name: Field[str] = Field("name")
+    type: Field[str] = Field("type")
+    value: Field[int] = Field("value")
+    """As it is in its register."""
+    text: Field[str] = Field("text")
+    """Decoded: a path, the start of a buffer, flags by name, or a number."""
 
 
 class Region(Record):
@@ -409,6 +431,8 @@ class Watchpoint(Record):
     size: Field[int] = Field("size")
     mode: Field[str] = Field("mode")
     suspend: Field[str] = Field("suspend")
+    expression: Field[str | None] = Field("expression")
+    condition: Field[str | None] = Field("condition")
     exact: Field[bool] = Field("exact")
     """False if hits are filtered by value; `message` says what that gets wrong."""
     message: Field[str | None] = Field("message")

@@ -77,8 +77,8 @@ def _follow_long_jump(thread: Thread, program: Program) -> Generator[Move, None,
 
 
 def _addresses(program: Program, names: tuple[str, ...]) -> set[int]:
+    modules = program.loader.current()
     if names not in program.remembered:
-        modules = program.loader.known
         found = (each for name in names for each in lookup(modules, name))
         program.remembered[names] = {each.address for each in found if each.kind == "function"}
     addresses: set[int] = program.remembered[names]

@@ -12,6 +12,7 @@ from ncai_server.tracer.handlers import (  # noqa: F401
     session,
     signal,
     stack,
+    step,
     symbol,
     thread,
     variable,

@@ -7,6 +7,7 @@ from ncai_server.control import breakpoints
 from ncai_server.control.breakpoints import Breakpoint
 from ncai_server.control.operations import call_resolver
 from ncai_server.control.reports import Policy
+from ncai_server.control.triggers import Trigger
 from ncai_server.tracer.outbox import Result
 from ncai_server.tracer.request import Request, handles
 
@@ -14,17 +15,16 @@ from ncai_server.tracer.request import Request, handles
 @handles("breakpoint.set")
 def set_breakpoint(request: Request) -> Result:
     params = request.params
-    if request.one_of("address", "function") == "address" and "module" in params:
-        raise RpcError(Code.INVALID_PARAMS, "`module` goes with `function`", path=["module"])
     wanted = breakpoints.Request(
         owner=request.member.id,
-        address=params.get("address"),
-        function=params.get("function"),
-        module=params.get("module"),
+        place=request.place(),
+        trigger=Trigger(
+            params.get("condition") or None, tuple(params.get("collect", ())), params.get("log")
+        ),
         ignore=params.get("ignore", 0),
         thread=request.optional_thread(),
         temporary=params.get("temporary", False),
-        policy=Policy(params.get("suspend", "all")),
+        policy=Policy(params.get("suspend", "none" if "log" in params else "all")),
         mechanism=params.get("mechanism", "auto"),
     )
     breakpoint = request.control.breakpoints.set(wanted, partial(call_resolver, request.control))
@@ -35,7 +35,10 @@ def set_breakpoint(request: Request) -> Result:
 @handles("breakpoint.update")
 def update(request: Request) -> Result:
     breakpoint, params = _own(request), request.params
+    trigger = breakpoint.request.trigger
+    trigger = replace(trigger, condition=params.get("condition", trigger.condition) or None)
     request.control.breakpoints.enable(breakpoint, params.get("enabled", breakpoint.enabled))
+    breakpoint.request = replace(breakpoint.request, trigger=trigger)
     if "ignore" in params:
         breakpoint.request = replace(breakpoint.request, ignore=params["ignore"])
         breakpoint.ignores_left = params["ignore"]
@@ -53,7 +56,7 @@ def clear(request: Request) -> Result:
             each
             for each in request.control.breakpoints
             if each.request.owner == request.member.id
-            and (address in each.placement.locations or address == each.request.address)
+            and (address in each.placement.locations or address == each.request.place.address)
         ]
         if not chosen:
             raise RpcError(Code.NOT_FOUND, f"this client has no breakpoint at {address:#x}")
@@ -81,19 +84,32 @@ def _tell_others(request: Request, breakpoint: Breakpoint, change: str) -> None:
 
 def _describe(breakpoint: Breakpoint) -> dict[str, Any]:
     wanted, locations = breakpoint.request, breakpoint.placement.locations
+    lines = breakpoint.placement.lines
     description = {
         "breakpoint": breakpoint.id,
         "owner": wanted.owner,
-        "address": wanted.address,
-        "function": wanted.function,
-        "module": wanted.module,
+        "address": wanted.place.address,
+        "function": wanted.place.function,
+        "module": wanted.place.module,
+        "file": wanted.place.file,
+        "line": wanted.place.line,
+        "condition": wanted.trigger.condition,
+        "collect": wanted.trigger.collect or None,
+        "log": wanted.trigger.log,
         "ignore": wanted.ignore,
         "thread": wanted.thread and wanted.thread.id,
         "temporary": wanted.temporary,
         "suspend": wanted.policy,
         "enabled": breakpoint.enabled,
         "addresses": [*locations],
-        "locations": [{"address": at, "mechanism": how} for at, how in locations.items()],
+        "locations": [
+            {
+                "address": at,
+                "mechanism": how,
+                **dict(zip(("file", "line"), lines.get(at, ()), strict=False)),
+            }
+            for at, how in locations.items()
+        ],
         "mechanism": next(iter(locations.values()), wanted.mechanism),
         "message": breakpoint.placement.message,
         "hits": breakpoint.hits,

@@ -1,11 +1,20 @@
+from functools import partial
+
 from ncai_protocol.errors import Code, RpcError
+from ncai_server.control.operations import call_resolver
 from ncai_server.control.reports import Policy
+from ncai_server.control.tracing import METHOD_KINDS, Choice
+from ncai_server.linux import syscalls
 from ncai_server.tracer.members import default_policy
 from ncai_server.tracer.outbox import Result
 from ncai_server.tracer.request import Request, handles
 
-_CAN_SUSPEND = ("step", "threadStart", "threadEnd", "moduleLoad", "moduleUnload", "fork", "exec")
-_NOT_SENT = ("methodEntry", "methodExit", "exception", "syscall", "framePop")
+_TAKE_STOPS = (*METHOD_KINDS, "exception", "syscall")
+_CAN_SUSPEND = (
+    *("step", "framePop", "threadStart", "threadEnd", "moduleLoad", "moduleUnload", "fork", "exec"),
+    *_TAKE_STOPS,
+)
+_GOES_WITH = {"functions": METHOD_KINDS, "module": METHOD_KINDS, "syscalls": ("syscall",)}
 
 
 @handles("event.subscriptions", outlives_target=True)
@@ -25,8 +34,12 @@ def subscribe(request: Request) -> Result:
 def set_mode(request: Request) -> Result:
     params, thread = request.params, request.optional_thread()
     kind, enabled = params["kind"], params["enabled"]
-    if enabled and kind in _NOT_SENT:
-        raise RpcError(Code.NOT_AVAILABLE, f"this server does not send {kind} events")
+    for name, kinds in _GOES_WITH.items():
+        if name in params and kind not in kinds:
+            message = f"`{name}` goes with {' and '.join(kinds)}"
+            raise RpcError(Code.INVALID_PARAMS, message, path=[name])
+    if enabled and kind in _TAKE_STOPS:
+        request.require_control(f"reporting {kind} events, which stops threads,")
     if enabled and params.get("suspend", "none") != "none":
         request.require_control("an event that suspends")
         if kind not in _CAN_SUSPEND:
@@ -37,12 +50,30 @@ def set_mode(request: Request) -> Result:
                 "policies of their own",
             )
     policy = Policy(params.get("suspend", default_policy(kind))) if enabled else None
+    if enabled:
+        _choose(request, kind)
     request.member.subscriptions.set(kind, thread.id if thread else None, policy)
     _apply(request)
     return {}
 
 
+def _choose(request: Request, kind: str) -> None:
+    params, subscriptions = request.params, request.member.subscriptions
+    if kind == "syscall":
+        for name in params.get("syscalls", ()):
+            try:
+                syscalls.number(name)
+            except KeyError:
+                raise RpcError(Code.ILLEGAL_ARGUMENT, f"there is no system call {name!r}") from None
+        subscriptions.syscalls = frozenset(params["syscalls"]) if "syscalls" in params else None
+    elif kind in METHOD_KINDS:
+        choice = Choice(tuple(dict.fromkeys(params.get("functions", ()))), params.get("module"))
+        call = partial(call_resolver, request.control)
+        request.control.tracing.choose(request.member.id, kind, choice, call)
+        subscriptions.methods[kind] = choice
+
+
 def _apply(request: Request) -> None:
-    request.session.watch_modules_if_wanted()
+    request.session.apply_subscriptions()
     if request.member.step_modes:
         request.control.reconsider_step_modes()

@@ -23,7 +23,7 @@ def read(request: Request) -> Result:
 @handles("register.write")
 def write(request: Request) -> Result:
     thread, values = request.suspended_thread(), request.params["values"]
-    operations.stop_for(request.control, thread)
+    operations.stop_for(request.control, thread, for_arguments=True)
     registers.write(thread, values)
     request.session.events.tell_others(
         request.member.id, "write", thread=thread.id, names=[*values]

@@ -4,10 +4,8 @@ from typing import Any
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.control import operations
 from ncai_server.control.blocking import Blocking
-from ncai_server.control.plans import Plan
 from ncai_server.control.reports import Policy, Report
 from ncai_server.control.signal_policies import replace_signal
-from ncai_server.control.stepping.instructions import instructions
 from ncai_server.control.thread import Thread
 from ncai_server.linux import procfs, signals
 from ncai_server.tracer import running
@@ -68,42 +66,6 @@ def resume(request: Request) -> Result | None:
 def terminate(request: Request) -> Result:
     operations.terminate(request.control, request.thread())
     return {}
-
-
-@handles("thread.step")
-def step(request: Request) -> Result | None:
-    control, params = request.control, request.params
-    thread, mode = request.suspended_thread(), _supported(params["mode"])
-    running.check_registers(request)
-    together = params.get("others", "stay" if mode == "into" else "run") == "run"
-    moves = instructions(thread, control.program, mode == "over", params.get("count", 1))
-    plan = Plan(moves, control.program.markers, Policy.ALL if together else Policy.THREAD)
-    thread.end_plan()
-    thread.plan = plan
-    threads = control.threads.live if together else [thread]
-    fields = {"all": together, "thread": thread.id, "reason": "step"}
-    return running.resume(request, threads, Match(thread.id), **fields)
-
-
-@handles("thread.setStepMode")
-def set_step_mode(request: Request) -> Result:
-    thread, mode = request.optional_thread(), _supported(request.params["mode"])
-    modes = request.member.step_modes
-    if thread is None:
-        modes.clear()
-    modes[thread.id if thread else None] = mode
-    if all(each == "off" for each in modes.values()):
-        modes.clear()
-    request.control.reconsider_step_modes()
-    return {}
-
-
-def _supported(mode: str) -> str:
-    if mode == "out":
-        raise RpcError(
-            Code.NOT_AVAILABLE, "stepping out needs an unwinder, which this server lacks"
-        )
-    return mode
 
 
 def _describe(request: Request, thread: Thread, blocking: Blocking) -> dict[str, Any]:

@@ -105,6 +105,9 @@ class EventMethods:
         enabled: bool,
         thread: int | None = None,
         suspend: Literal["all", "thread", "none"] | None = None,
+        functions: Sequence[str] | None = None,
+        module: str | None = None,
+        syscalls: Sequence[str] | None = None,
         session: int | None = None,
     ) -> None:
         """Turns one kind on or off for this client, and says what it suspends. Suspending needs
@@ -112,6 +115,11 @@ class EventMethods:
 
         - `thread`: Only for this thread.
         - `suspend`: By default `all` for `step` and `framePop`, else `none`.
+        - `functions`: For `methodEntry` and `methodExit`: the functions to report; by default
+          all those of `module`.
+        - `module`: For the same: the name, soname or path of the module whose functions to
+          report. Without either, it is the executable.
+        - `syscalls`: For `syscall`: the calls to report; by default all.
         - `session`: The session; by default the connection's latest attach or launch.
         """
         self._caller._call(
@@ -121,6 +129,9 @@ class EventMethods:
                 "enabled": enabled,
                 "thread": thread,
                 "suspend": suspend,
+                "functions": functions,
+                "module": module,
+                "syscalls": syscalls,
                 "session": session,
             },
         )

@@ -87,7 +87,7 @@ class ThreadMethods:
         *,
         thread: int,
         mode: Literal["into", "over", "out"],
-        unit: Literal["instruction"] | None = None,
+        unit: Literal["instruction", "line"] | None = None,
         count: int | None = None,
         others: Literal["run", "stay"] | None = None,
         wait: bool | None = None,
@@ -99,6 +99,8 @@ class ThreadMethods:
         """Steps a suspended thread and reports a `step` event. Any other event that suspends the
         thread ends the step, a breakpoint that it lands on included.
 
+        - `mode`: `out` runs until the top frame returns, whatever the unit, and gives its
+          `returnValue`.
         - `unit`: Default: `"instruction"`.
         - `count`: Default: `1`.
         - `others`: `run` resumes all threads, and the step's end suspends all. `stay` leaves the
@@ -127,6 +129,51 @@ class ThreadMethods:
             )
         )
 
+    def run_to(
+        self,
+        *,
+        thread: int,
+        address: int | None = None,
+        function: str | None = None,
+        file: str | None = None,
+        line: int | None = None,
+        others: Literal["run", "stay"] | None = None,
+        wait: bool | None = None,
+        timeout: float | None = None,
+        registers: Sequence[str] | None = None,
+        stop: int | None = None,
+        session: int | None = None,
+    ) -> types.Outcome:
+        """Runs a suspended thread until it reaches an `address`, a `function`, or a `file` and
+        `line`, and reports a `step` event. Any other event that suspends the thread ends this
+        too.
+
+        - `others`: Default: `"run"`.
+        - `wait`: Answer with the next event that suspends or ends this thread. Default: `false`.
+        - `timeout`: The longest wait; by default there is no limit.
+        - `registers`: Registers to return in the event.
+        - `stop`: The event that the caller believes current; STALE if the thread has run since.
+        - `session`: The session; by default the connection's latest attach or launch.
+        """
+        return types.Outcome(
+            self._caller._call(
+                "thread.runTo",
+                {
+                    "thread": thread,
+                    "address": address,
+                    "function": function,
+                    "file": file,
+                    "line": line,
+                    "others": others,
+                    "wait": wait,
+                    "timeout": timeout,
+                    "registers": registers,
+                    "stop": stop,
+                    "session": session,
+                },
+            )
+        )
+
     def set_step_mode(
         self,
         *,
@@ -135,8 +182,9 @@ class ThreadMethods:
         session: int | None = None,
     ) -> None:
         """Sets a lasting step mode: whenever the thread runs, it yields a `step` event per
-        instruction (`over` runs through calls). `event.setMode` says what these suspend; with
-        `none` they are an instruction trace.
+        instruction (`over` runs through calls; `out` yields one at each return of its top
+        frame). `event.setMode` says what these suspend; with `none` they are an instruction
+        trace.
 
         - `thread`: By default every thread, later ones too.
         - `session`: The session; by default the connection's latest attach or launch.

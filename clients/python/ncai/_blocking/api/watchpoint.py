@@ -17,15 +17,27 @@ class WatchpointMethods:
     def set(
         self,
         *,
-        address: int,
-        size: int,
+        address: int | None = None,
+        size: int | None = None,
+        expression: str | None = None,
+        thread: int | None = None,
+        frame: int | None = None,
+        condition: str | None = None,
         mode: Literal["read", "write", "access"],
         suspend: Literal["all", "thread", "none"] | None = None,
         session: int | None = None,
     ) -> types.Watchpoint:
-        """Watches memory with the debug registers of every thread, later ones too. The event
-        comes after the access. What the kernel reads or writes in a system call is not seen.
+        """Watches an `address` and `size`, or the object that an `expression` names, with the
+        debug registers of every thread, later ones too. The event comes after the access. What
+        the kernel reads or writes in a system call is not seen.
 
+        - `expression`: Evaluated once. If it names a local variable, the watchpoint goes when
+          that frame returns.
+        - `thread`: The suspended thread in which to evaluate `expression`. Every thread is
+          watched all the same.
+        - `frame`: Default: `0`.
+        - `condition`: Evaluated after the access, in the frame of a watched local, else in the
+          top frame of the thread that made it.
         - `suspend`: Default: `"all"`.
         - `session`: The session; by default the connection's latest attach or launch.
         """
@@ -35,6 +47,10 @@ class WatchpointMethods:
                 {
                     "address": address,
                     "size": size,
+                    "expression": expression,
+                    "thread": thread,
+                    "frame": frame,
+                    "condition": condition,
                     "mode": mode,
                     "suspend": suspend,
                     "session": session,

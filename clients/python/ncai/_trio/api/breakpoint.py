@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Literal
 
 from ncai import types
@@ -19,6 +20,11 @@ class BreakpointMethods:
         *,
         address: int | None = None,
         function: str | None = None,
+        file: str | None = None,
+        line: int | None = None,
+        condition: str | None = None,
+        collect: Sequence[str] | None = None,
+        log: str | None = None,
         module: str | None = None,
         ignore: int | None = None,
         thread: int | None = None,
@@ -27,15 +33,23 @@ class BreakpointMethods:
         mechanism: Literal["auto", "trap", "hardware"] | None = None,
         session: int | None = None,
     ) -> types.Breakpoint:
-        """Sets a breakpoint at an `address` or on a `function`. A function that no module
-        defines yet is pending until one does. The same client setting the same parameters again
-        is DUPLICATE.
+        """Sets a breakpoint at an `address`, on a `function`, or at a `file` and `line`. One
+        that no module has yet is pending until one does. The same client setting the same
+        parameters again is DUPLICATE.
 
-        - `module`: Look for `function` only in the module of this name, soname or path.
+        - `function`: With line information, it is placed where the arguments can be read.
+        - `file`: The end of a source file's path.
+        - `condition`: An expression; a pass counts as a hit only if it holds. If it cannot be
+          evaluated, all threads are suspended and the event says why.
+        - `collect`: Expressions whose values come with each hit.
+        - `log`: Makes it a log point: each hit sends this as `debugOutput`, with every
+          `{expression}` filled in. By default it then suspends nothing and sends no other event.
+        - `module`: Look for `function` or `file` only in the module of this name, soname or
+          path.
         - `ignore`: Count this many hits without reporting them.
         - `thread`: Only this thread hits it.
         - `temporary`: It fires once across all threads, and is gone. Default: `false`.
-        - `suspend`: Default: `"all"`.
+        - `suspend`: By default `all`; for a log point, `none`.
         - `mechanism`: `auto` is a trap, except where one would do harm: inside an instruction,
           or in a shared mapping. Default: `"auto"`.
         - `session`: The session; by default the connection's latest attach or launch.
@@ -46,6 +60,11 @@ class BreakpointMethods:
                 {
                     "address": address,
                     "function": function,
+                    "file": file,
+                    "line": line,
+                    "condition": condition,
+                    "collect": collect,
+                    "log": log,
                     "module": module,
                     "ignore": ignore,
                     "thread": thread,
@@ -62,11 +81,13 @@ class BreakpointMethods:
         *,
         breakpoint: int,
         enabled: bool | None = None,
+        condition: str | None = None,
         ignore: int | None = None,
         session: int | None = None,
     ) -> types.Breakpoint:
         """Changes one of the caller's breakpoints.
 
+        - `condition`: An empty one removes it.
         - `ignore`: Ignore this many hits from now.
         - `session`: The session; by default the connection's latest attach or launch.
         """
@@ -76,6 +97,7 @@ class BreakpointMethods:
                 {
                     "breakpoint": breakpoint,
                     "enabled": enabled,
+                    "condition": condition,
                     "ignore": ignore,
                     "session": session,
                 },

@@ -61,6 +61,20 @@ class StackMethods:
             )
         )
 
+    async def notify_frame_pop(
+        self, *, thread: int, frame_address: int, session: int | None = None
+    ) -> None:
+        """Asks for a `framePop` event when a frame of a suspended thread returns. A frame that
+        `longjmp` or an exception takes away sends none.
+
+        - `frame_address`: As a stack trace gives it.
+        - `session`: The session; by default the connection's latest attach or launch.
+        """
+        await self._caller._call(
+            "stack.notifyFramePop",
+            {"thread": thread, "frameAddress": frame_address, "session": session},
+        )
+
     async def variables(
         self, *, thread: int, frame: int | None = None, session: int | None = None
     ) -> types.StackVariablesResult:
