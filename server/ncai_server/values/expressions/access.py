@@ -7,7 +7,7 @@ from ncai_server.values.dynamic import most_derived
 from ncai_server.values.expressions.operands import Operand, as_scalar, as_value
 from ncai_server.values.scope import Scope
 from ncai_server.values.target import NoValue
-from ncai_server.values.types import INTEGRAL, Kind
+from ncai_server.values.types import INTEGRAL, Kind, Type
 from ncai_server.values.value import Mismatch, Value
 
 _MOST_INDIRECTIONS = 8
@@ -32,7 +32,7 @@ def member(value: Value, name: str, arrow: bool, scope: Scope) -> Value:
     for holder in _holders(value):
         if holder.type.kind is Kind.RECORD:
             found = holder.member(field) or most_derived(holder).member(field)
-            if found := found or _static_member(holder, name, scope):
+            if found := found or _static_member(holder.type, name, scope):
                 return found
     if holder.type.kind is Kind.RECORD and holder.type.size is None:
         raise Mismatch(f"the debug information does not list the members of {holder.type.name}")
@@ -41,9 +41,17 @@ def member(value: Value, name: str, arrow: bool, scope: Scope) -> Value:
     raise Mismatch(f"{holder.type.name} has no member `{name}`")
 
 
-def _static_member(holder: Value, name: str, scope: Scope) -> Value | None:
-    owner = holder.type.plain
-    return scope.lookup(f"{owner.name}::{name}") if owner.language == "cpp" else None
+def _static_member(type: Type, name: str, scope: Scope) -> Value | None:
+    """Only a name that a class declares is looked up, since a miss reads every library."""
+    classes = [type.plain]
+    for owner in classes:
+        die = owner.layout.die
+        if die and any(child.name == name for child in die.children()):
+            return scope.lookup(f"{owner.name}::{name}")
+        classes += [
+            m.type.plain for m in owner.members if m.is_base and m.type.plain not in classes
+        ]
+    return None
 
 
 def _holders(value: Value) -> Iterator[Value]:

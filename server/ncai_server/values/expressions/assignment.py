@@ -6,7 +6,7 @@ from ncai_server.values import containers
 from ncai_server.values.expressions import syntax
 from ncai_server.values.expressions.arithmetic import Domain, Undefined
 from ncai_server.values.expressions.errors import BadExpression
-from ncai_server.values.expressions.expression import Expression
+from ncai_server.values.expressions.expression import UNKNOWN, Expression
 from ncai_server.values.expressions.operands import Operand, as_scalar, as_value, converted
 from ncai_server.values.scope import Scope
 from ncai_server.values.target import NoValue
@@ -21,7 +21,7 @@ def destination_of(expression: Expression, scope: Scope) -> Value:
             "this is a result, not a variable; it cannot be assigned", tree.position
         )
     place = place.referent()
-    if place.type.kind is Kind.VOID and place.unavailable:
+    if place.type is UNKNOWN and place.unavailable:
         raise NoValue(place.unavailable)
     if place.type.kind in (Kind.FUNCTION, Kind.OPAQUE, Kind.VOID):
         raise BadExpression(f"{place.type.name} cannot be assigned without a cast", tree.position)

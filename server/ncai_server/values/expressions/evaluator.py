@@ -22,6 +22,7 @@ from ncai_server.values.expressions.operands import (
     as_value,
     converted,
     domain_of,
+    operand_type,
     scalar_form,
 )
 from ncai_server.values.scope import Scope
@@ -198,7 +199,13 @@ class Compiler:
         self, node: syntax.Binary, left: Operand, right: Operand, scope: Scope
     ) -> Scalar:
         try:
-            strings = [access.string(as_value(side, scope.target)) for side in (left, right)]
+            # A literal is taken from the tree, since it may have a NUL inside.
+            strings = [
+                side.value
+                if isinstance(side, syntax.String)
+                else access.string(as_value(operand, scope.target))
+                for side, operand in ((node.left, left), (node.right, right))
+            ]
         except Mismatch as error:
             raise BadExpression(error.message, node.position) from None
         except NoValue as error:
@@ -234,16 +241,15 @@ class Compiler:
             which = bool(test.number)
             chosen = (for_type(which) if test.number is None else steps[which])(scope)
             try:
-                other = as_value(for_type(not which)(scope), scope.target).referent().type
+                other = operand_type(for_type(not which)(scope))
             except RpcError:
                 # Such as an element of an empty container: only the branch taken has a type.
-                other = chosen.type
-            if isinstance(chosen, Value):
-                chosen = chosen.referent()
-            type = operators.either(chosen.type, other)
+                other = operand_type(chosen)
+            own = operand_type(chosen)
+            type = operators.either(own, other)
             if test.number is None:
                 return Value.missing(scope.target, type, test.why)
-            return chosen if type is chosen.type else self._convert(chosen, type, node, scope)
+            return chosen if type is own else self._convert(chosen, type, node, scope)
 
         return conditional
 

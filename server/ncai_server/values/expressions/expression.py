@@ -15,7 +15,8 @@ from ncai_server.values.value import Value
 
 LONGEST_TEXT = 4096
 
-_UNKNOWN = types.Type("?", None)
+UNKNOWN = types.Basic("?", types.Kind.INT, None)
+"""The type of a result of which not even that can be known."""
 
 
 class _Form(NamedTuple):
@@ -61,7 +62,7 @@ class Expression:
         try:
             return form.step(scope)
         except NoValue as error:
-            return Value.missing(scope.target, _UNKNOWN, error.why)
+            return Value.missing(scope.target, UNKNOWN, error.why)
 
     def evaluate(self, scope: Scope) -> Value:
         """If it depends on something that is optimised out, so is the value."""
@@ -78,12 +79,19 @@ class Expression:
         return result.number != 0
 
     def _form(self, scope: Scope) -> _Form:
-        named_types = frozenset(
-            name for name in self._doubtful if scope.lookup(name) is None and scope.type_named(name)
-        )
+        named_types = frozenset(name for name in self._doubtful if _is_type(name, scope))
         if named_types not in self._forms:
             self._forms[named_types] = _Form.of(read(self._tokens, self.text, named_types).tree)
         return self._forms[named_types]
+
+
+def _is_type(name: str, scope: Scope) -> bool:
+    if name in types.BUILTINS:
+        return True
+    # The program's `byte` must not lose to an enumerator of that name deep inside libc.
+    meaning = scope.names.meanings.get(name) if scope.lookup(name) else None
+    is_near = meaning is not None and meaning.module is None
+    return not is_near and scope.type_named(name) is not None
 
 
 def parse(text: str) -> Expression:

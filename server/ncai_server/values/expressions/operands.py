@@ -50,11 +50,20 @@ def as_scalar(operand: Operand) -> Scalar:
     return Scalar(type, number)
 
 
+def operand_type(operand: Operand) -> Type:
+    """A reference counts as what it refers to, and a bit field as an `int` if one can hold it."""
+    type = operand.type
+    bits = operand.bit_size if isinstance(operand, Value) else None
+    if bits and type.kind is Kind.INT and bits < INT.bits + type.signed:
+        return types.INT
+    return type.target if type.kind is Kind.REFERENCE else type
+
+
 def scalar_form(value: Value) -> Value:
     """The same as a value of a scalar type, without reading it where that can be helped."""
     value = value.referent()
     type, target = value.type, value.target
-    if type.kind is Kind.INT and value.bit_size and value.bit_size < INT.bits + type.signed:
+    if value.bit_size and type is not operand_type(value):
         try:
             return Value.of_int(target, types.INT, value.to_int())
         except NoValue as error:
