@@ -7,6 +7,9 @@ from typing import Literal, TypedDict
 StrPath = str | os.PathLike[str]
 Argv = Sequence[StrPath]
 Suspend = Literal["all", "thread", "none"]
+Place = int | str | tuple[StrPath, int]
+"""An address, a function's name, `"file.c:12"`, or a file and a line."""
+Assignable = int | float | bytes | str
 
 
 class LaunchOptions(TypedDict, total=False):

@@ -10,12 +10,14 @@ from .calls import Reply
 from .client import Client
 from .console import Console
 from .entry import attach, connect, launch
+from .frames import Frame, Stack
 from .memory import Memory
 from .points import Breakpoint, Watchpoint
 from .stop import Stop
 from .symbols import Symbols
 from .target import Target
 from .thread import Thread
+from .variables import Variable
 
 __all__ = [
     "Api",
@@ -23,13 +25,16 @@ __all__ = [
     "Client",
     "Console",
     "Error",
+    "Frame",
     "Listener",
     "Memory",
     "Reply",
+    "Stack",
     "Stop",
     "Symbols",
     "Target",
     "Thread",
+    "Variable",
     "Watchpoint",
     "attach",
     "connect",

@@ -49,6 +49,10 @@ class Breakpoint(_Point):
         """Counts the next `hits` hits without reporting them."""
         self._session.api.breakpoint.update(breakpoint=self.id, ignore=hits)
 
+    def set_condition(self, condition: str | None) -> None:
+        """None removes it."""
+        self._session.api.breakpoint.update(breakpoint=self.id, condition=condition or "")
+
     def clear(self) -> None:
         self._session.api.breakpoint.clear(breakpoint=self.id)
 

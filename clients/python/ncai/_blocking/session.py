@@ -29,6 +29,13 @@ class Session:
         params["session"] = self.log.session
         self.connection.call(method, params, lambda _: self.log.resumed(resumed))
 
+    def look(self, method: str, params: dict[str, Any]) -> tuple[dict[str, Any], int]:
+        """A call's result, and the latest event as of its reply, to tell later if it is stale."""
+        params["session"] = self.log.session
+        seqs: list[int] = []
+        result = self.connection.call(method, params, lambda _: seqs.append(self.log.seq))
+        return result, seqs[0]
+
     def note_returned(self, result: dict[str, Any]) -> None:
         self.log.returned(result["event"])
 

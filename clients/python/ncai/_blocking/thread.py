@@ -7,9 +7,13 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from ncai import types
+from ncai._core.spelling import place_params
+from ncai._options import Place
 
 from . import stop as stops
+from .frames import Stack
 from .session import Handle
+from .variables import Scope, Variable
 
 _WORD = 1 << 64
 
@@ -22,6 +26,18 @@ class Thread(Handle):
     def info(self) -> types.Thread:
         """Its name and its state."""
         return self._session.api.thread.info(thread=self.id)
+
+    def stack(self, depth: int | None = None, *, start: int = 0) -> Stack:
+        """Its frames from `start` on; by default up to 1,024."""
+        params = {"thread": self.id, "start": start, "depth": depth}
+        result, seq = self._session.look("stack.trace", params)
+        return Stack(self._session, result | {"thread": self.id}, seq, start)
+
+    def evaluate(self, expression: str, *, frame: int = 0) -> Variable:
+        """Evaluates in one of its frames, as they are now."""
+        params = {"thread": self.id, "frame": frame, "expression": expression}
+        result, seq = self._session.look("expression.evaluate", params)
+        return Variable(result, Scope(self._session, self.id, frame, seq))
 
     def registers(self, *names: str) -> dict[str, Any]:
         """The named registers, or the general ones: an int for up to 64 bits, else bytes."""
@@ -45,21 +61,46 @@ class Thread(Handle):
         self,
         mode: Literal["into", "over", "out"] = "into",
         *,
+        unit: Literal["instruction", "line"] | None = None,
         count: int | None = None,
         others: Literal["run", "stay"] | None = None,
         registers: Sequence[str] | None = None,
         timeout: float | None = None,
     ) -> stops.Stop:
-        """Steps by one instruction, or by `count`. A breakpoint or signal may end it early."""
+        """Steps by one instruction or line, or by `count`. Another stop may end it early."""
         params = {
             "thread": self.id,
             "mode": mode,
+            "unit": unit,
             "count": count,
             "others": others,
             "registers": registers,
             "timeout": timeout,
         }
         return stops.Stop(self._session, self._session.run("thread.step", params, self.id))
+
+    def step_line(
+        self, mode: Literal["into", "over"] = "over", *, timeout: float | None = None
+    ) -> stops.Stop:
+        """Runs to the next source line, over calls or into them."""
+        return self.step(mode, unit="line", timeout=timeout)
+
+    def step_out(self, *, timeout: float | None = None) -> stops.Stop:
+        """Runs until the top frame returns. The stop has its `return_value`."""
+        return self.step("out", timeout=timeout)
+
+    def run_to(
+        self,
+        place: Place,
+        *,
+        others: Literal["run", "stay"] | None = None,
+        registers: Sequence[str] | None = None,
+        timeout: float | None = None,
+    ) -> stops.Stop:
+        """Runs until this thread reaches a place, or something else stops it."""
+        params = {"thread": self.id, "others": others, "registers": registers, "timeout": timeout}
+        event = self._session.run("thread.runTo", params | place_params(place), self.id)
+        return stops.Stop(self._session, event)
 
     def run(
         self,

@@ -88,6 +88,7 @@ class Exchange:
         if log is None:
             log = SessionLog(session["session"], session["pid"], session["arch"])
             self._logs[log.session] = log
+        log.seq = max(log.seq, session["seq"])
         if "event" in session:
             log.stopped(session["event"])
         return log

@@ -15,6 +15,8 @@ class SessionLog:
         self.session = session
         self.pid = pid
         self.arch = arch
+        self.seq = 0
+        """The latest event's. No event that suspends a thread is ever filtered out."""
         self.backlog = Backlog()
         self.output = {"stdout": Output(), "stderr": Output()}
         self.end: RawEvent | None = None
@@ -26,6 +28,7 @@ class SessionLog:
     def record(self, event: RawEvent) -> "SessionLog | None":
         """Returns the log of the followed child that the event announces, if it does."""
         self.backlog.put(event)
+        self.seq = max(self.seq, event["seq"])
         if event["suspended"] != "none":
             self.stopped(event)
         kind = event["kind"]

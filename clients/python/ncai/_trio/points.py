@@ -48,6 +48,10 @@ class Breakpoint(_Point):
         """Counts the next `hits` hits without reporting them."""
         await self._session.api.breakpoint.update(breakpoint=self.id, ignore=hits)
 
+    async def set_condition(self, condition: str | None) -> None:
+        """None removes it."""
+        await self._session.api.breakpoint.update(breakpoint=self.id, condition=condition or "")
+
     async def clear(self) -> None:
         await self._session.api.breakpoint.clear(breakpoint=self.id)
 

@@ -12,8 +12,10 @@ from ncai._record import as_event
 from ncai.errors import Error, NotAvailable, ThreadNotAlive
 
 from . import thread as threads
+from .frames import Frame
 from .points import Breakpoint, Watchpoint
 from .session import Session
+from .variables import Scope, Variable
 
 
 class Stop:
@@ -48,11 +50,26 @@ class Stop:
         return threads.Thread(self._session, self._raw["thread"])
 
     @property
-    def frame(self) -> types.Frame:
+    def frame(self) -> Frame:
         """That thread's top frame."""
         if "frame" not in self._raw:
             raise self._lacks("frame")
-        return types.Frame(self._raw["frame"])
+        return Frame(self._raw["frame"], self._scope())
+
+    async def evaluate(self, expression: str) -> Variable:
+        """Evaluates in that frame."""
+        return await self.frame.evaluate(expression)
+
+    @property
+    def collected(self) -> dict[str, Variable]:
+        """The values of the breakpoints' `collect`, by expression."""
+        return {raw["name"]: Variable(raw, self._scope()) for raw in self._raw.get("collected", ())}
+
+    @property
+    def return_value(self) -> Variable | None:
+        """After a step out, a frame pop or a method exit, unless the function returns nothing."""
+        raw = self._raw.get("returnValue")
+        return None if raw is None else Variable(raw, self._scope())
 
     @property
     def registers(self) -> dict[str, Any]:
@@ -75,6 +92,9 @@ class Stop:
             return f"<Stop {self.event!r}>"
         where = f"{self.frame.pc:#x} in {self.frame.function or self.frame.module_name or '?'}"
         return f"<Stop {self.kind}, thread {self._raw.get('thread')} at {where}>"
+
+    def _scope(self) -> Scope:
+        return Scope(self._session, self._raw.get("thread"), 0, self._raw["seq"])
 
     def _lacks(self, what: str) -> Error:
         if self.ended:

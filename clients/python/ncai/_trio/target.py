@@ -6,19 +6,22 @@ from typing import Literal, Self, SupportsIndex
 
 from ncai import types
 from ncai._core.session_log import SessionLog
-from ncai._options import Suspend
+from ncai._core.spelling import place_params
+from ncai._options import Assignable, Place, Suspend
 from ncai._record import kind_name
-from ncai.errors import ConnectionLost, InvalidEnvironment, TargetExited, Timeout
+from ncai.errors import BadExpression, ConnectionLost, InvalidEnvironment, TargetExited, Timeout
 
 from .connection import Connection
 from .console import Console
 from .events import EventSource
+from .frames import Stack
 from .memory import Memory
 from .points import Breakpoint, Watchpoint
 from .session import Session
 from .stop import Stop, Stops
 from .symbols import Symbols
 from .thread import Thread
+from .variables import Scope, Variable
 
 
 class Target(EventSource):
@@ -86,8 +89,11 @@ class Target(EventSource):
 
     async def break_at(
         self,
-        place: int | str,
+        place: Place,
         *,
+        condition: str | None = None,
+        collect: str | Sequence[str] | None = None,
+        log: str | None = None,
         module: str | None = None,
         thread: SupportsIndex | None = None,
         ignore: int | None = None,
@@ -95,10 +101,16 @@ class Target(EventSource):
         suspend: Suspend | None = None,
         mechanism: Literal["auto", "trap", "hardware"] | None = None,
     ) -> Breakpoint:
-        """Sets a breakpoint at an address, or on a function whose library may load later."""
+        """Sets a breakpoint at an address, a function or `"file.c:12"`, which may load later.
+
+        The server evaluates `condition`, and sends the values of `collect` with each hit. With
+        `log`, such as `"n is {n}"`, a hit sends that text as `debugOutput` and does not stop.
+        """
         info = await self.api.breakpoint.set(
-            address=None if isinstance(place, str) else place,
-            function=place if isinstance(place, str) else None,
+            **place_params(place),
+            condition=condition,
+            collect=[collect] if isinstance(collect, str) else collect,
+            log=log,
             module=module,
             thread=None if thread is None else int(thread),
             ignore=ignore,
@@ -114,15 +126,28 @@ class Target(EventSource):
         size: int | None = None,
         *,
         mode: Literal["read", "write", "access"] = "write",
+        condition: str | None = None,
         suspend: Suspend | None = None,
     ) -> Watchpoint:
-        """Watches `size` bytes at an address, or a variable, by default all of it."""
+        """Watches `size` bytes at an address or a symbol, or what a global expression names."""
+        if isinstance(place, str) and not size:
+            try:
+                info = await self.api.watchpoint.set(
+                    expression=place, mode=mode, condition=condition, suspend=suspend
+                )
+                return Watchpoint(self._session, info.watchpoint)
+            except BadExpression:
+                # A symbol such as `count.0` is no expression; a missing one is `NotFound` below.
+                if not place.isidentifier() and not await self.symbols.lookup(place):
+                    raise
         if isinstance(place, str):
             symbol = await self.symbols.find(place)
             place, size = symbol.address, size or symbol.size
         if not size:
             raise ValueError(f"give the size to watch at {place:#x}")
-        info = await self.api.watchpoint.set(address=place, size=size, mode=mode, suspend=suspend)
+        info = await self.api.watchpoint.set(
+            address=place, size=size, mode=mode, condition=condition, suspend=suspend
+        )
         return Watchpoint(self._session, info.watchpoint)
 
     async def set_event_mode(
@@ -137,6 +162,27 @@ class Target(EventSource):
         await self.api.call(
             "event.setMode", kind=kind_name(kind), enabled=enabled, thread=thread, suspend=suspend
         )
+
+    async def trace_calls(
+        self, *functions: str, module: str | None = None, suspend: Suspend | None = None
+    ) -> None:
+        """Turns on `methodEntry` and `methodExit` for some functions, or all of a module's.
+
+        With neither, that module is the executable. `set_event_mode` turns each off again.
+        """
+        for kind in ("methodEntry", "methodExit"):
+            await self._enable(kind, suspend, functions=functions or None, module=module)
+
+    async def trace_syscalls(self, *names: str, suspend: Suspend | None = None) -> None:
+        """Turns on `syscall` events, on entry and on exit, for some system calls or all."""
+        await self._enable("syscall", suspend, syscalls=names or None)
+
+    async def break_on_throw(self, *, suspend: Suspend = "all") -> None:
+        """Stops with an `exception` event where a C++ exception is thrown."""
+        await self._enable("exception", suspend)
+
+    async def _enable(self, kind: str, suspend: Suspend | None, **choice: object) -> None:
+        await self.api.call("event.setMode", kind=kind, enabled=True, suspend=suspend, **choice)
 
     async def set_signal_policy(
         self,
@@ -164,6 +210,24 @@ class Target(EventSource):
     def thread(self, thread: int) -> Thread:
         """The thread with an id, such as an event's."""
         return Thread(self._session, thread)
+
+    async def stacks(self, depth: int | None = None, *, variables: bool = False) -> list[Stack]:
+        """Every thread's stack, in one round trip. Running threads pause only to be read.
+
+        With `variables` each frame's come along, so they can be had even if its thread runs on.
+        """
+        result, seq = await self._session.look(
+            "stack.dump", {"depth": depth, "variables": variables}
+        )
+        return [Stack(self._session, thread, seq) for thread in result["threads"]]
+
+    async def evaluate(self, expression: str) -> Variable:
+        """Evaluates among the globals, also while the process runs."""
+        return await Scope(self._session).evaluate(expression)
+
+    async def set(self, expression: str, value: Assignable) -> Variable:
+        """Assigns to a global: a number, `bytes` as a string, or an expression."""
+        return await Scope(self._session).set(expression, value)
 
     async def modules(self) -> list[types.Module]:
         """The executable and its libraries."""

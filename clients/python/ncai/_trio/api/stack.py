@@ -76,16 +76,23 @@ class StackMethods:
         )
 
     async def variables(
-        self, *, thread: int, frame: int | None = None, session: int | None = None
+        self,
+        *,
+        thread: int,
+        frame: int | None = None,
+        stop: int | None = None,
+        session: int | None = None,
     ) -> types.StackVariablesResult:
         """Gives the arguments and local variables of one frame of a suspended thread: arguments
         first, then each block's, outermost first.
 
         - `frame`: An index into the default trace. Default: `0`.
+        - `stop`: The event that the caller believes current; STALE if the thread has run since.
         - `session`: The session; by default the connection's latest attach or launch.
         """
         return types.StackVariablesResult(
             await self._caller._call(
-                "stack.variables", {"thread": thread, "frame": frame, "session": session}
+                "stack.variables",
+                {"thread": thread, "frame": frame, "stop": stop, "session": session},
             )
         )
