@@ -15,6 +15,12 @@ _RUST_HASH = re.compile(r"::h[0-9a-f]{16}$")
 _TOKEN = re.compile(r"\boperator\s*(?:\(\)|<=>|<<=?|>>=?|->\*?|[<>]=?)|->|::|[<>(){}\[\]]")
 _IMPLEMENTATION = re.compile(r"<(.+?)(?: as (.+))?>")
 _FRAGMENT = re.compile(rb"\.(?:cold|part)(?:\.|$)")
+_OPERATORS = re.findall(
+    r"\w\w",
+    "nw na dl da aw ps ng ad de co pl mi ml dv rm an or eo aS pL mI mL dV rM aN oR eO ls rs lS rS "
+    "eq ne lt gt le ge ss nt aa oo pp mm cm pm pt cl ix",
+)
+"""The Itanium ABI's two-letter codes."""
 _SPACE = re.compile(r"\s+(?!\w)|(?<!\w)\s+")
 
 
@@ -34,6 +40,19 @@ def demangle(symbol: bytes | str, parameters: bool = False) -> str:
     options = multi_demangle.DemangleOptions(return_type=False, parameters=parameters)
     plain: str = multi_demangle.demangle_symbol(name, options=options)
     return _RUST_HASH.sub("", _ABI_TAG.sub("", _CLONE.sub("", plain)))
+
+
+def mangled_parts(name: str) -> list[bytes]:
+    """A symbol that answers to the name has one of these in it, so only those need demangling."""
+    parts = [without_arguments(part).lstrip("~") for part in components(name)]
+    words = [part.encode() for part in parts if part.isidentifier() and part != "std"]
+    if not words:
+        last = squeeze(parts[-1])
+        return [code.encode() for code in _OPERATORS if squeeze(demangle(f"_Z{code}v")) == last]
+    word = words[-1]
+    # Rust puts `_` between a length and a word that starts with one.
+    gaps = (b"", b"_") if word.startswith(b"_") else (b"",)
+    return [*(b"%d%s%s" % (len(word), gap, word) for gap in gaps), word + b"."]
 
 
 def is_fragment(symbol: bytes) -> bool:

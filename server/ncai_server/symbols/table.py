@@ -1,12 +1,15 @@
-"""An ELF file's symbols, by name and by address."""
+"""An ELF file's symbols, by name and by address.
 
-import re
+A large program has 100,000 of them and a session asks about a few. So they stay as the file has
+them, a name is found by searching the strings, and only an answer becomes a `Symbol`.
+"""
+
 import struct
-from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Iterator
-from functools import cached_property
-from itertools import accumulate, chain
+from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator
+from functools import cached_property, lru_cache
+from itertools import accumulate
 from typing import NamedTuple
 
 from ncai_server.symbols import elf, names
@@ -18,7 +21,7 @@ SYMBOL = struct.Struct("<IBBHQQ")
 
 _ADDRESSED = frozenset({NOTYPE, OBJECT, FUNC, IFUNC})
 _LOCAL = 0
-_CLONES = (b"isra", b"constprop", b"lto_priv", b"llvm")
+_REMEMBERED = 1 << 12
 
 
 class Symbol(NamedTuple):
@@ -32,129 +35,191 @@ class Symbol(NamedTuple):
     """Whether a program linked today would get this version."""
 
 
+class _Order:
+    """Some rows, sorted by one column."""
+
+    def __init__(self, rows: Iterable[int], column: memoryview) -> None:
+        values = column.tolist()
+        self.rows = array("I", sorted(rows, key=values.__getitem__))
+        self.keys = array("Q", map(values.__getitem__, self.rows))
+
+    def between(self, low: int, high: int) -> "array[int]":
+        return self.rows[bisect_left(self.keys, low) : bisect_right(self.keys, high)]
+
+
+class _Rows:
+    """One section of symbols."""
+
+    def __init__(self, image: Elf, section: Section) -> None:
+        self.is_dynamic = section.type == elf.SHT_DYNSYM
+        self.strings = image.contents(image.section(section.link)) + b"\0"
+        self._versions = symbol_versions(image) if self.is_dynamic else []
+        self._loaded = {n for n, each in enumerate(image.sections) if each.flags & elf.SHF_ALLOC}
+        data = image.contents(section)
+        view = memoryview(data)[: len(data) - len(data) % SYMBOL.size]
+        self._names, self._kinds = view.cast("I")[::6], view[4 :: SYMBOL.size]
+        self._homes = view.cast("H")[3::12]
+        self._addresses, self._sizes = view.cast("Q")[1::3], view.cast("Q")[2::3]
+
+    def symbol(self, row: int) -> Symbol:
+        name, kind = string_at(self.strings, self._names[row]), self._kinds[row]
+        version, default = self._version(row)
+        if b"@" in name:
+            # `.symtab` spells versions out: name@OLD, name@@DEFAULT.
+            name, _, spelt = name.partition(b"@")
+            version, default = spelt.lstrip(b"@"), spelt.startswith(b"@")
+        address, size = self._addresses[row], self._sizes[row]
+        return Symbol(address, size, name, kind & 15, kind >> 4 != _LOCAL, version, default)
+
+    def imports(self) -> dict[bytes, bytes | None]:
+        return {
+            string_at(self.strings, self._names[row]): self._version(row)[0]
+            for row, home in enumerate(self._homes)
+            if not home
+        }
+
+    def starting_with(self, prefix: bytes) -> Iterator[Symbol]:
+        # A name may be stored as the tail of another, so any occurrence may be one.
+        for at in self._occurrences(prefix):
+            yield from map(self.symbol, self._by_name.between(at, at))
+
+    def containing(self, part: bytes) -> Iterator[Symbol]:
+        for at in self._occurrences(part):
+            start = self.strings.rfind(b"\0", 0, at) + 1
+            yield from map(self.symbol, self._by_name.between(start, at))
+
+    def covering(self, address: int) -> tuple[list[Symbol], int]:
+        """Those with a size that hold the address, and how far those at or before it reach."""
+        order, reach = self._sized
+        index = bisect_right(order.keys, address) - 1
+        floor, found = reach[index] if index >= 0 else 0, []
+        while index >= 0 and reach[index] > address:
+            if address < order.keys[index] + self._sizes[order.rows[index]]:
+                found.append(self.symbol(order.rows[index]))
+            index -= 1
+        return found, floor
+
+    def labels_before(self, address: int) -> list[Symbol]:
+        index = bisect_right(self._labels.keys, address)
+        start = self._labels.keys[index - 1] if index else -1
+        return [self.symbol(row) for row in self._labels.between(start, start)]
+
+    @cached_property
+    def defined(self) -> "array[int]":
+        loaded, columns = self._loaded, zip(self._homes, self._kinds, self._names, strict=True)
+        rows = [
+            row
+            for row, (home, kind, name) in enumerate(columns)
+            if home in loaded and kind & 15 in _ADDRESSED and name
+        ]
+        return array("I", rows)
+
+    @cached_property
+    def _by_name(self) -> _Order:
+        return _Order(self.defined, self._names)
+
+    @cached_property
+    def _sized(self) -> tuple[_Order, list[int]]:
+        order = _Order(filter(self._sizes.__getitem__, self.defined), self._addresses)
+        ends = map(int.__add__, order.keys, map(self._sizes.__getitem__, order.rows))
+        # How far any symbol so far reaches: one may enclose others.
+        return order, list(accumulate(ends, max))
+
+    @cached_property
+    def _labels(self) -> _Order:
+        return _Order((row for row in self.defined if not self._sizes[row]), self._addresses)
+
+    def _version(self, row: int) -> tuple[bytes | None, bool]:
+        return self._versions[row] if row < len(self._versions) else (None, True)
+
+    def _occurrences(self, part: bytes) -> Iterator[int]:
+        at = -1
+        while (at := self.strings.find(part, at + 1)) >= 0:
+            yield at
+
+
 class SymbolTable:
-    """Both `.dynsym` and `.symtab`."""
+    """Both `.dynsym` and `.symtab`. Answers are remembered; callers must not change them."""
 
     def __init__(self, image: Elf | None, extra: Elf | None = None) -> None:
-        self.imports: dict[bytes, bytes | None] = {}
-        """The names that the file takes from others, and the version of each that it asks for."""
-        self._by_name: defaultdict[bytes, list[Symbol]] = defaultdict(list)
-        sized: dict[int, Symbol] = {}
-        self._labels: dict[int, Symbol] = {}
-        for symbol in chain.from_iterable(self._read(each) for each in (image, extra) if each):
-            same_name = self._by_name[symbol.name]
-            if same_name and any(_same(other, symbol) for other in same_name):
-                continue
-            same_name.append(symbol)
-            index = sized if symbol.size else self._labels
-            rival = index.setdefault(symbol.address, symbol)
-            if rival is not symbol and _rank(symbol) < _rank(rival):
-                index[symbol.address] = symbol
-        self._sized = sorted(sized.values())
-        self._starts = [symbol.address for symbol in self._sized]
-        # How far any symbol so far reaches: one may enclose others.
-        self._reach = list(accumulate((s.address + s.size for s in self._sized), max))
-        self._label_starts = sorted(self._labels)
+        self._sections = [
+            _Rows(each, section)
+            for each in filter(None, (image, extra))
+            for kind in (elf.SHT_DYNSYM, elf.SHT_SYMTAB)
+            for section in each.of_type(kind)
+        ]
         complete = image is not None and any(image.of_type(elf.SHT_SYMTAB))
         sections = image.sections if image and complete else []
         self._code = [section for section in sections if section.flags & elf.SHF_EXECINSTR]
-
-    def named(self, name: bytes) -> list[Symbol]:
-        return self._by_name.get(name, [])
+        self.named = lru_cache(_REMEMBERED)(self._named)
+        self.called = lru_cache(_REMEMBERED)(self._called)
+        self.covering = lru_cache(_REMEMBERED)(self._covering)
 
     def __iter__(self) -> Iterator[Symbol]:
-        return chain.from_iterable(self._by_name.values())
-
-    def called(self, name: str) -> list[Symbol]:
-        """C++ and Rust symbols by the end of their demangled names, and clones of C functions."""
-        plain, parameters = names.split_parameters(name)
-        return [
-            symbol
-            for spelling in self._spellings(plain)
-            if not names.is_fragment(spelling)
-            and names.matches(plain, names.demangle(spelling))
-            and (parameters is None or names.has_parameters(spelling, parameters))
-            for symbol in self._by_name[spelling]
-        ]
-
-    def _spellings(self, name: str) -> Iterator[bytes]:
-        """Demangling every name would take seconds, but one that matches has our words in it."""
-        parts = [names.without_arguments(part).lstrip("~") for part in names.components(name)]
-        words = [part.encode() for part in parts if part.isidentifier() and part != "std"]
-        if words:
-            # Rust puts `_` between a length and a word that starts with one.
-            needles = [b"%d%s%s" % (len(words[-1]), gap, words[-1]) for gap in (b"", b"_")]
-            needles += (b"\0%s.%s." % (words[-1], clone) for clone in _CLONES)
-        else:
-            needles = [b"\0_Z"]
-        found: dict[bytes, None] = {}
-        for needle in needles:
-            for match in re.finditer(re.escape(needle), self._all_names):
-                start = self._all_names.rfind(b"\0", 0, match.start() + 1) + 1
-                found[string_at(self._all_names, start)] = None
-        return iter(found)
+        """One that is in both sections comes twice."""
+        return (rows.symbol(row) for rows in self._sections for row in rows.defined)
 
     @cached_property
-    def _all_names(self) -> bytes:
-        return b"\0".join((b"", *self._by_name, b""))
+    def imports(self) -> dict[bytes, bytes | None]:
+        """The names that the file takes from others, and the version of each that it asks for."""
+        return next((rows.imports() for rows in self._sections if rows.is_dynamic), {})
 
-    def covering(self, address: int) -> Symbol | None:
-        index = bisect_right(self._starts, address) - 1
-        floor = self._reach[index] if index >= 0 else 0
-        while index >= 0 and self._reach[index] > address:
-            symbol = self._sized[index]
-            if address < symbol.address + symbol.size:
-                return symbol
-            index -= 1
-        return self._label_before(address, floor)
+    def _named(self, name: bytes) -> list[Symbol]:
+        return _distinct(
+            symbol
+            for rows in self._sections
+            for ending in (b"\0", b"@")
+            for symbol in rows.starting_with(name + ending)
+            if symbol.name == name
+        )
 
-    def _label_before(self, address: int, floor: int) -> Symbol | None:
-        """Assembly often has no sizes. With a complete table, such code runs to the next symbol."""
-        index = bisect_right(self._label_starts, address)
-        start = self._label_starts[index - 1] if index else -1
+    def _called(self, name: str) -> list[Symbol]:
+        """C++ and Rust symbols by the end of their demangled names, and clones of C functions."""
+        plain, parameters = names.split_parameters(name)
+        candidates = _distinct(
+            symbol
+            for part in names.mangled_parts(plain)
+            for rows in self._sections
+            for symbol in rows.containing(part)
+        )
+        return [
+            symbol
+            for symbol in candidates
+            if not names.is_fragment(symbol.name)
+            and names.matches(plain, names.demangle(symbol.name))
+            and (parameters is None or names.has_parameters(symbol.name, parameters))
+        ]
+
+    def _covering(self, address: int) -> Symbol | None:
+        found = [rows.covering(address) for rows in self._sections]
+        if sized := _nearest(symbol for symbols, _ in found for symbol in symbols):
+            return sized
+        label = _nearest(each for rows in self._sections for each in rows.labels_before(address))
+        if label is None or label.address == address:
+            return label
+        # Assembly often has no sizes. With a complete table, such code runs to the next symbol.
         in_one_section = any(
-            section.address <= start and address < section.address + section.size
+            section.address <= label.address and address < section.address + section.size
             for section in self._code
         )
-        return (
-            self._labels[start] if start == address or (start >= floor and in_one_section) else None
-        )
-
-    def _read(self, image: Elf) -> Iterator[Symbol]:
-        loaded = {n for n, section in enumerate(image.sections) if section.flags & elf.SHF_ALLOC}
-        for section in image.of_type(elf.SHT_DYNSYM):
-            yield from self._read_section(image, section, loaded, symbol_versions(image))
-        for section in image.of_type(elf.SHT_SYMTAB):
-            yield from self._read_section(image, section, loaded, [])
-
-    def _read_section(
-        self,
-        image: Elf,
-        section: Section,
-        loaded: set[int],
-        versions: list[tuple[bytes | None, bool]],
-    ) -> Iterator[Symbol]:
-        strings = image.contents(image.section(section.link))
-        dynamic = section.type == elf.SHT_DYNSYM
-        for index, (offset, info, _, home, address, size) in enumerate(image.rows(section, SYMBOL)):
-            name = string_at(strings, offset)
-            version, default = versions[index] if index < len(versions) else (None, True)
-            if home == 0 and dynamic:
-                self.imports[name] = version
-            if home not in loaded or info & 15 not in _ADDRESSED or not name:
-                continue
-            if b"@" in name:
-                # `.symtab` spells versions out: name@OLD, name@@DEFAULT.
-                name, _, spelt = name.partition(b"@")
-                version, default = spelt.lstrip(b"@"), spelt.startswith(b"@")
-            yield Symbol(address, size, name, info & 15, info >> 4 != _LOCAL, version, default)
+        return label if in_one_section and all(label.address >= end for _, end in found) else None
 
 
-def _same(known: Symbol, new: Symbol) -> bool:
-    return known.address == new.address and new.version in (None, known.version)
+def _distinct(symbols: Iterable[Symbol]) -> list[Symbol]:
+    """`.symtab` repeats `.dynsym`, often without the versions."""
+    kept: dict[tuple[bytes, int], list[Symbol]] = {}
+    for symbol in symbols:
+        same = kept.setdefault((symbol.name, symbol.address), [])
+        if not any(symbol.version in (None, other.version) for other in same):
+            same.append(symbol)
+    return [symbol for same in kept.values() for symbol in same]
 
 
-def _rank(symbol: Symbol) -> tuple[bool, bool, bool, int, int]:
+def _nearest(symbols: Iterable[Symbol]) -> Symbol | None:
+    return min(_distinct(symbols), key=lambda each: (-each.address, _rank(each)), default=None)
+
+
+def _rank(symbol: Symbol) -> tuple[bool, bool, bool, int, int, bytes]:
     """Of several names for one address, the least is the one that a programmer would write."""
     underscores = len(symbol.name) - len(symbol.name.lstrip(b"_"))
     return (
@@ -163,4 +228,5 @@ def _rank(symbol: Symbol) -> tuple[bool, bool, bool, int, int]:
         not symbol.default,
         underscores,
         len(symbol.name),
+        symbol.name.swapcase(),
     )

@@ -10,6 +10,7 @@ from typing import Any
 
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.control.program import Program
+from ncai_server.stacks.positions import positions_of
 from ncai_server.symbols.sources import Sources
 from ncai_server.target.background import Job, Patron
 from ncai_server.tracer.host import Host
@@ -172,6 +173,7 @@ class Loading(Patron):
             return
         finally:
             self.end()
+        positions_of.cache_clear()
         for thread in control.threads.live:
             thread.stack = None
         control.breakpoints.resolve_again()
