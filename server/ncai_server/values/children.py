@@ -4,13 +4,13 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from ncai_protocol.errors import RpcError
 from ncai_server.values import types
 from ncai_server.values.containers import comparable, shape_of
 from ncai_server.values.containers.shapes import Items, Maybe, Owner, key_and_value
 from ncai_server.values.dynamic import most_derived
 from ncai_server.values.storage import ImplicitPointer
-from ncai_server.values.target import UNKNOWABLE
-from ncai_server.values.text import LONGEST_STRING, member_label, quote, shown_members, text_of
+from ncai_server.values.text import member_label, quote, shown_members, text_of
 from ncai_server.values.types import INTEGRAL, Kind, Type
 from ncai_server.values.value import Value
 
@@ -57,7 +57,7 @@ def children_of(node: Node, raw: bool = False) -> Children:
     """With `raw`, a library's type gives its real members."""
     try:
         return _children(node._replace(value=node.value.referent()), raw)
-    except UNKNOWABLE:
+    except RpcError:
         # The members of a corrupt container may show what is wrong with it.
         is_record = node.value.type.kind is Kind.RECORD and not node.value.type.layout.variants
         return _members(node, _prefix(node, ".")) if is_record and node.value.address else _NONE
@@ -75,8 +75,6 @@ def _children(node: Node, raw: bool) -> Children:
     if kind is Kind.ARRAY:
         return _items(node, Items(value.type.count or 0, value.element))
     match None if raw else shape_of(value):
-        case Items(is_text=True, count=count) if count <= LONGEST_STRING:
-            return _NONE
         case Items() as items:
             return _items(node, items)
         case Owner(pointer, _, alive):
@@ -155,7 +153,7 @@ def _literal(key: Value) -> str | None:
         return None
     try:
         plain = comparable(key)
-    except UNKNOWABLE:
+    except RpcError:
         return None
     if isinstance(plain, bytes) and len(plain) <= _LONGEST_KEY:
         text = plain.decode("utf-8", "surrogateescape")

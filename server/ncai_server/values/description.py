@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from ncai_protocol.errors import RpcError
 from ncai_server.values.dynamic import most_derived
-from ncai_server.values.target import UNKNOWABLE
+from ncai_server.values.target import reason
 from ncai_server.values.text import Writer
 from ncai_server.values.types import Kind
 from ncai_server.values.value import Value
@@ -30,9 +31,9 @@ def describe(value: Value, name: str) -> dict[str, Any]:
             variable["size"] = value.type.size
         variable["text"] = writer.strict(value)
         variable |= _scalar(value)
-    except UNKNOWABLE as error:
-        variable.setdefault("text", f"<{error.why}>")
-        variable["unavailable"] = error.why
+    except RpcError as error:
+        variable.setdefault("text", f"<{reason(error)}>")
+        variable["unavailable"] = reason(error)
         return variable
     if value.bit_size is not None:
         variable["bits"] = value.bit_size

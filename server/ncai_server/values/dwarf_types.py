@@ -239,7 +239,7 @@ class TypeReader:
 
     def _defined_elsewhere(self, die: Die, language: str | None) -> Layout:
         name = self._name_of(die) if die.name else ""
-        if name.startswith(_STRING) and name.count("std::allocator<") == 1:
+        if name.startswith(_STRING) and name.endswith(">") and ", std::allocator<" in name:
             character = name.removeprefix(_STRING).partition(",")[0]
             if layout := _string_layout(character, self._word_size):
                 return layout
@@ -281,9 +281,8 @@ def _string_layout(character: str, word: int) -> Layout | None:
     if size is None:
         return None
     element = types.Basic(character, Kind.INT, size, character in ("char", "wchar_t"), True)
-    pointer = Member("_M_p", types.Pointer(element, word), 0)
     members = [
-        Member("_M_dataplus", types.Record("_Alloc_hider", lambda: Layout(word, [pointer])), 0),
+        Member("_M_dataplus", types.Pointer(element, word), 0),
         Member("_M_string_length", types.integer(word, False), 8 * word),
         Member("_M_local_buf", types.Array(element, 16 // size), 16 * word),
     ]

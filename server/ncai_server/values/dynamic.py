@@ -1,10 +1,11 @@
 """The class that a C++ object really has, from its vtable."""
 
+from ncai_server.symbols.names import demangle
 from ncai_server.values.target import UNKNOWABLE
 from ncai_server.values.types import Kind, Type
 from ncai_server.values.value import Value
 
-_VTABLE = "vtable for "
+_VTABLE = b"_ZTV"
 _DEEPEST_BASE = 32
 
 
@@ -16,14 +17,14 @@ def most_derived(value: Value) -> Value:
     try:
         vtable = target.word(value.address)
         module = target.modules.at(vtable)
-        place = module.place(vtable - 1) if module else None
-        if module is None or place is None or not place.name.startswith(_VTABLE):
+        symbol = module.symbols.covering(vtable - 1 - module.bias) if module else None
+        if module is None or symbol is None or not symbol.name.startswith(_VTABLE):
             return value
         # The Itanium ABI puts the offset to the top of the object two words before the entries.
         top = value.address + target.word(vtable - 2 * target.word_size)
     except UNKNOWABLE:
         return value
-    name = place.name.removeprefix(_VTABLE)
+    name = demangle(b"_Z" + symbol.name.removeprefix(_VTABLE))
     type = None if name == value.type.plain.name else target.catalogue.record_named(name, module)
     if type is None or type.name == value.type.plain.name:
         return value

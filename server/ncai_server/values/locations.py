@@ -13,6 +13,7 @@ from ncai_server.symbols.dwarf.operations import Op, Ops
 from ncai_server.target.module import Module
 from ncai_server.unwind import expressions
 from ncai_server.unwind.expressions import Unavailable
+from ncai_server.unwind.frames import NativeFrame
 from ncai_server.values import storage, thread_locals, types
 from ncai_server.values.call_sites import Calls, Passed, register_named
 from ncai_server.values.dwarf_types import CONSTANT_FORMS, constant
@@ -57,6 +58,17 @@ class Site:
     @cached_property
     def base_is_cfa(self) -> bool:
         return [op.code for op in self.frame_base] == [dw.OP_CALL_FRAME_CFA]
+
+    @cached_property
+    def tracks_clobbers(self) -> bool:
+        """Whether a location that goes on through a call means that the call leaves it alone.
+
+        GCC keeps values in scratch registers across calls that it can see do not use them. The pass
+        that records its call sites ends a location inside any call that may.
+        """
+        producer = self.function.die.unit.string(dw.AT_PRODUCER) if self.function else None
+        is_gcc = (producer or "").startswith("GNU ")
+        return is_gcc and bool(self.calls and self.calls.by_return_address)
 
     @cached_property
     def calls(self) -> Calls | None:
@@ -117,7 +129,7 @@ class Site:
         if self.base_is_cfa and ops[0].a >= 0:
             return False
         early = function.entry <= pc < self.debug.after_prologue(function.entry)
-        return early and die.locations(dw.AT_LOCATION)[0].high == _EVERYWHERE
+        return early and not _has_list(die)
 
     def _bound_address(self, die: Die, address: int) -> int:
         """A library's variable may have been copied into the program, or be overridden by it."""
@@ -141,13 +153,26 @@ def site_at(target: Target, module: Module, address: int | None) -> Site:
 
 
 class FrameRegisters:
-    def __init__(self, frame: Frame) -> None:
-        self._frame = frame
-        self.register = frame.register
+    """A caller has the registers that its callees must preserve, and any `site` vouches for."""
+
+    def __init__(self, frame: Frame, site: Site | None = None) -> None:
+        self._native = frame.native
+        self._site = None if frame.synthesized else site
+
+    def _holder(self, dwarf: int) -> NativeFrame:
+        native, site = self._native, self._site
+        while native.callee and native.spot.in_call and not native.locate(dwarf):
+            if site is None or not site.tracks_clobbers:
+                break
+            native = native.callee
+        return native
+
+    def register(self, dwarf: int, /) -> bytes | None:
+        return self._holder(dwarf).register(dwarf)
 
     def write_register(self, dwarf: int, data: bytes, /) -> None:
         try:
-            self._frame.write_register(dwarf, data)
+            self._holder(dwarf).write_register(dwarf, data)
         except Unavailable as error:
             raise RpcError(Code.NOT_AVAILABLE, f"it cannot be assigned: {error}") from None
 
@@ -157,6 +182,7 @@ class Evaluation(expressions.Context):
 
     def __init__(self, site: Site, frame: Frame | None, depth: int) -> None:
         self._site = site
+        self._registers = FrameRegisters(frame, site) if frame else None
         self._frame = frame
         self._depth = depth
         self.arch = site.target.machine.arch
@@ -166,8 +192,8 @@ class Evaluation(expressions.Context):
         match place:
             case expressions.InMemory(address):
                 return storage.InMemory(self._site.target, address)
-            case expressions.InRegister(dwarf) if self._frame:
-                return storage.InRegister(FrameRegisters(self._frame), dwarf)
+            case expressions.InRegister(dwarf) if self._registers:
+                return storage.InRegister(self._registers, dwarf)
             case expressions.Computed(data):
                 return storage.Computed(data)
             case expressions.ImplicitPointer(die, offset):
@@ -204,7 +230,7 @@ class Evaluation(expressions.Context):
         return self._site.target.read_some(address, size)
 
     def register(self, dwarf: int) -> bytes | None:
-        return self._frame.register(dwarf) if self._frame else None
+        return self._registers.register(dwarf) if self._registers else None
 
     def cfa(self) -> int | None:
         return self._frame.cfa if self._frame else None
@@ -281,6 +307,10 @@ class Evaluation(expressions.Context):
             return expressions.value(ops, context) if ops else None
         except Unavailable:
             return None
+
+
+def _has_list(die: Die) -> bool:
+    return die.form(dw.AT_LOCATION) in (dw.FORM_SEC_OFFSET, dw.FORM_LOCLISTX)
 
 
 def _is_dynamic(type: Type) -> bool:

@@ -11,11 +11,12 @@ from ncai_server.symbols import names
 from ncai_server.symbols.dwarf import constants as dw
 from ncai_server.symbols.dwarf.die import Die
 from ncai_server.symbols.dwarf.functions import Function
+from ncai_server.symbols.dwarf.operations import Ops
 from ncai_server.target.lookup import Definition, lookup
 from ncai_server.target.module import Module
 from ncai_server.values import types
 from ncai_server.values.dwarf_types import constant
-from ncai_server.values.locations import Binding, site_at
+from ncai_server.values.locations import Binding, Site, site_at
 from ncai_server.values.target import Target
 from ncai_server.values.types import Kind, Type
 from ncai_server.values.value import Value
@@ -90,6 +91,12 @@ class Names:
         for definition in lookup(self._target.modules, name.removeprefix("::")):
             return self._meaning(self._symbol(definition), definition.module)
         return None
+
+    def local_location(self, name: str) -> tuple[Site, Ops] | None:
+        """The location expression that holds here for one of the frame's own variables."""
+        die = next((die for die in reversed(self._locals) if die.name == name), None)
+        site = self._site
+        return (site, site.operations(die, dw.AT_LOCATION)) if die and site else None
 
     def resolve_type(self, name: str, tag: str | None) -> Type | None:
         catalogue = self._target.catalogue

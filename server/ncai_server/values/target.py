@@ -48,6 +48,11 @@ UNKNOWABLE = (NoValue, Unreadable)
 """What reading a value can raise through no fault of the reader's."""
 
 
+def reason(error: RpcError) -> str:
+    """For a variable's `unavailable`."""
+    return error.why if isinstance(error, UNKNOWABLE) else error.message
+
+
 class Target:
     """Without a `writer`, as for a core file, nothing can be assigned."""
 

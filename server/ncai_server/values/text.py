@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 
+from ncai_protocol.errors import RpcError
 from ncai_server.values import floats, types
 from ncai_server.values.containers import characters, shape_of, widened
 from ncai_server.values.containers.shapes import Items, Maybe, Owner, key_and_value
+from ncai_server.values.dynamic import most_derived
 from ncai_server.values.storage import OPTIMISED_OUT, ImplicitPointer
-from ncai_server.values.target import UNKNOWABLE
+from ncai_server.values.target import reason
 from ncai_server.values.types import Enumeration, Kind, Member, Type
 from ncai_server.values.value import Value
 
@@ -97,8 +99,8 @@ class Writer:
     def text(self, value: Value, depth: int = 0) -> str:
         try:
             return self.strict(value, depth)
-        except UNKNOWABLE as error:
-            return self._spent(f"<{error.why.partition(':')[0] if depth else error.why}>")
+        except RpcError as error:
+            return self._spent(f"<{reason(error).partition(':')[0] if depth else reason(error)}>")
 
     def strict(self, value: Value, depth: int = 0) -> str:
         """Raises if nothing can be said of the value."""
@@ -141,8 +143,8 @@ class Writer:
         if type.target.is_character:
             try:
                 return f"{text} {self._string(value, depth) or ''}".rstrip()
-            except UNKNOWABLE as error:
-                return f"{text} {self._spent(f'<{error.why}>')}"
+            except RpcError as error:
+                return f"{text} {self._spent(f'<{reason(error)}>')}"
         return text + self._spent(_symbol(value, address))
 
     def _aggregate(self, value: Value, depth: int) -> str:
@@ -159,7 +161,7 @@ class Writer:
                 address = pointer.to_int()
                 text = self._spent(hex(address) + (f" ({note})" if note else ""))
                 if address and alive and pointer.type.target.size is not None:
-                    text += f" -> {self.text(pointer.dereference(), depth + 1)}"
+                    text += f" -> {self.text(most_derived(pointer.dereference()), depth + 1)}"
                 return text
             case Maybe(held, empty):
                 return self.text(held, depth + 1) if held else self._spent(empty)
@@ -195,8 +197,8 @@ class Writer:
                 try:
                     item = items.at(index)
                     pair = key_and_value(item) if items.keyed else (item,)
-                except UNKNOWABLE as error:
-                    yield f"<{error.why}>"
+                except RpcError as error:
+                    yield f"<{reason(error)}>"
                     return
                 texts = [self.text(part, depth + 1) for part in pair]
                 yield ("{}: {}" if rust else "[{}] = {}").format(*texts) if texts[1:] else texts[0]

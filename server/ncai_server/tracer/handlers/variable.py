@@ -1,12 +1,13 @@
 from typing import Any
 
+from ncai_protocol.errors import RpcError
 from ncai_server.control.scopes import scope_of
 from ncai_server.control.thread import Thread
 from ncai_server.tracer import references
 from ncai_server.tracer.outbox import Result
 from ncai_server.tracer.request import Request, handles
 from ncai_server.values.children import children_of, identifier
-from ncai_server.values.target import UNKNOWABLE
+from ncai_server.values.target import reason
 
 _USUAL_PAGE = 1000
 _LARGEST_PAGE = 10_000
@@ -49,8 +50,8 @@ def children(request: Request) -> Result:
     for index in range(start, min(end, start + _LARGEST_PAGE)):
         try:
             node = found.at(index)
-        except UNKNOWABLE as error:
-            return result | {"message": error.why}
+        except RpcError as error:
+            return result | {"message": reason(error)}
         page.append(references.describe_node(session, reference.thread, node))
         text += len(page[-1]["text"]) + len(page[-1]["type"])
         if text > _MOST_TEXT:

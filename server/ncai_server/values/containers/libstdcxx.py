@@ -28,14 +28,20 @@ _DEEPEST_TREE = 128
 _DEQUE_BLOCK = 512
 
 
+def _characters(string: Value) -> Value:
+    """By offset, since clang may only declare the struct around the pointer."""
+    pointer = types.pointer_to(argument(string.type, 0), string.target.word_size)
+    return reach(string, "_M_dataplus").part(pointer, 0)
+
+
 def _string(value: Value) -> Items:
-    data = reach(value, "_M_dataplus", "_M_p")
+    data = _characters(value)
     return run(data, data.type.target, reach(value, "_M_string_length").to_int(), is_text=True)
 
 
 def _old_string(value: Value) -> Items:
     """Before the C++11 ABI, a length, a capacity and a count precede the characters."""
-    data, target = reach(value, "_M_dataplus", "_M_p"), value.target
+    data, target = _characters(value), value.target
     length = target.word(data.to_int() - 3 * target.word_size & target.address_mask)
     return run(data, data.type.target, length, is_text=True)
 
@@ -191,6 +197,10 @@ def _unique_pointer(value: Value) -> Owner:
 
 def _shared_pointer(value: Value) -> Owner:
     pointer, counts = reach(value, "_M_ptr"), reach(value, "_M_refcount", "_M_pi")
+    # The member's type is spelt as a typedef deep in the library.
+    declared = value.type.layout.arguments[:1]
+    if declared and declared[0].plain is pointer.type.target.plain:
+        pointer = pointer.part(types.pointer_to(declared[0], value.target.word_size), 0)
     if counts.unavailable or not counts.to_int():
         return Owner(pointer)
     # By offset, behind the vtable pointer: clang leaves this class to the library's own DWARF.
