@@ -7,6 +7,7 @@ from ncai_protocol.errors import RpcError
 from ncai_server.arch.machine import Flow, Instruction, Trap
 from ncai_server.control.breakpoints import Breakpoints
 from ncai_server.control.program import Program
+from ncai_server.control.reflex import Reflex
 from ncai_server.control.reports import Policy, Report
 from ncai_server.control.scopes import scope_of
 from ncai_server.control.stacks import stack_of
@@ -28,15 +29,22 @@ class Arrivals:
     """
 
     def __init__(
-        self, program: Program, breakpoints: Breakpoints, warn: Callable[[str], None]
+        self,
+        program: Program,
+        breakpoints: Breakpoints,
+        reflex: Reflex,
+        warn: Callable[[str], None],
     ) -> None:
         self._program = program
         self._breakpoints = breakpoints
+        self._reflex = reflex
         self._warn = warn
 
     def trapped(self, thread: Thread, stop: Trapped, stepped: Instruction | None) -> list[Report]:
         if stop.trap is Trap.INSTRUCTION:
-            return self._arrive(thread, [], stepped=False)
+            if not (reports := self._arrive(thread, [], stepped=False)):
+                self._reflex.consider(thread)
+            return reports
         reports = self._program.watchpoints.hit(thread, stop.fired, partial(self._scope, thread))
         if stop.trap is Trap.STEP:
             flow = stepped.flow if stepped else Flow.PLAIN

@@ -18,6 +18,7 @@ from ncai_server.control.triggers import Trigger
 from ncai_server.stacks.positions import positions_of
 from ncai_server.symbols import names
 from ncai_server.target.lookup import Caller, Definition
+from ncai_server.values.quick import QuickCondition
 from ncai_server.values.scope import Scope
 
 _ALWAYS = Trigger()
@@ -258,6 +259,22 @@ class Breakpoints:
                 thread.hidden_inlines, thread.stack = hidden, None
             reports.append(Hit(thread, matches, failures, self))
         return reports
+
+    def quick_conditions(self, thread: Thread, address: int) -> list[QuickCondition] | None:
+        """If the site has nothing but conditional breakpoints for any thread, their conditions."""
+        here = self._at.get(address, ())
+        if len(here) != self.program.sites.claims(address) or not self.program.loader.known.at(
+            address
+        ):
+            return None
+        conditions = []
+        for each in here:
+            general = each.request.thread is None and each.armed[address] == "trap"
+            quick = general and each.request.trigger.quick(self._scope(each, thread, address))
+            if not quick:
+                return None
+            conditions.append(quick)
+        return conditions
 
     def _scope(self, breakpoint: Breakpoint, thread: Thread, address: int) -> Scope:
         return scope_of(self.program, thread, self._inlines(breakpoint, thread, address))

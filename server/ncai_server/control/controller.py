@@ -14,6 +14,7 @@ from ncai_server.control.arrivals import Arrivals
 from ncai_server.control.breakpoints import Breakpoint, Breakpoints
 from ncai_server.control.plans import Plan
 from ncai_server.control.program import Program
+from ncai_server.control.reflex import Reflex
 from ncai_server.control.reports import Observer, Policy, Report
 from ncai_server.control.scheduler import Scheduler
 from ncai_server.control.signal_policies import SignalPolicies
@@ -60,7 +61,7 @@ class Controller:
         slots = Slots(process, lambda: self.program.space.pause(self.tracees))
         self.program = Program(process, space, slots, self._ids, self._modules_changed, self.warn)
         self.breakpoints = Breakpoints(self.program, self._ids["breakpoint"], self._moved)
-        self._arrivals = Arrivals(self.program, self.breakpoints, self.warn)
+        self._take_arrivals()
         self.scheduler = Scheduler(
             self.tracees, self.program, self.signals, self._plan_step_mode, self._traces_syscalls
         )
@@ -251,7 +252,7 @@ class Controller:
         self.program = Program(
             self.process, space, old.slots, self._ids, self._modules_changed, self.warn
         )
-        self._arrivals = Arrivals(self.program, self.breakpoints, self.warn)
+        self._take_arrivals()
         self.scheduler.program = self.program
         self.breakpoints.move_in(self.program)
         self.tracing.move_in(self.program)
@@ -264,6 +265,10 @@ class Controller:
             self.program.loader.watch()
         self._family.release_guests()
         return True
+
+    def _take_arrivals(self) -> None:
+        self.process.reflex = self.reflex = Reflex(self.program, self.breakpoints, self.threads)
+        self._arrivals: Arrivals = Arrivals(self.program, self.breakpoints, self.reflex, self.warn)
 
     def give_up(self, why: str) -> None:
         self.observer.lost(why)

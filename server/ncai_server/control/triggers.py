@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from ncai_protocol.errors import RpcError
 from ncai_server.values.expressions import Expression, Template, parse, parse_template
+from ncai_server.values.quick import QuickCondition
 from ncai_server.values.scope import Scope
 from ncai_server.values.value import Value
 
@@ -30,6 +31,12 @@ class Trigger:
             return self._condition is None or self._condition.holds(scope)
         except RpcError as error:
             return f"cannot evaluate the condition {self.condition!r}: {error.message}"
+
+    def quick(self, scope: Scope) -> QuickCondition | None:
+        try:
+            return QuickCondition.of(self._condition, scope) if self._condition else None
+        except RpcError:
+            return None
 
     def collected(self, scope: Scope) -> list[tuple[str, Value | str]]:
         """Each expression with its value, or with why it has none."""

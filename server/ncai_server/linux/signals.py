@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import struct
+import sys
 from typing import NamedTuple, Self
 
 from ncai_protocol.errors import Code, RpcError
@@ -54,6 +55,10 @@ class SignalInfo(NamedTuple):
     def fault_address(self) -> int | None:
         faulted = self.number in FAULTS and 0 < self.code < SI_KERNEL
         return struct.unpack_from("Q", self.raw, 16)[0] if faulted else None
+
+
+def code_of(raw: bytes) -> int:
+    return int.from_bytes(raw[8:12], sys.byteorder, signed=True)
 
 
 def name(number: int) -> str:

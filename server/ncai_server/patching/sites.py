@@ -22,6 +22,8 @@ class Sites:
 
     def __init__(self, memory: ProcessMemory, trap: bytes) -> None:
         self.memory = memory
+        self.version = 0
+        """Rises with every change."""
         self._trap = trap
         self._sites: dict[int, _Site] = {}
         # A thread may have hit a site, or forked with it, just before it was removed.
@@ -36,6 +38,7 @@ class Sites:
         return bool(self._sites or self.retired)
 
     def claim(self, address: int, claim: Hashable) -> None:
+        self.version += 1
         if address not in self._sites:
             original = self.memory.read(address, len(self._trap))
             if len(original) < len(self._trap):
@@ -50,6 +53,7 @@ class Sites:
         site = self._sites.get(address)
         if site is None:
             return
+        self.version += 1
         site.claims.discard(claim)
         if not site.claims:
             self._restore(self.memory, address, site.original)
@@ -57,6 +61,7 @@ class Sites:
 
     def forget(self, start: int, end: int) -> None:
         """That range has been unmapped."""
+        self.version += 1
         self._sites = {at: site for at, site in self._sites.items() if not start <= at < end}
         self.retired = {at: old for at, old in self.retired.items() if not start <= at < end}
         self._borrowed = {at: old for at, old in self._borrowed.items() if not start <= at < end}
@@ -66,6 +71,7 @@ class Sites:
         original = self._borrowed.get(address) or self.memory.read(address, len(code))
         if len(original) < len(code) or any(self._within(address, len(code))):
             return False
+        self.version += 1
         self._borrowed[address] = original
         return self.memory.write(address, code) == len(code)
 
@@ -76,6 +82,9 @@ class Sites:
         """No thread may be running in the borrowed padding."""
         while self._borrowed:
             self.memory.write(*self._borrowed.popitem())
+
+    def claims(self, address: int) -> int:
+        return len(self._sites[address].claims) if address in self._sites else 0
 
     def lift(self, address: int) -> bool:
         """Uncovers the instruction, for as long as no other thread runs."""
@@ -126,6 +135,7 @@ class Sites:
                 Code.ACCESS_DENIED,
                 f"the server keeps code of its own in the padding at {loans[0]:#x}",
             )
+        self.version += 1
         patched = bytearray(data)
         originals = {}
         for at in self._within(address, len(data)):

@@ -41,6 +41,8 @@ class Process:
         self.machine = machine
         self.tasks: dict[int, Task] = {}
         """Those that we have neither reaped nor detached."""
+        self.reflex: Callable[[Task], bool] = lambda task: False
+        """Sees each SIGTRAP first. If it has resumed the task, that was no stop at all."""
         self.on_collect: Callable[[Task, Stop], Stop] = lambda task, stop: stop
         """Sees each stop before it is queued, and may say better what it is."""
         self.on_stop: Callable[[Task, Stop], None] = lambda task, stop: None
@@ -143,6 +145,10 @@ class Task:
         self._own_mask = ptrace.get_signal_mask(self.tid)
         held = self._own_mask | signals.ASYNCHRONOUS_MASK
         ptrace.set_signal_mask(self.tid, held & ~signals.bit(expected))
+
+    @property
+    def holds_signals(self) -> bool:
+        return self._own_mask is not None
 
     def release_signals(self) -> None:
         if self._own_mask is not None:

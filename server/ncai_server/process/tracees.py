@@ -27,7 +27,10 @@ STOP_BOUND = 1.0
 
 WAIT_OPTIONS = os.WNOHANG | 0x40000000  # __WALL
 _SYSCALL_STOP = signal.SIGTRAP | 0x80
+_TRAPPED = signal.SIGTRAP << 8 | 0x7F
 _TRAP_BRKPT = 1
+# Threads that the reflex sends on may be back before the last is reaped. Requests get a turn.
+_MOST_AT_ONCE = 256
 _EXIT = syscalls.number("exit")
 
 
@@ -58,7 +61,7 @@ class Tracees:
     def collect(self) -> None:
         with contextlib.suppress(BlockingIOError):
             os.read(self.descriptor, 1024)
-        while True:
+        for _ in range(_MOST_AT_ONCE):
             try:
                 tid, status = os.waitpid(-1, WAIT_OPTIONS)
             except ChildProcessError:
@@ -66,6 +69,8 @@ class Tracees:
             if not tid:
                 return
             self.accept(tid, status)
+        # So that the descriptor says there is more.
+        signal.raise_signal(signal.SIGCHLD)
 
     def dispatch(self) -> None:
         before, self.dispatching = self.dispatching, True
@@ -148,6 +153,8 @@ class Tracees:
         task = self._tasks.get(tid)
         event = status >> 16
         try:
+            if status == _TRAPPED and task and task.process.reflex(task):
+                return
             if not os.WIFSTOPPED(status):
                 self._unannounced.pop(tid, None)
                 if task:

@@ -136,6 +136,7 @@ class Loop:
         if not entry.outlives_target:
             session.require_live()
         member = session.members[call.client]
+        session.control.reflex.forget()
         self._loading.begin(session, call.method, call.params)
         try:
             return entry.handler(

@@ -73,7 +73,8 @@ def _variable(scope: Scope, name: str) -> _Getter | None:
     if located is None:
         return _member_of_this(scope, name, value)
     site, ops = located
-    if len(ops) != 1 or value.type.size is None or value.type.kind is Kind.ARRAY:
+    # A type with a variable-length array in it is made anew for each frame.
+    if len(ops) != 1 or meaning.binding(scope.frame).type is not value.type:
         return None
     op, rule = ops[0], scope.frame.native.spot.rule
     if register_named(op) is not None:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.debuggee import until
 from support.programs import build, line_of, stepping
 
 COUNT = {"file": "stepping.c", "line": line_of("stepping.c", "count")}
@@ -33,6 +34,47 @@ def test_conditions_count_exactly_under_many_threads(launch):
     assert target.finish() == "total 1002000\n"
     seen = sorted(event["collected"][0]["value"] for event in target.events("breakpoint"))
     assert seen == sorted([0, 100, 200, 300, 400] * 8)
+
+
+@pytest.mark.parametrize("level", ["-O0", "-O2"])
+@pytest.mark.parametrize("compiler", ["g++", "clang++"])
+def test_a_hot_condition_misses_no_hit_wherever_its_operands_live(launch, compiler, level):
+    target = launch(build("hot.cpp", "-g", level, compiler=compiler))
+    expected = {
+        "small == -77": [123],
+        '(*row)[1] == 250 && label == "even"': [250],
+        "seen == 301": [301],
+        "rounds % 150 == 149": [149, 299],
+        "$rdi == 0 || ratio == 88.5": [354],
+    }
+    for group in (list(expected)[:4], list(expected)[4:]):
+        numbers = {
+            target.break_at("Meter::feed", condition=text, suspend="none", collect=["rounds"])[
+                "breakpoint"
+            ]: text
+            for text in group
+        }
+        target.run_to("pause_here")
+        found = {}
+        for event in target.events("breakpoint"):
+            for number in numbers.keys() & event["breakpoints"]:
+                found.setdefault(numbers[number], []).append(event["collected"][0]["value"])
+        assert found == {text: expected[text] for text in group}
+        for number in numbers:
+            target.call("breakpoint.clear", breakpoint=number)
+
+
+def test_a_hot_condition_can_be_changed_while_the_threads_run(launch):
+    target = launch(build("spinners", "-g"), 2)
+    number = target.break_at("tick", condition="index == 9")["breakpoint"]
+    target.call("session.resume")
+    ticks = target.address("ticks")
+    until(lambda: target.word(ticks + 8) > 1000)
+    target.call("breakpoint.update", breakpoint=number, condition="index == 1")
+    assert target.call("session.wait", registers=["rdi"])["event"]["registers"] == {"rdi": 1}
+    target.call("breakpoint.update", breakpoint=number, condition="index == 9")
+    target.call("console.write", data=b"\n")
+    assert target.finish() == "ready\n0 wrong\n"
 
 
 def test_a_condition_that_fails_suspends_and_says_why(target):
