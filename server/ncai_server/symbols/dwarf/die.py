@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from array import array
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from ctypes import POINTER, c_bool, c_char_p, c_int, c_int64, c_ssize_t, c_uint, c_uint64, c_void_p
 
 from ncai_server.symbols.dwarf import constants as dw
@@ -46,8 +46,11 @@ _LONGEST_CHAIN = 16
 class Forest:
     """What the entries of one module share. It keeps libdw's handles alive for them."""
 
-    def __init__(self, *owners: object) -> None:
+    def __init__(self, *owners: object, has_supplement: bool = False) -> None:
         self._owners = owners
+        self.has_supplement = has_supplement
+        """libdw looks for the target of DWARF 5's `ref_sup4` in the wrong file. With those about,
+        it must not be left to follow references on its own."""
         self.children: dict[int, array[int]] = {}
         self.languages: dict[int, str | None] = {}
 
@@ -108,6 +111,14 @@ class Die:
     def children(self) -> Iterator[Die]:
         unit = self.raw.cu
         return (Die(self.forest, RawDie(key, unit)) for key in self._child_keys())
+
+    def descendants(self, enter: Callable[[Die], bool] = lambda _: True) -> Iterator[Die]:
+        pending = [self]
+        while pending:
+            for child in pending.pop().children():
+                yield child
+                if enter(child):
+                    pending.append(child)
 
     @property
     def parent(self) -> Die | None:
@@ -222,11 +233,16 @@ class Die:
     def _find(self, attribute: int) -> RawAttribute | None:
         if attribute in _NOT_INHERITED:
             return self._own(attribute)
+        if self.forest.has_supplement:
+            holder = self.holder(attribute)
+            return holder._own(attribute) if holder else None
         found = RawAttribute()
         return found if _dw.dwarf_attr_integrate(self.raw, attribute, found) else None
 
     def _follow(self, attribute: RawAttribute | None) -> Die | None:
         raw = RawDie()
+        if attribute and attribute.form == dw.FORM_REF_SUP4:
+            attribute.form = dw.FORM_GNU_REF_ALT
         return self._wrap(raw) if attribute and _dw.dwarf_formref_die(attribute, raw) else None
 
     def _child_keys(self) -> array[int]:

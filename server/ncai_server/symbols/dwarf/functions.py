@@ -51,35 +51,62 @@ class RangeMap(Generic[_T]):
         return self._ranges[index][2] if index >= 0 and address < self._ranges[index][1] else None
 
 
+class _Level(NamedTuple):
+    """The scopes directly within one."""
+
+    by_range: RangeMap[Die]
+    by_empty_range: dict[int, list[Die]]
+
+
 class Scopes:
     """The nesting of functions and blocks, each level read when an address first falls in it."""
 
     def __init__(self, is_code: Callable[[int], bool]) -> None:
         self._is_code = is_code
-        self._maps: dict[Die, RangeMap[Die]] = {}
+        self._levels: dict[Die, _Level] = {}
 
     def at(self, unit: Die, address: int) -> list[Die]:
         """From the real function inwards."""
         chain: list[Die] = []
-        inner = self._map(unit, functions_of).at(address)
+        inner = self._level(unit, functions_of).by_range.at(address)
         while inner and len(chain) < _DEEPEST:
             chain.append(inner)
-            inner = self._map(inner, _blocks_of).at(address)
+            inner = self._level(inner, _blocks_of).by_range.at(address)
         return chain
 
-    def _map(self, die: Die, members: Callable[[Die], Iterable[Die]]) -> RangeMap[Die]:
-        if die not in self._maps:
-            self._maps[die] = RangeMap(
+    def passed_through(self, chain: list[Die], address: int) -> Iterator[list[Die]]:
+        """The chains to inlined calls that have a statement at the address, but no instruction.
+
+        GCC gives such a call an empty range there. It is often the call's entry.
+        """
+        pending = [chain[:depth] for depth in range(1, len(chain) + 1)]
+        while pending:
+            outer = pending.pop()
+            for scope in self._level(outer[-1], _blocks_of).by_empty_range.get(address, ()):
+                if scope not in chain and len(outer) < _DEEPEST:
+                    pending.append([*outer, scope])
+                    if scope.tag == dw.TAG_INLINED_SUBROUTINE:
+                        yield pending[-1]
+
+    def _level(self, die: Die, members: Callable[[Die], Iterable[Die]]) -> _Level:
+        if die not in self._levels:
+            ranges = [
                 (low, high, member)
                 for member in members(die)
                 for low, high in member.ranges()
                 if self._is_code(low)
-            )
-        return self._maps[die]
+            ]
+            empty: dict[int, list[Die]] = {}
+            for low, _, member in dict.fromkeys(each for each in ranges if each[0] == each[1]):
+                empty.setdefault(low, []).append(member)
+            self._levels[die] = _Level(RangeMap(ranges), empty)
+        return self._levels[die]
 
 
 def functions_of(unit: Die) -> list[Die]:
     """Those that it defines, at any depth."""
+    if unit.forest.has_supplement:
+        return [die for die in unit.descendants() if die.tag == dw.TAG_SUBPROGRAM]
     found = []
 
     def visit(raw: ctypes._Pointer[RawDie], _: object) -> int:
@@ -99,12 +126,9 @@ def entry_of(die: Die, ranges: list[tuple[int, int]]) -> int:
 
 
 def _blocks_of(scope: Die) -> Iterator[Die]:
-    pending = [scope]
-    while pending:
-        for child in pending.pop().children():
-            if child.tag not in _BLOCKS:
-                continue
-            if child.has_own(dw.AT_LOW_PC) or child.has_own(dw.AT_RANGES):
-                yield child
-            else:
-                pending.append(child)
+    """A block with no addresses of its own is only a wrapper."""
+
+    def is_wrapper(die: Die) -> bool:
+        return die.tag in _BLOCKS and not (die.has_own(dw.AT_LOW_PC) or die.has_own(dw.AT_RANGES))
+
+    return (die for die in scope.descendants(is_wrapper) if die.tag in _BLOCKS)

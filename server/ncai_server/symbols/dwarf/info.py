@@ -24,6 +24,7 @@ _TYPES = frozenset(
     {dw.TAG_BASE_TYPE, dw.TAG_TYPEDEF, dw.TAG_ENUMERATION_TYPE, dw.TAG_UNSPECIFIED_TYPE}
     | {dw.TAG_STRUCTURE_TYPE, dw.TAG_CLASS_TYPE, dw.TAG_UNION_TYPE}
 )
+_FUNCTIONS = frozenset({dw.TAG_SUBPROGRAM, dw.TAG_INLINED_SUBROUTINE})
 _VARIABLES = frozenset({dw.TAG_VARIABLE, dw.TAG_MEMBER, dw.TAG_CONSTANT})
 _REMEMBERED = 1 << 13
 _DEEPEST_NAME = 64
@@ -47,7 +48,7 @@ class DebugInfo:
         self.is_code = code.__contains__
         """False for what the linker discarded, which it leaves at or near address 0, or at -1."""
         self.tick = tick
-        forest = Forest(image, shared)
+        forest = Forest(image, shared, has_supplement=bool(image.span(b".debug_sup").end))
         self.file = DwarfFile(image, forest, split_units, complain)
         self._shared = DwarfFile(shared, forest, split_units, complain) if shared else None
         if self._shared:
@@ -73,7 +74,32 @@ class DebugInfo:
     def scopes_at(self, address: int) -> list[Die]:
         """The real function, then each block and inlined call within it, the innermost last."""
         unit = self.unit_at(address)
-        return self._scopes.at(unit, address) if unit else []
+        chain = self._scopes.at(unit, address) if unit else []
+        if any(self._scopes.passed_through(chain, address)):
+            # The line given for this address may be one of theirs, and the two must agree.
+            line = self.line_at(address)
+            holder = self.holder_of(address, line.file, line.line) if line else []
+            if line and line.is_statement and holder and holder[-1] not in chain:
+                return holder
+        return chain
+
+    def holder_of(self, address: int, file: str, line: int) -> list[Die]:
+        """The scopes down to the function, of those at the address, whose text has that line.
+
+        It is not always the innermost: a statement may begin with an inlined call.
+        """
+        unit = self.unit_at(address)
+        chain = self._scopes.at(unit, address) if unit else []
+        chains = [chain[:depth] for depth in range(len(chain), 0, -1)]
+        chains += self._scopes.passed_through(chain, address)
+        starts = [
+            (start, each)
+            for each in chains
+            if each[-1].tag in _FUNCTIONS
+            and (start := each[-1].number(dw.AT_DECL_LINE) or 0) <= line
+            and self.file_of(each[-1]) == file
+        ]
+        return max(starts, key=lambda entry: entry[0])[1] if starts else []
 
     def file_of(self, die: Die, attribute: int = dw.AT_DECL_FILE) -> str | None:
         holder = die.holder(attribute)
@@ -124,8 +150,7 @@ class DebugInfo:
         return [
             function
             for die in reversed(self.scopes_at(address))
-            if die.tag in (dw.TAG_SUBPROGRAM, dw.TAG_INLINED_SUBROUTINE)
-            and (function := self.function(die))
+            if die.tag in _FUNCTIONS and (function := self.function(die))
         ]
 
     def _function(self, die: Die) -> Function | None:
@@ -189,8 +214,7 @@ class DebugInfo:
             if not (die.language == "c" and die.flag(dw.AT_DECLARATION))
         ]
         dies = dict.fromkeys((*found, *self._search.derived(found)))
-        kinds = (dw.TAG_SUBPROGRAM, dw.TAG_INLINED_SUBROUTINE)
-        return [each for die in dies if die.tag in kinds and (each := self.function(die))]
+        return [each for die in dies if die.tag in _FUNCTIONS and (each := self.function(die))]
 
     def _named(self, name: str, tags: frozenset[int]) -> Iterator[Die]:
         *scopes, last = names.components(name)

@@ -10,7 +10,7 @@ from ncai_server.symbols.elf import Elf
 _SECTIONS = (
     *(b".debug_info", b".debug_types", b".debug_abbrev", b".debug_addr", b".debug_aranges"),
     *(b".debug_str", b".debug_str_offsets", b".debug_line", b".debug_line_str"),
-    *(b".debug_loc", b".debug_loclists", b".debug_ranges", b".debug_rnglists"),
+    *(b".debug_loc", b".debug_loclists", b".debug_ranges", b".debug_rnglists", b".debug_sup"),
 )
 
 

@@ -34,9 +34,8 @@ class Positions:
         for statement in statements:
             self._debug.tick()
             owner = self._owner(statement)
-            # A cold part may lie below the entry, but its range is listed later.
-            ranges = owner.ranges if owner else ()
-            part = sum(1 for _ in _before(ranges, statement.address))
+            # What lies below the entry runs later: it is a cold part, or was moved there.
+            part = bool(owner and statement.address < owner.entry)
             key = owner.die if owner else statement.address
             best[key] = min(best.get(key, (part, statement)), (part, statement))
         return sorted(statement for _, statement in best.values())
@@ -83,20 +82,10 @@ class Positions:
                 yield unit
 
     def _owner(self, statement: Statement) -> Function | None:
-        """Of the functions at its address, the one whose text holds the line.
-
-        That is not always the innermost: a statement may begin with an inlined call.
-        """
-        functions = self._debug.functions_at(statement.address)
-        holders = [
-            (line, -depth, function)
-            for depth, function in enumerate(functions)
-            if (line := function.die.number(dw.AT_DECL_LINE) or 0) <= statement.line
-            and self._debug.file_of(function.die) == statement.file
-        ]
-        if holders:
-            return max(holders, key=lambda holder: holder[:2])[2]
-        return functions[0] if functions else None
+        if holder := self._debug.holder_of(*statement):
+            return self._debug.function(holder[-1])
+        # A line that is included into the body of a function from another file.
+        return next(iter(self._debug.functions_at(statement.address)), None)
 
 
 def is_suffix(suffix: str, path: str) -> bool:
@@ -104,10 +93,3 @@ def is_suffix(suffix: str, path: str) -> bool:
     if path == suffix or path.endswith("/" + suffix):
         return True
     return suffix.startswith("/") and not path.startswith("/") and suffix.endswith("/" + path)
-
-
-def _before(ranges: tuple[tuple[int, int], ...], address: int) -> Iterator[tuple[int, int]]:
-    for low, high in ranges:
-        if low <= address < high:
-            return
-        yield low, high

@@ -117,7 +117,7 @@ class Search:
         if unit not in self._indexes:
             self._tick()
             index = defaultdict(list)
-            for die in _descendants(unit.root, lambda die: die.tag in SCOPES):
+            for die in unit.root.descendants(lambda die: die.tag in SCOPES) if unit.root else ():
                 if name := die.raw_string(dw.AT_NAME):
                     index[stem_of(name)].append(die)
             self._indexes[unit] = index
@@ -136,7 +136,7 @@ class Search:
                 found.update(self._at(unit.file, hits))
         for root in split:
             self._tick()
-            found.update(_descendants(root, lambda _: True))
+            found.update(root.descendants())
         for file in self._files:
             if self._origin_forms[file] & {dw.FORM_REF_ADDR, dw.FORM_GNU_REF_ALT, dw.FORM_REF_SUP4}:
                 offsets = {die.offset for die in dies}
@@ -212,15 +212,6 @@ def word_positions(
             )
         for word in present:
             yield from occurrences(data, word.to_bytes(4, "little"), low, high)
-
-
-def _descendants(root: Die | None, enter: Callable[[Die], bool]) -> Iterator[Die]:
-    pending = [root] if root else []
-    while pending:
-        for child in pending.pop().children():
-            yield child
-            if enter(child):
-                pending.append(child)
 
 
 def _uleb128(value: int) -> bytes:
