@@ -220,17 +220,19 @@ class Controller:
         ended.pop(self.process.pid, None)
         self._dying = []
         self.threads.ended |= ended.keys()
-        if thread.id != self.process.pid or not (thread.plan and thread.plan.step):
-            thread.end_plan()
+        plan = thread.plan
+        thread.end_plan()
         thread.detours.clear()
         thread.id, thread.passed, thread.expected = self.process.pid, None, None
         for dead in ended.values():
             self._send(Report("threadEnd", dead))
         if self._replace_program():
             path = decode(procfs.executable(thread.id))
-            if not thread.plan and not self._syscalls.follows(thread):
+            if not self._syscalls.follows(thread):
                 self.tracees.surface(thread.task)
             self.suspension.offer(self.event("exec", thread, path=path))
+            if plan and not plan.lasting and not thread.suspended:
+                self.suspension.offer(Report("step", thread, plan.policy))
 
     def _replace_program(self) -> bool:
         old, watchpoints = self.program, list(self.program.watchpoints)

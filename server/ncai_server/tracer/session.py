@@ -1,7 +1,6 @@
 """One debugged process and its clients."""
 
 import os
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -16,17 +15,14 @@ from ncai_server.linux import procfs, signals
 from ncai_server.linux.console import Console
 from ncai_server.process import start
 from ncai_server.tracer import references
+from ncai_server.tracer.event_fields import fields_of
 from ncai_server.tracer.events import Events
-from ncai_server.tracer.frames import top_frame
 from ncai_server.tracer.host import Host
 from ncai_server.tracer.members import Member
 from ncai_server.tracer.streams import Streams
 from ncai_server.tracer.waits import Event
-from ncai_server.values import description
-from ncai_server.values.value import Value
 
 _VFORK_ROUNDS = 40
-_VALUE_FIELDS = frozenset({"returnValue", "oldValue", "newValue", "collected"})
 
 
 class Session(Observer):
@@ -168,14 +164,8 @@ class Session(Observer):
         return None
 
     def report(self, report: Report) -> bool:
-        thread, fields = report.thread, report.fields
-        if thread:
-            fields["thread"] = thread.id
-            with suppress(ProcessLookupError):
-                self._locate(thread, report)
-            if not _VALUE_FIELDS.isdisjoint(fields):
-                self._describe_values(thread, report)
-        report.event = self.events.new(report.kind, report.policy, **fields)
+        thread = report.thread
+        report.event = self.events.new(report.kind, report.policy, **fields_of(self, report))
         audience = report.owners if report.policy is Policy.NONE else None
         keeping_up = self.events.publish(report.event, audience)
         if thread and report.kind == "threadEnd":
@@ -227,31 +217,6 @@ class Session(Observer):
             self._host.family.advance()
             tracees.wait(lambda: tracees.queue, 0.005)
         tracees.halt_process(process)
-
-    def _locate(self, thread: Thread, report: Report) -> None:
-        if thread.stopped:
-            report.fields["address"] = thread.task.context.pc
-            if report.policy is not Policy.NONE:
-                report.fields["frame"] = top_frame(self.control.program, thread)
-
-    def _describe_values(self, thread: Thread, report: Report) -> None:
-        """Only a thread that stays suspended can be asked for a value's children."""
-        fields = report.fields
-
-        def describe(name: str, value: Value | str) -> dict[str, Any]:
-            if isinstance(value, str):
-                return {"name": name, "type": "", "text": f"<{value}>", "unavailable": value}
-            if report.policy is Policy.NONE:
-                return description.describe(value, name)
-            return references.describe(self, thread, value, name)
-
-        for name in _VALUE_FIELDS.intersection(fields):
-            value = fields[name]
-            fields[name] = (
-                [describe(*each) for each in value]
-                if name == "collected"
-                else describe(name, value)
-            )
 
     def _finish(self, kind: str, **fields: Any) -> None:
         if self.streams:

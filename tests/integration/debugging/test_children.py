@@ -65,11 +65,12 @@ def test_a_breakpoint_waits_for_the_program_that_a_wrapper_runs(launch):
     assert target.run()["frame"]["function"] == "work"
 
 
-def test_a_step_through_exec_ends_in_the_new_program(launch):
+@pytest.mark.parametrize("mode", ["into", "out"])
+def test_a_step_through_exec_ends_in_the_new_program(launch, mode):
     target = launch("children", "exec")
     target.run_to("execve")
     while not target.events("exec"):
-        event = target.step(target.pid)
+        event = target.step(target.pid, mode)
     assert (event["kind"], event["frame"]["moduleName"]) == ("step", "ld-linux-x86-64.so.2")
     assert target.finish() == "plain done\n"
 
