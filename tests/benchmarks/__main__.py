@@ -10,14 +10,15 @@ from importlib import import_module
 from pathlib import Path
 from statistics import median
 
-from benchmarks import workloads
+from benchmarks import tracer_memory, workloads
 from benchmarks.contenders import Contenders
 
 COLUMNS = ["Workload", "ncai", "gdb+gdbserver", "libdebug", "ncai / gdb", "ncai / libdebug", "Goal"]
+MEMORY = "tracer_memory"
 
 
 def main():
-    names = [module.name for module in pkgutil.iter_modules(workloads.__path__)]
+    names = [module.name for module in pkgutil.iter_modules(workloads.__path__)] + [MEMORY]
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("peers", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("workloads", nargs="*", help=f"some of {', '.join(names)}")
@@ -33,10 +34,13 @@ def main():
     rows = [
         compare(import_module(f"benchmarks.workloads.{name}"), contenders, arguments.rounds)
         for name in arguments.workloads or names
+        if name != MEMORY
     ]
     print(f"\n{os.cpu_count()} cores, {platform.platform()}, Python {platform.python_version()}")
     print(f"{contenders.versions()}; medians of {arguments.rounds} rounds\n")
     print_table([COLUMNS, ["---"] * len(COLUMNS), *rows])
+    if MEMORY in (arguments.workloads or names):
+        tracer_memory.main()
 
 
 def compare(workload, contenders, rounds):

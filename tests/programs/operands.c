@@ -34,7 +34,7 @@ __attribute__((noipa)) int forget(int lost, int kept) {
     kept *= lost;
     void (*volatile call)(void) = stop;
     call();
-    return kept;
+    return kept; // forgotten
 }
 
 int main(int argc, char **argv) {

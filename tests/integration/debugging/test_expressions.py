@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from support.debuggee import Debuggee
-from support.programs import build
+from support.programs import build, line_of
 from support.wire import Wire, dial
 
 
@@ -223,6 +223,13 @@ def test_what_depends_on_an_optimised_out_variable_is_unavailable(launch):
         assert "optimised out" in result["unavailable"], text
         assert (result["type"], "value" in result) == ("int", False), text
     assert [place.evaluate(text)["value"] for text in ("0 && lost", "sizeof lost")] == [0, 4]
+
+
+def test_a_condition_on_an_optimised_out_variable_stops_and_says_why(launch):
+    debuggee = launch(build("operands", "-g", "-O2"), "forget")
+    line = line_of("operands.c", "forgotten")
+    debuggee.call("breakpoint.set", file="operands.c", line=line, condition="lost == 0")
+    assert "optimised out" in debuggee.run()["message"]
 
 
 def test_globals_need_no_thread_and_no_stop(start, attach):

@@ -55,7 +55,7 @@ class Compiler:
                 constant = _constant(node)
                 return lambda _: constant
             case syntax.Null():
-                return lambda scope: Scalar(types.pointer_to(types.VOID, scope.target.word_size), 0)
+                return lambda scope: _null(scope.target.word_size)
             case syntax.String(_, text):
                 return lambda scope: Value.of_string(scope.target, text)
             case syntax.Name():
@@ -255,7 +255,15 @@ class Compiler:
 
     def _cast(self, node: syntax.Cast) -> Step:
         step = self.step(node.operand)
-        return lambda scope: self._convert(step(scope), type_named(node.type, scope), node, scope)
+        seen: tuple[object, Type] | None = None
+
+        def cast(scope: Scope) -> Operand:
+            nonlocal seen
+            if seen is None or seen[0] is not scope.names:
+                seen = (scope.names, _type_named(node.type, scope))
+            return self._convert(step(scope), seen[1], node, scope)
+
+        return cast
 
     def _convert(self, operand: Operand, type: Type, node: syntax.Node, scope: Scope) -> Operand:
         try:
@@ -276,6 +284,11 @@ def _constant(node: syntax.Integer | syntax.Constant) -> Scalar:
         if (node.unsigned or not node.decimal) and domain_of(unsigned).includes(node.value):
             break
     return Scalar(unsigned, node.value)
+
+
+@cache
+def _null(word_size: int) -> Scalar:
+    return Scalar(types.pointer_to(types.VOID, word_size), 0)
 
 
 def _name(node: syntax.Name) -> Step:
@@ -317,7 +330,7 @@ def _size_of(node: syntax.SizeOf) -> Step:
 
     def size_of(scope: Scope) -> Scalar:
         if isinstance(measured, syntax.TypeName):
-            type = type_named(measured, scope)
+            type = _type_named(measured, scope)
         else:
             assert step is not None
             type = step(scope).type
@@ -332,7 +345,7 @@ def _size_of(node: syntax.SizeOf) -> Step:
     return size_of
 
 
-def type_named(name: syntax.TypeName, scope: Scope) -> Type:
+def _type_named(name: syntax.TypeName, scope: Scope) -> Type:
     type = scope.type_named(name.name, name.tag)
     if type is None:
         spelt = f"{name.tag or ''} {name.name}".lstrip()
