@@ -10,7 +10,9 @@ from typing import Any
 import pytest
 from hypothesis import settings
 
-pytest.register_assert_rewrite("support.conformance", "support.server", "support.wire")
+pytest.register_assert_rewrite(
+    "support.conformance", "support.server", "support.subject", "support.wire"
+)
 
 from support.server import Server  # noqa: E402
 from support.wire import Wire, dial  # noqa: E402
