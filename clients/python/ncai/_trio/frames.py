@@ -37,7 +37,8 @@ class Frame(types.Frame):
         """0 is the innermost."""
         return self._scope.frame or 0
 
-    async def variables(self) -> dict[str, Variable]:
+    # It replaces the field of that name, which only a dump with variables fills.
+    async def variables(self) -> dict[str, Variable]:  # type: ignore[override]
         """The arguments and locals, by name, but for those that an inner block hides.
 
         Raises `NotAvailable` if the frame has no debug information.
