@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.patching.sites import unmapped
 from ncai_server.symbols import names
+from ncai_server.symbols.dwarf import constants as dw
 from ncai_server.symbols.dwarf import libdw
 from ncai_server.symbols.table import FUNC
 from ncai_server.target import naming
@@ -163,13 +164,18 @@ def _on_function(
     # A name with a version means that symbol alone, and an IFUNC's entry describes its resolver.
     resolvers = {address for home in modules for address in home.ifunc_choices}
     resolvers.update(each.address for each in symbols if each.kind == "resolver" or not each.used)
-    for home in () if "@" in name else described:
+    homes = dict.fromkeys(each.module for each in code)
+    for home in () if "@" in name else dict.fromkeys((*described, *homes)):
         for function in naming.copies_of(home, name):
             address = home.bias + function.entry
-            if function.inlined and not at_entry and home.has_code_at(address):
-                placement.locations[address] = mechanism
-            elif not function.inlined and address not in resolvers and home.has_code_at(address):
+            # _FORTIFY_SOURCE inlines a wrapper of the same name around a call to the library.
+            wraps = homes and home not in homes and function.die.flag(dw.AT_ARTIFICIAL)
+            if wraps or not home.has_code_at(address):
+                continue
+            if not function.inlined and address not in resolvers:
                 entries.append(address)
+            elif function.inlined and not at_entry:
+                placement.locations[address] = mechanism
     for entry in entries:
         placement.locations[entry if at_entry else _after_prologue(modules, entry)] = mechanism
     if found and not code and not placement.locations:

@@ -61,6 +61,9 @@ class _Rows:
         self._homes = view.cast("H")[3::12]
         self._addresses, self._sizes = view.cast("Q")[1::3], view.cast("Q")[2::3]
 
+    def __len__(self) -> int:
+        return len(self._names)
+
     def symbol(self, row: int) -> Symbol:
         name, kind = string_at(self.strings, self._names[row]), self._kinds[row]
         version, default = self._version(row)
@@ -191,9 +194,12 @@ class SymbolTable:
         ]
 
     def _covering(self, address: int) -> Symbol | None:
-        found = [rows.covering(address) for rows in self._sections]
-        if sized := _nearest(symbol for symbols, _ in found for symbol in symbols):
-            return sized
+        found = []
+        # The largest section nearly always has the answer, which spares sorting the others.
+        for rows in sorted(self._sections, key=len, reverse=True):
+            found.append(rows.covering(address))
+            if sized := _nearest(found[-1][0]):
+                return sized
         label = _nearest(each for rows in self._sections for each in rows.labels_before(address))
         if label is None or label.address == address:
             return label

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from ncai_server.symbols import elf
 from ncai_server.symbols.elf import BadElfError, Elf, string_at
 
-_INDEX = struct.Struct("<H")
 _DEFINITION = struct.Struct("<HHHHIII")
 _DEFINITION_NAME = struct.Struct("<II")
 _NEED = struct.Struct("<HHIII")
@@ -21,11 +20,10 @@ def symbol_versions(image: Elf) -> list[tuple[bytes | None, bool]]:
         names = {index: name for index, name in _version_names(image) if index >= _FIRST_NAMED}
     except struct.error:
         raise BadElfError("its symbol versions are corrupt") from None
-    return [
-        (names.get(index & ~_HIDDEN), not index & _HIDDEN)
-        for section in image.of_type(elf.SHT_VERSYM)
-        for (index,) in image.rows(section, _INDEX)
-    ]
+    data = b"".join(map(image.contents, image.of_type(elf.SHT_VERSYM)))
+    indexes = memoryview(data)[: len(data) & ~1].cast("H")
+    versions = {index: (names.get(index & ~_HIDDEN), not index & _HIDDEN) for index in set(indexes)}
+    return list(map(versions.__getitem__, indexes))
 
 
 def _version_names(image: Elf) -> Iterator[tuple[int, bytes]]:

@@ -62,6 +62,10 @@ class DebugFiles:
         return any(job.is_download and not job.done.is_set() for job in self._jobs.values())
 
     @property
+    def gave_up(self) -> bool:
+        return self._settled and self._info is None
+
+    @property
     def is_the_systems(self) -> bool:
         """Whether what it has, or may yet get, comes from a distribution."""
         return self._local is None or self._local.path.startswith(SYSTEM_FOLDER + b"/")

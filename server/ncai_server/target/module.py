@@ -39,7 +39,8 @@ class Module:
 
     def __init__(self, view: View, region: Region, warn: Callable[[str], None]) -> None:
         self._view = view
-        self._warn = warn
+        self._tell = warn
+        self._told: set[str] = set()
         self._file: BinaryIO | None = None
         self.id = 0
         self.region = region
@@ -64,6 +65,10 @@ class Module:
             self._file.close()
         if "debug_files" in self.__dict__:
             self.debug_files.close()
+
+    def look_for_debug_files_again(self) -> None:
+        self.debug_files.close()
+        del self.debug_files
 
     def __contains__(self, address: int) -> bool:
         return self.start <= address < self.end
@@ -182,6 +187,11 @@ class Module:
                 if slot and (name := self.relocations.names.get(slot)):
                     return Place(f"{names.demangle(name)}@plt", self.bias + start)
         return None
+
+    def _warn(self, message: str) -> None:
+        if message not in self._told:
+            self._told.add(message)
+            self._tell(message)
 
     def _from_file(self, read: Callable[[Elf | None], _T]) -> _T:
         """A bad file costs this module's names, and is reported once."""

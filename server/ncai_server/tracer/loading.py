@@ -1,5 +1,6 @@
 """What the tracer does while debug information is read or downloaded."""
 
+import logging
 import os
 import select
 from collections.abc import Iterator
@@ -9,13 +10,15 @@ from time import monotonic
 from typing import Any
 
 from ncai_protocol.errors import Code, RpcError
+from ncai_server.control.controller import Controller
 from ncai_server.control.program import Program
-from ncai_server.stacks.positions import positions_of
 from ncai_server.symbols.sources import Sources
 from ncai_server.target.background import Job, Patron
 from ncai_server.tracer.host import Host
 from ncai_server.tracer.poller import READABLE
 from ncai_server.tracer.session import Session
+
+log = logging.getLogger(__name__)
 
 _INTERRUPTIBLE = (
     *("symbol.", "code.", "module.", "stack.", "variable.", "expression."),
@@ -36,6 +39,14 @@ class _Call:
     program: Program
     began: float
     download_wait: float | None
+
+
+def reconsider(control: Controller) -> None:
+    """A module has debug information that the answers so far went without."""
+    control.program.target.check_caches(outdated=True)
+    for thread in control.threads.live:
+        thread.stack = None
+    control.breakpoints.resolve_again()
 
 
 class Loading(Patron):
@@ -108,7 +119,7 @@ class Loading(Patron):
         if not self._call or tracees.dispatching:
             return False
         control = self._call.session.control
-        return self._left_busy or not any(
+        return (self._left_busy and self._host.family.busy) or not any(
             thread.stopped and not thread.suspended and thread not in control.scheduler.waiting
             for thread in control.threads.live
         )
@@ -158,11 +169,14 @@ class Loading(Patron):
             self._left_running.remove(job)
             if session := self._session_of(job):
                 self._host.family.advance()
-                self._learn(session, job)
+                try:
+                    self._learn(session, job)
+                except Exception:
+                    # Nothing above would catch it, and a tracer's death endangers its targets.
+                    log.exception("%s failed", job.title)
             self._report(job, done=True)
 
     def _learn(self, session: Session, job: Job[Any]) -> None:
-        """Answers so far went without this file."""
         control = session.control
         self._call = _Call(session, control.program, monotonic(), 0.0)
         try:
@@ -173,10 +187,7 @@ class Loading(Patron):
             return
         finally:
             self.end()
-        positions_of.cache_clear()
-        for thread in control.threads.live:
-            thread.stack = None
-        control.breakpoints.resolve_again()
+        reconsider(control)
 
     def _session_of(self, job: Job[Any]) -> Session | None:
         for session in self._host.sessions.values():

@@ -76,10 +76,10 @@ class Target:
         self.calls: dict[Die, Calls] = {}
         self.blocks: dict[Module, Callable[[int], int]] = {}
 
-    def check_caches(self) -> None:
+    def check_caches(self, outdated: bool = False) -> None:
         loaded = self.modules.in_search_order
         changed = loaded is not self._loaded and loaded != self._loaded
-        if changed or len(self.names) > _MOST_PLACES:
+        if outdated or changed or len(self.names) > _MOST_PLACES:
             for names in self.names.values():
                 names.meanings.clear()
                 names.types.clear()

@@ -114,6 +114,20 @@ def test_a_bad_source_of_debug_files_stops_the_server_starting(option, value):
     assert value in result.stderr
 
 
+def test_a_debug_file_that_is_installed_later_is_taken_up_on_request(launch, tmp_path):
+    program, debug = separate(tmp_path, "-rdynamic")
+    hidden = move(debug, tmp_path / "hidden")
+    target = launch(str(program))
+    thread = target.run_to("twice")["thread"]
+    target.fails("BAD_EXPRESSION", "expression.evaluate", expression="amount", thread=thread)
+    target.call("breakpoint.set", file=SOURCE, line=line_of(SOURCE, "inlined body"))
+    move(hidden, debug)
+    assert load(target)["loaded"]
+    assert "line" in target.call("stack.trace", thread=thread)["frames"][0]
+    assert target.call("expression.evaluate", expression="amount", thread=thread)["type"] == "int"
+    assert target.run()["frame"]["function"] == "accumulate"
+
+
 def test_sections_compressed_with_zstd_are_read(launch, tmp_path):
     program, debug = separate(tmp_path)
     run("objcopy", "--compress-debug-sections=zstd", debug)

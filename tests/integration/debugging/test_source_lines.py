@@ -128,6 +128,11 @@ def test_a_function_and_its_opening_line_stop_where_the_arguments_can_be_read(la
     assert target.call("expression.evaluate", expression="factor", thread=thread)["value"] == 7
 
 
+def test_a_call_through_a_fortified_wrapper_is_one_hit(launch):
+    target = launch(build(C, "-g", "-O2", "-D_FORTIFY_SOURCE=2"), "wait")
+    assert target.break_at("read")["addresses"] == [target.address("read")]
+
+
 def test_code_that_the_linker_discarded_has_no_lines(launch):
     target = launch(built(C, FORMATS[4]))
     assert target.break_at("discarded")["addresses"] == []

@@ -19,6 +19,7 @@ from ncai_server.symbols.elf import BadElfError
 _ET_DYN, _SHT_PROGBITS, _SHT_STRTAB = 3, 1, 3
 _IDENT = b"\x7fELF\x02\x01\x01"
 _DWARF_C_READ = 0
+_SMALL = 64 << 20
 SPARE_STRING = 32
 """Bytes at the end of `.debug_str` for a string of our own."""
 _PADDING = 16
@@ -62,7 +63,8 @@ class Image:
             label = names.index(name + b"\0")
             table.append((label, _SHT_PROGBITS, 0, contents.address, start, size, 0, 0, 1, 0))
         try:
-            self.data = mmap.mmap(-1, end, flags=mmap.MAP_PRIVATE)
+            at_once = mmap.MAP_POPULATE if end < _SMALL else 0
+            self.data = mmap.mmap(-1, end, flags=mmap.MAP_PRIVATE | at_once)
         except (OSError, OverflowError):
             raise BadElfError(f"the server has no memory for its {end:,} bytes") from None
         layout = (elf.HEADER.size, 0, elf.HEADER.size, 0, 0, elf.SECTION.size, len(table), 1)

@@ -1,7 +1,6 @@
 """From a source file and line to addresses."""
 
 import posixpath
-from collections.abc import Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,6 +14,9 @@ if TYPE_CHECKING:
 
 _LINES, _NAMES = b".debug_line", b".debug_line_str"
 _FILES_REMEMBERED = 32
+_FEW_TABLES = 16
+_USUAL_HEAD = 96
+"""Bytes, for a unit's header and its own entry."""
 
 
 class Statement(NamedTuple):
@@ -58,7 +60,7 @@ class Positions:
                 found += (Statement(row.address, paths[row.file], row.line) for row in rows)
         return [statement for statement in found if statement.line]
 
-    def _units_naming(self, base_name: bytes) -> Iterator[Unit]:
+    def _units_naming(self, base_name: bytes) -> list[Unit]:
         """A line table has its files' names in it or, since DWARF 5, their offsets."""
         file = self._debug.file
         image, wanted = file.image, base_name + b"\0"
@@ -75,17 +77,30 @@ class Positions:
             *word_positions(image.data, offsets, start, end, self._debug.tick),
         ]
         tables = {file.line_table_holding(hit - start) for hit in hits}
-        for unit in file.units if tables else ():
-            head = unit.head if unit.section == INFO else None
-            has_code = head and head.tag in (dw.TAG_COMPILE_UNIT, dw.TAG_SKELETON_UNIT)
-            if head and has_code and head.number(dw.AT_STMT_LIST) in tables:
-                yield unit
+        # Reading every unit's first entry would take megabytes, and is seldom needed.
+        words = [(table & 0xFFFFFFFF).to_bytes(4, "little") for table in tables]
+        likely = [
+            unit
+            for unit in (file.units if len(words) <= _FEW_TABLES else ())
+            if any(
+                image.data.find(word, unit.start, unit.start + _USUAL_HEAD) >= 0 for word in words
+            )
+        ]
+        units = likely if tables <= set(map(_table_of, likely)) else file.units
+        return [unit for unit in units if _table_of(unit) in tables]
 
     def _owner(self, statement: Statement) -> Function | None:
         if holder := self._debug.holder_of(*statement):
             return self._debug.function(holder[-1])
         # A line that is included into the body of a function from another file.
         return next(iter(self._debug.functions_at(statement.address)), None)
+
+
+def _table_of(unit: Unit) -> int | None:
+    """Type units and partial ones share the table of a unit that has the code."""
+    head = unit.head if unit.section == INFO else None
+    has_code = head and head.tag in (dw.TAG_COMPILE_UNIT, dw.TAG_SKELETON_UNIT)
+    return head.number(dw.AT_STMT_LIST) if head and has_code else None
 
 
 def is_suffix(suffix: str, path: str) -> bool:

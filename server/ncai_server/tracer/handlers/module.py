@@ -3,6 +3,7 @@ from typing import Any
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.symbols import elf
 from ncai_server.target.module import Module
+from ncai_server.tracer.loading import reconsider
 from ncai_server.tracer.outbox import Result
 from ncai_server.tracer.request import Request, handles
 
@@ -20,7 +21,11 @@ def info(request: Request) -> Result:
 @handles("module.loadDebugInfo")
 def load_debug_info(request: Request) -> Result:
     module = request.control.program.loader.current().find(request.params["module"])
+    if again := module.debug_files.gave_up:
+        module.look_for_debug_files_again()
     if debug := module.debug:
+        if again:
+            reconsider(request.control)
         return {"loaded": True, "path": debug.path}
     if module.debug_files.downloading:
         raise RpcError(Code.TIMEOUT, f"the download for {module.name} has not finished; it goes on")

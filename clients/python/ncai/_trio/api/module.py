@@ -33,7 +33,8 @@ class ModuleMethods:
         self, *, module: int | str, timeout: float | None = None, session: int | None = None
     ) -> types.ModuleLoadDebugInfoResult:
         """Finds, downloads if need be, and reads a module's debug information now, rather than
-        when it is first needed. The target is not stopped.
+        when it is first needed. If none was found before, it looks again. The target is not
+        stopped.
 
         - `timeout`: How long to wait for a download, which goes on after TIMEOUT. The session's
           later requests wait too. Default: `60`.
