@@ -82,6 +82,11 @@ std::vector<int> &backwards = *new std::vector<int>{1, 2, 3};
 std::string &absurd = *new std::string("text");
 std::list<int> &looped = *new std::list<int>{1, 2, 3, 4};
 
+template <class... Numbers> __attribute__((noinline)) int sum(Numbers... args) {
+    stop(nullptr);
+    return (args + ...);
+}
+
 int main() {
     void **ends = reinterpret_cast<void **>(&backwards);
     std::swap(ends[0], ends[1]);
@@ -98,4 +103,5 @@ int main() {
     zoo::Animal *animal = &duck;
     stop(&shelf);
     std::printf("%d\n", duck.quack(3, duck) + animal->legs + zoo::Animal::born);
+    return sum(1, 2L) - 3;
 }

@@ -44,9 +44,12 @@ fn inspect(number: i64, word: &str, point: &Point) -> usize {
     queue.push_front(1);
     let vast = u128::MAX;
     let unit = ();
+    let path = std::path::PathBuf::from("/tmp");
+    let cell = std::cell::Cell::new(4u8);
+    let boxed: Box<str> = "boxed".into();
     black_box((&owned, &numbers, &words, &slice, &array, &tuple, &length, &shapes, &level, &some));
     black_box((&none, &named, &unnamed, &failed, &list, &counted, &shared, &map, &set, &queue));
-    black_box((&vast, &unit));
+    black_box((&vast, &unit, &path, &cell, &boxed));
     stop();
     black_box(&number);
     black_box(word).len() + black_box(point).x as usize

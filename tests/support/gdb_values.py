@@ -35,6 +35,7 @@ class Comparison:
         self.agreed = 0
         self.withheld = set()
         """The reason and the path of each number that gdb shows and the server will not."""
+        self.beyond_gdb = []
         self.differences = []
 
     def check(self, thread, dump):
@@ -89,7 +90,7 @@ class Comparison:
         elif variable["valueType"] == "bool" and variable["text"].isdigit():
             value = int(variable["text"])
         if expected is None:
-            self.differences.append(f"{where} is unknown to gdb, but here {value}")
+            self.beyond_gdb.append(f"{where} is {value}")
         elif value == expected:
             self.agreed += 1
         else:

@@ -80,7 +80,10 @@ def is_misread(symbol, frame):
     if frame.type() != gdb.INLINE_FRAME:
         return False
     frame.select()
-    location = gdb.execute(f"info address {symbol.name}", to_string=True)
+    try:
+        location = gdb.execute(f"info address {symbol.name}", to_string=True)
+    except gdb.error:
+        return True
     return "entry_value" in location or "implicit_pointer" in location
 
 

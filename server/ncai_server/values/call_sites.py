@@ -76,9 +76,8 @@ class Calls:
         if origin.ranges():
             return origin == self.function.die
         # The origin of a clone, such as `f.part.0`, is also that of the whole function.
-        symbols = self.module.symbols.named((origin.linkage_name or origin.name or "").encode())
-        if symbols:
-            return any(symbol.address == self.function.entry for symbol in symbols)
+        if entries := self._entries(origin):
+            return self.function.entry in entries
         return origin.declaration == self.function.die.declaration
 
     @cached_property
@@ -99,8 +98,9 @@ class Calls:
     def _entries(self, origin: Die) -> set[int]:
         if ranges := origin.ranges():
             return {ranges[0][0]}
-        name = origin.linkage_name or origin.name or ""
-        return {symbol.address for symbol in self.module.symbols.named(name.encode())}
+        name, module = (origin.linkage_name or origin.name or "").encode(), self.module
+        symbols = module.symbols.named(name) or module.debug_files.symbols.named(name)
+        return {symbol.address for symbol in symbols}
 
 
 def register_named(op: Op) -> int | None:

@@ -17,7 +17,7 @@ def most_derived(value: Value) -> Value:
     try:
         vtable = target.word(value.address)
         module = target.modules.at(vtable)
-        symbol = module.symbols.covering(vtable - 1 - module.bias) if module else None
+        symbol = module.symbol_at(vtable - 1 - module.bias) if module else None
         if module is None or symbol is None or not symbol.name.startswith(_VTABLE):
             return value
         # The Itanium ABI puts the offset to the top of the object two words before the entries.

@@ -23,7 +23,7 @@ from ncai_server.values.value import Value
 
 _VARIABLES = (dw.TAG_FORMAL_PARAMETER, dw.TAG_VARIABLE, dw.TAG_CONSTANT)
 _UNKNOWN_FUNCTION = types.Basic("<function, no debug information>", Kind.FUNCTION, None)
-_DEEPEST = 16
+_UNNAMED_PACK = "args"
 
 
 class Declared(NamedTuple):
@@ -55,27 +55,26 @@ class Names:
     @cached_property
     def declared(self) -> list[Declared]:
         """The frame's own variables, outermost first."""
-        found = self._locals
-        innermost = {die.name: die for die in found}
+        innermost = dict(self._locals)
         return [
             Declared(
-                die.name or "",
+                name,
                 "argument" if die.tag == dw.TAG_FORMAL_PARAMETER else "local",
                 self._site.bind(die),
-                innermost[die.name] is not die,
+                innermost[name] is not die,
             )
-            for die in found
+            for name, die in self._locals
             if self._site
         ]
 
     @cached_property
-    def _locals(self) -> list[Die]:
+    def _locals(self) -> list[tuple[str, Die]]:
         site, function = self._site, self._function
         chain = site.debug.scopes_at(site.pc) if site and site.pc is not None else []
         if function is None or function.die not in chain:
             return []
         found = _variables_in(function.die)
-        found.sort(key=lambda die: die.tag != dw.TAG_FORMAL_PARAMETER)
+        found.sort(key=lambda entry: entry[1].tag != dw.TAG_FORMAL_PARAMETER)
         for block in chain[chain.index(function.die) + 1 :]:
             if block.tag == dw.TAG_INLINED_SUBROUTINE:
                 break
@@ -94,7 +93,7 @@ class Names:
 
     def local_location(self, name: str) -> tuple[Site, Ops] | None:
         """The location expression that holds here for one of the frame's own variables."""
-        die = next((die for die in reversed(self._locals) if die.name == name), None)
+        die = dict(self._locals).get(name)
         site = self._site
         return (site, site.operations(die, dw.AT_LOCATION)) if die and site else None
 
@@ -114,11 +113,11 @@ class Names:
         return Meaning(binding, None if stays else module)
 
     def _local(self, name: str) -> Binding | None:
-        die = next((die for die in reversed(self._locals) if die.name == name), None)
+        die = dict(self._locals).get(name)
         return self._site.bind(die) if die and self._site else None
 
     def _member(self, name: str) -> Binding | None:
-        this = next((die for die in self._locals if die.name == "this"), None)
+        this = dict(self._locals).get("this")
         if this is None or self._site is None or self._site.language != "cpp":
             return None
         if not types.path_to(self._site.types.type_of(this, "cpp").target, name):
@@ -170,9 +169,9 @@ class Names:
                 return _fixed(Value.at(target, type, module.bias + function.entry))
         *scopes, last = names.components(name)
         for function in debug.functions_named("::".join(scopes)) if any(scopes) else ():
-            for die in _variables_in(function.die):
+            for own, die in _variables_in(function.die):
                 ops = site.operations(die, dw.AT_LOCATION)
-                if die.name == last and [op.code for op in ops] == [dw.OP_ADDR]:
+                if own == last and [op.code for op in ops] == [dw.OP_ADDR]:
                     return site.bind(die)
         return None
 
@@ -200,31 +199,34 @@ def _fixed(value: Value) -> Binding:
     return lambda frame: value
 
 
-def _variables_in(block: Die) -> list[Die]:
+def _variables_in(block: Die) -> list[tuple[str, Die]]:
     """In the source's order. An optimised copy of a block leaves out those it has no use for."""
-    own = list(_named_variables(block))
-    origin = (
-        block.reference(dw.AT_ABSTRACT_ORIGIN) if block.has_own(dw.AT_ABSTRACT_ORIGIN) else None
-    )
-    if origin is None:
-        return own
-    copies = {die.name: die for die in own}
-    merged = [copies.pop(die.name, die) for die in _named_variables(origin)]
-    return [*merged, *copies.values()]
+    own = {die.declaration: (name, die) for name, die in _listed(block)}
+    found = []
+    if block.has_own(dw.AT_ABSTRACT_ORIGIN) and (origin := block.origin):
+        found = [(name, own.pop(die.declaration, (name, die))[1]) for name, die in _listed(origin)]
+    return [(name, die) for name, die in (*found, *own.values()) if name]
 
 
-def _named_variables(block: Die, depth: int = 0) -> Iterator[Die]:
+def _listed(block: Die) -> list[tuple[str, Die]]:
+    """The arguments of a parameter pack share its name, so they are numbered: `rest#0`."""
+    found = []
     for die in block.children():
-        if die.tag in _VARIABLES:
-            if die.name and not die.flag(dw.AT_DECLARATION) and not _is_internal(die):
-                yield die
-        elif die.tag == dw.TAG_GNU_FORMAL_PARAMETER_PACK and depth < _DEEPEST:
-            yield from _named_variables(die, depth + 1)
+        if die.tag == dw.TAG_GNU_FORMAL_PARAMETER_PACK:
+            pack = die.name or _UNNAMED_PACK
+            found += [(each.name or f"{pack}#{n}", each) for n, each in enumerate(die.children())]
+        elif die.tag in _VARIABLES and not _is_internal(die):
+            found.append((die.name or "", die))
+    arguments = [name if die.tag == dw.TAG_FORMAL_PARAMETER else "" for name, die in found]
+    for index, name in enumerate(arguments):
+        if name and arguments.count(name) > 1:
+            found[index] = f"{name}#{arguments[:index].count(name)}", found[index][1]
+    return found
 
 
 def _is_internal(die: Die) -> bool:
     """Such as the length of a variable-length array, or the ends of a range in a `for`."""
     name = die.name or ""
-    if die.declaration.flag(dw.AT_DECLARATION):
+    if die.tag == dw.TAG_VARIABLE and die.declaration.flag(dw.AT_DECLARATION):
         return True
     return die.flag(dw.AT_ARTIFICIAL) and (name.startswith("__") or "." in name)

@@ -65,7 +65,7 @@ def _has_own_convention(module: Module, function: Die) -> bool:
     """Such as not returning a result that no caller uses."""
     if function.number(dw.AT_CALLING_CONVENTION) not in (None, 1):
         return True
-    symbol = module.symbols.covering(function.ranges()[0][0])
+    symbol = module.symbol_at(function.ranges()[0][0])
     return symbol is not None and b".isra" in symbol.name
 
 

@@ -160,7 +160,7 @@ class Pieces(Storage):
 
 
 def _extract(data: bytes, offset: int, size: int) -> int:
-    if offset + size > 8 * len(data):
+    if offset < 0 or offset + size > 8 * len(data):
         raise NoValue("its location is smaller than its type")
     return int.from_bytes(data, "little") >> offset & (1 << size) - 1
 

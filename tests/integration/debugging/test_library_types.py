@@ -66,6 +66,9 @@ RUST = {
     "queue": "[1, 2, 3]",
     "vast": str(2**128 - 1),
     "unit": "()",
+    "path": '"/tmp"',
+    "cell": "4",
+    "boxed": '"boxed"',
 }
 
 
@@ -111,6 +114,10 @@ def test_classes_bases_and_references(launch, compiler):
         "Diet::Plants": "zoo::Diet::Plants",
     }
     assert {name: here.text(name) for name in expected} == expected
+
+    here.target.run()
+    assert here.values() == {"args#0": 1, "args#1": 2}
+    assert here.text(here.variables()[1]["expression"]) == "2"
 
 
 def test_a_map_is_paged_in_order_and_a_container_can_be_seen_raw(launch):

@@ -20,10 +20,11 @@ def like_gdb(launch, program):
 
 
 def assert_agreement(comparison, at_least, excused=frozenset()):
-    print(comparison.agreed)
     assert not comparison.differences, "\n".join(comparison.differences[:20])
     assert {each for each in comparison.withheld if each[0] not in BETTER_WITHHELD} <= excused
     assert comparison.agreed >= at_least
+    # gdb does not follow call sites across the units of a link-time optimised program.
+    assert len(comparison.beyond_gdb) <= comparison.agreed // 100, comparison.beyond_gdb
 
 
 @pytest.mark.parametrize(
@@ -42,6 +43,19 @@ def test_at_each_instruction_of_a_program(launch, compiler, flags):
     # There gdb has 0 for a member that is 21, and after tail calls the first call's argument.
     wrong_in_gdb = {("optimised out", "pair/second"), ("optimised out", "n")}
     assert_agreement(comparison, 800, wrong_in_gdb if compiler == "clang" else frozenset())
+
+
+def test_at_each_instruction_of_libcs_first_malloc(launch):
+    program = "/usr/bin/true"
+    commands = ("set breakpoint pending on", "tbreak __libc_start_main", "run --help")
+    commands += ("break *sysmalloc", "continue", "delete", "python trace(150, 4)")
+    target = launch(program, "--help", aslr=False, inheritEnv=False)
+    thread = target.run_to(target.address("sysmalloc"))["thread"]
+    comparison = Comparison(target)
+    for dump in gdb_dumps([program], *commands):
+        comparison.check(thread, dump)
+        target.step(thread)
+    assert_agreement(comparison, 1000)
 
 
 @pytest.mark.parametrize(
