@@ -16,6 +16,18 @@ class Layout(NamedTuple):
     """Where the caller's registers are, from the frame's address. The pc is among them."""
 
 
+class Inferred(NamedTuple):
+    """The shape of a frame, read from its code. Each address is a register and an offset."""
+
+    address: tuple[int, int]
+    indirect: bool
+    """The frame's address is the word stored there."""
+    slots: Mapping[int, tuple[int, int]]
+    """Where callee-saved registers will be restored from."""
+    complete: bool
+    """The others are left as they are."""
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class FrameAbi:
     pc: int
@@ -39,5 +51,9 @@ class FrameAbi:
     follows_call: Callable[[Read, int], bool]
     syscall_before: Callable[[Read, int], int | None]
     """The constant that the code loads as the number of the system call ending at an address."""
-    infer: Callable[[Read, int, bool], Layout | None]
-    """Works a layout out from the code at an address, given whether that is a return address."""
+    infer: Callable[[Read, int, bool, int | None], Inferred | None]
+    """Works a frame out from the code at an address.
+
+    It is told whether that is a return address and, in what may be a prologue, how far the frame
+    pointer is above the stack pointer.
+    """

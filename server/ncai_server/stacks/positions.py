@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from ncai_server.symbols.dwarf.functions import Function
+from ncai_server.symbols.dwarf.info import DebugInfo
 from ncai_server.unwind.spots import MOST_CACHED, Spot
 
 
@@ -18,13 +19,15 @@ class Position:
     inlined: bool = False
 
 
-@lru_cache(MOST_CACHED)
 def positions_of(spot: Spot) -> tuple[Position, ...]:
     """Innermost first, and never empty."""
-    module = spot.module
-    if module is None:
-        return (Position(spot),)
-    debug, address = module.debug, spot.lookup_pc - module.bias
+    # Debug information may arrive later, from a download, so it is part of the cache's key.
+    return _positions(spot, spot.module.debug if spot.module else None)
+
+
+@lru_cache(MOST_CACHED)
+def _positions(spot: Spot, debug: DebugInfo | None) -> tuple[Position, ...]:
+    address = spot.lookup_pc - (spot.module.bias if spot.module else 0)
     row = debug.line_at(address) if debug else None
     file, line = (row.file, row.line) if row and row.line else (None, None)
     positions = []

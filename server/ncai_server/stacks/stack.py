@@ -182,7 +182,7 @@ class Stack:
             positions = positions_of(native.spot)
             if native.callee is None:
                 positions = positions[min(self._hidden, len(positions) - 1) :]
-            elif jumps := tail_calls(native.callee.spot, native.spot):
+            elif jumps := tail_calls(frames[-1].position, positions[-1]):
                 self._synthesize(jumps, native)
             for position in positions:
                 frames.append(Frame(self, len(frames), native, position, False))

@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from ncai_server.stacks.positions import positions_of
+from ncai_server.stacks.positions import Position
 from ncai_server.symbols.dwarf import constants as dw
 from ncai_server.symbols.dwarf.die import Die
 from ncai_server.symbols.dwarf.functions import Function
 from ncai_server.target.module import Module
-from ncai_server.unwind.spots import MOST_CACHED, Spot
+from ncai_server.unwind.spots import MOST_CACHED
 
 _SITES = (dw.TAG_CALL_SITE, dw.TAG_GNU_CALL_SITE)
 _BLOCKS = (dw.TAG_LEXICAL_BLOCK, dw.TAG_INLINED_SUBROUTINE)
@@ -33,9 +33,9 @@ class _Code(NamedTuple):
 
 
 @lru_cache(MOST_CACHED)
-def tail_calls(callee: Spot, caller: Spot) -> tuple[Jump, ...]:
-    """Innermost first. Empty unless it is certain."""
-    goal = positions_of(callee)[-1].function
+def tail_calls(inner: Position, outer: Position) -> tuple[Jump, ...]:
+    """Between two real functions, innermost first. Empty unless it is certain."""
+    goal, callee, caller = inner.function, inner.spot, outer.spot
     if not (goal and callee.module and caller.module and caller.in_call):
         return ()
     site = _site_returning_to(caller.module, caller.pc)
@@ -106,8 +106,11 @@ def _target(site: Die, home: Module, other: Module) -> _Code | None:
         return _Code(home, function)
     name = (origin.linkage_name or origin.name or "").encode()
     for module in (home, other):
-        symbols = [symbol for symbol in module.symbols.named(name) if symbol.default]
-        if symbols and module.debug:
-            functions = module.debug.functions_at(symbols[0].address)
-            return _Code(module, functions[-1]) if functions and len(symbols) == 1 else None
+        symbols = module.symbols.named(name) or module.debug_files.symbols.named(name)
+        addresses = {symbol.address for symbol in symbols if symbol.default}
+        if len(addresses) > 1:
+            return None
+        if addresses and module.debug:
+            functions = module.debug.functions_at(addresses.pop())
+            return _Code(module, functions[-1]) if functions else None
     return None

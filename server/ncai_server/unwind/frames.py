@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Protocol
 
-from ncai_server.arch.frames import Layout
 from ncai_server.symbols.dwarf import libdw
 from ncai_server.target.module import Module
 from ncai_server.target.view import View, read_word
@@ -244,25 +243,28 @@ class NativeFrame:
         if not spot.in_call and not survey.is_code(spot.pc):
             # A call through a bad pointer faults before anything else touches the stack.
             return guessed(abi.just_called, "code", complete=True)
-        if (layout := spot.infer()) and self._is_plausible(layout, after_call=True):
-            return guessed(layout, "code", complete=layout == abi.just_called)
+        if (rule := spot.infer(self.sp, self.fp)) and self._is_plausible(rule, after_call=True):
+            return rule
+        rule = guessed(abi.chained, "framePointer")
         # Generated code may push a return address that no call instruction made.
-        if self._is_plausible(abi.chained, after_call=spot.module is not None):
-            return guessed(abi.chained, "framePointer")
+        if self._is_plausible(rule, after_call=spot.module is not None):
+            return rule
         if spot.module and 0 <= spot.pc - _entry_point(survey.view, spot.module) < _ENTRY_CODE:
             return Rule(abi.sp, 0, {}, outermost=True)
-        if not spot.in_call and self._is_plausible(abi.just_called, after_call=True):
-            return guessed(abi.just_called, "code")
+        rule = guessed(abi.just_called, "code")
+        if not spot.in_call and self._is_plausible(rule, after_call=True):
+            return rule
         if not libdw.available():
             raise BrokenStack(f"{self._name} has no frame pointer, and {libdw.MISSING}")
         raise BrokenStack(f"{self._name} has neither call frame information nor a frame pointer")
 
-    def _is_plausible(self, layout: Layout, after_call: bool) -> bool:
+    def _is_plausible(self, rule: Rule, after_call: bool) -> bool:
         abi, survey = self.walk.abi, self.walk.survey
-        base = self.sp if layout.base == abi.sp else self.fp
-        if base is None or base + layout.offset <= self.sp:
+        try:
+            address = self._address_by(rule)
+        except BrokenStack:
             return False
-        pc = self.walk.memory.word(base + layout.offset + layout.saved[abi.pc])
+        pc = self.walk.memory.word(address + rule.saved[abi.pc]) if address > self.sp else None
         spot = survey.returning_to(pc) if pc else None
         if spot is None:
             return False

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ncai_server.arch.frames import Layout
+from ncai_server.arch.frames import FrameAbi, Inferred, Layout
+from ncai_server.symbols.dwarf import constants as dw
 from ncai_server.symbols.dwarf.operations import Op
 
 Guess = Literal["code", "framePointer"]
@@ -30,3 +31,14 @@ class Rule:
 
 def guessed(layout: Layout, guess: Guess, complete: bool = False) -> Rule:
     return Rule(layout.base, layout.offset, layout.saved, complete=complete, guess=guess)
+
+
+def inferred(shape: Inferred, abi: FrameAbi) -> Rule:
+    return Rule(
+        *shape.address,
+        saved=abi.just_called.saved,
+        computed={dwarf: (Op(dw.OP_BREGX, *slot),) for dwarf, slot in shape.slots.items()},
+        expression=(Op(dw.OP_BREGX, *shape.address), Op(dw.OP_DEREF)) if shape.indirect else (),
+        complete=shape.complete,
+        guess="code",
+    )

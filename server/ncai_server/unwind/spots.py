@@ -4,14 +4,14 @@ from bisect import bisect_right
 from collections.abc import Callable
 from functools import lru_cache
 
-from ncai_server.arch.frames import Layout
 from ncai_server.linux.procfs import Region
 from ncai_server.target.module import Module
 from ncai_server.target.view import View
 from ncai_server.unwind import cfi
-from ncai_server.unwind.rules import Rule
+from ncai_server.unwind.rules import Rule, inferred
 
 MOST_CACHED = 1 << 15
+_SAVE_AREA = 256
 
 
 class Spot:
@@ -22,7 +22,7 @@ class Spot:
     def __init__(self, view: View, module: Module | None, pc: int, in_call: bool) -> None:
         abi = view.machine.frames
         self._view = view
-        self._inferred: list[Layout | None] = []
+        self._inferred: dict[int | None, Rule | None] = {}
         self.module = module
         self.pc = pc
         # A call that never returns may be the last instruction of its function.
@@ -35,11 +35,14 @@ class Spot:
         """`pc` is a return address. A handler returns to the start of the kernel's trampoline."""
         self.lookup_pc = pc - self.in_call
 
-    def infer(self) -> Layout | None:
-        if not self._inferred:
-            view = self._view
-            self._inferred.append(view.machine.frames.infer(view.read, self.pc, self.in_call))
-        return self._inferred[0]
+    def infer(self, sp: int, fp: int | None) -> Rule | None:
+        near = not self.in_call and fp is not None and 0 <= fp - sp <= _SAVE_AREA
+        distance = fp - sp if fp and near else None
+        if distance not in self._inferred:
+            abi = self._view.machine.frames
+            shape = abi.infer(self._view.read, self.pc, self.in_call, distance)
+            self._inferred[distance] = inferred(shape, abi) if shape else None
+        return self._inferred[distance]
 
 
 _spot_in_module: Callable[..., Spot] = lru_cache(MOST_CACHED)(Spot)

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from ncai.cli.serve import serve
+from ncai.cli.stack import stack
 
 app = typer.Typer(
     add_completion=False,
@@ -14,6 +15,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(serve)
+app.command()(stack)
 
 
 def _show_version(wanted: bool) -> None:

@@ -122,6 +122,10 @@ class Frame(Record):
     """In a signal frame, the signal's number where it can be known."""
     module: Field[int | None] = Field("module")
     module_name: Field[str | None] = Field("moduleName")
+    variables: Field[list[types.Variable] | None] = Field(
+        "variables", lambda raw: [types.Variable(item) for item in raw]
+    )
+    """Its arguments and locals, in a dump that asked for them."""
 
 
 class Subscription(Record):

@@ -9,6 +9,7 @@ from ncai_server.control.thread import Thread
 from ncai_server.linux import procfs
 from ncai_server.stacks import Stack
 from ncai_server.tracer import frames
+from ncai_server.tracer.handlers.variable import variables_of
 from ncai_server.tracer.outbox import Result
 from ncai_server.tracer.request import Request, handles
 
@@ -137,4 +138,9 @@ def _fair_share(lengths: list[int], depth: int) -> int:
 
 
 def _add_variables(request: Request, thread: Thread, described: list[dict[str, Any]]) -> None:
-    raise NotImplementedError
+    for index, frame in enumerate(described):
+        with contextlib.suppress(ProcessLookupError):
+            frame["variables"] = variables_of(request, thread, index)
+            # It is about to run, so they would have expired before the client saw them.
+            for variable in () if thread.suspended else frame["variables"]:
+                variable.pop("reference", None)

@@ -1,0 +1,120 @@
+"""A dump of stacks as text: threads that stand in the same place are shown once."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import Any
+
+Thread = dict[str, Any]
+Frame = dict[str, Any]
+
+_MOST_NAMED = 8
+_MOST_REPEATS = 3
+
+
+def printable(text: str) -> str:
+    """Names and values come from the target, and must not reach a terminal as its commands."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def report(pid: int, threads: list[Thread]) -> Iterator[str]:
+    groups: defaultdict[object, list[Thread]] = defaultdict(list)
+    for thread in threads:
+        groups[_likeness(thread)].append(thread)
+    yield f"Process {pid}: {_count(len(threads), 'thread')}, {_count(len(groups), 'stack')}"
+    names = {thread["thread"]: thread["name"] for thread in threads}
+    for cycle in _deadlocks(threads):
+        yield "Deadlock: " + " waits for ".join(_label(each, names) for each in (*cycle, cycle[0]))
+    for group in groups.values():
+        yield ""
+        yield from _group(group, names)
+
+
+def _likeness(thread: Thread) -> object:
+    frames = tuple((frame["pc"], *_variables(frame)) for frame in thread["frames"])
+    # Workers that each idle on their own futex are alike; those behind different locks are not.
+    lock = thread.get("waitsFor", {})
+    held = lock.get("address") if lock.get("kind") != "futex" else None
+    return frames, held, thread.get("syscall"), thread.get("reason"), thread.get("error")
+
+
+def _group(group: list[Thread], names: dict[int, str]) -> Iterator[str]:
+    first = group[0]
+    members = ", ".join(_label(thread["thread"], names) for thread in group[:_MOST_NAMED])
+    if len(group) > _MOST_NAMED:
+        members += f" and {len(group) - _MOST_NAMED:,} more"
+    yield f"Thread {members}" if len(group) == 1 else f"{len(group):,} threads: {members}"
+    if "syscall" in first:
+        yield f"  blocked in {first['syscall']}{_lock(group, names)}"
+    yield from _frames(first["frames"])
+    if why := first.get("error"):
+        yield f"  no stack: {why}"
+    elif why := first.get("reason"):
+        yield f"  cut off: {why}"
+
+
+def _lock(group: list[Thread], names: dict[int, str]) -> str:
+    lock = group[0].get("waitsFor")
+    if lock is None or any(thread.get("waitsFor") != lock for thread in group):
+        return ""
+    what = f"{lock['name']} ({lock['address']:#x})" if "name" in lock else f"{lock['address']:#x}"
+    owner = lock.get("owner")
+    if lock["kind"] == "join":
+        return f", waiting for thread {_label(owner, names)} to end"
+    if lock["kind"] != "mutex":
+        return f" on {what}"
+    if owner is None:
+        return f", waiting for mutex {what}"
+    absent = "" if owner in names else ", which has ended or is in another process"
+    return f", waiting for mutex {what}, held by thread {_label(owner, names)}{absent}"
+
+
+def _frames(frames: list[Frame]) -> Iterator[str]:
+    width, index = len(str(len(frames) - 1)), 0
+    for lines, run in groupby(frames, lambda frame: (_frame(frame), *_variables(frame))):
+        length = sum(1 for _ in run)
+        shown = length if length <= _MOST_REPEATS else 1
+        for number in range(index, index + shown):
+            yield f"  #{number:<{width}} {lines[0]}"
+            yield from (f"{'':{width + 8}}{line}" for line in lines[1:])
+        if shown < length:
+            yield f"  {'':{width + 1}} ... the same, {length - 1:,} more times"
+        index += length
+
+
+def _frame(frame: Frame) -> str:
+    if frame["kind"] == "signal":
+        return f"<signal {frame['signal']}>" if "signal" in frame else "<signal>"
+    text = frame.get("function") or f"{frame['pc']:#x}"
+    if "line" in frame:
+        text += f" at {frame.get('file', '?')}:{frame['line']}"
+    elif "moduleName" in frame:
+        text += f" in {frame['moduleName']}"
+    notes = {"inlined": "inlined", "synthesized": "tail call", "foundBy": "inferred"}
+    shown = [note for field, note in notes.items() if frame.get(field)]
+    return f"{text} [{', '.join(shown)}]" if shown else str(text)
+
+
+def _variables(frame: Frame) -> Iterable[str]:
+    return (f"{each['name']} = {each['text']}" for each in frame.get("variables", ()))
+
+
+def _deadlocks(threads: list[Thread]) -> Iterator[list[int]]:
+    awaited = {t["thread"]: t["waitsFor"].get("owner") for t in threads if "waitsFor" in t}
+    while awaited:
+        path, thread = [], next(iter(awaited))
+        while thread in awaited:
+            path.append(thread)
+            thread = awaited.pop(thread)
+        if thread in path:
+            yield path[path.index(thread) :]
+
+
+def _label(thread: int, names: dict[int, str]) -> str:
+    return f'{thread} "{names[thread]}"' if thread in names else str(thread)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,172 @@
+"""Finds a frame's shape in code that has no call frame information.
+
+The code is run forward, symbolically, to a return, to see where that takes the return address and
+the callee-saved registers from. Unlike reading a prologue, this needs no symbol to say where the
+function starts, and works from any instruction.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ncai_server.arch.frames import Inferred, Read
+from ncai_server.arch.machine import Flow, Instruction
+from ncai_server.arch.x86_64.instructions import LONGEST, disassemble
+from ncai_server.arch.x86_64.registers import X86_64
+
+CALLEE_SAVED = ("rbx", "rbp", "r12", "r13", "r14", "r15")
+
+_GENERAL = {X86_64.by_dwarf[dwarf].name: dwarf for dwarf in range(16)}
+_WHOLE = {
+    **{f"r{n}{part}": f"r{n}" for n in range(8, 16) for part in ("", "d", "w", "b")},
+    **{p: f"r{n}x" for n in "abcd" for p in (f"r{n}x", f"e{n}x", f"{n}x", f"{n}l", f"{n}h")},
+    **{p: f"r{n}" for n in ("si", "di", "bp", "sp") for p in (f"r{n}", f"e{n}", n, f"{n}l")},
+}
+_MOST_INSTRUCTIONS = 400
+_NUMBER = re.compile(r"-?(0x[0-9a-f]+|\d+)")
+_ADDRESS = re.compile(r"(?:qword ptr )?\[(\w+)(?: ([-+]) (0x[0-9a-f]+|\d+))?\]")
+_ONLY_READ = ("cmp", "test", "call", "bt")
+_DEAD_ENDS = ("hlt", "ud2", "int3", "(bad)")
+_PADDING_OR_PROLOGUE = ("nop ", "endbr64", "push rbp")
+_PLT_HEADER = re.compile(rb"\xff\x35.{4}\xf2?\xff\x25", re.DOTALL)
+
+
+class _Value(NamedTuple):
+    base: int | _Value | str
+    """A register at the start, the word then at an address, or a name for what cannot be known."""
+    offset: int = 0
+
+    def plus(self, amount: int) -> _Value:
+        return _Value(self.base, self.offset + amount)
+
+
+@dataclass(slots=True)
+class _Path:
+    """One way onward from the instruction in question."""
+
+    pc: int
+    registers: dict[str, _Value]
+    distance: int | None
+    """From the stack pointer up to the frame pointer, at the start."""
+    stored: dict[_Value, _Value] = field(default_factory=dict)
+
+    def fork(self, pc: int) -> _Path:
+        return _Path(pc, dict(self.registers), self.distance, dict(self.stored))
+
+    def run(self, instruction: Instruction) -> None:
+        mnemonic, _, operands = instruction.text.partition(" ")
+        target, _, source = operands.partition(", ")
+        registers, unknown = self.registers, _Value(f"at {instruction.address}")
+        result: _Value | None = None
+        if mnemonic in ("push", "pushfq"):
+            value = registers.get(target, unknown)
+            registers["rsp"] = registers["rsp"].plus(-8)
+            self.stored[self._unalias(registers["rsp"])] = value
+            return
+        if mnemonic == "leave":
+            registers["rsp"], mnemonic, target = registers["rbp"], "pop", "rbp"
+        if mnemonic in ("pop", "popfq"):
+            result = self._load(registers["rsp"])
+            registers["rsp"] = registers["rsp"].plus(8)
+        elif mnemonic == "mov":
+            address = self._address(source)
+            result = self._load(address) if address else registers.get(source)
+        elif mnemonic == "lea":
+            result = self._address(source)
+        elif mnemonic in ("add", "sub") and target in registers and _NUMBER.fullmatch(source):
+            # capstone spells some negative immediates as unsigned ones.
+            amount = (int(source, 0) + (1 << 63)) % (1 << 64) - (1 << 63)
+            result = registers[target].plus(amount if mnemonic == "add" else -amount)
+        if instruction.flow in (Flow.CALL, Flow.SYSCALL):
+            registers |= {n: unknown for n in registers if n not in (*CALLEE_SAVED, "rsp")}
+        elif mnemonic in _ONLY_READ:
+            return
+        elif target in _WHOLE:
+            registers[_WHOLE[target]] = (result if target in registers else None) or unknown
+        elif address := self._address(target):
+            self.stored[self._unalias(address)] = result or unknown
+
+    def leave(self, arguments: int) -> Inferred | None:
+        """The frame, given that its return address is now on top, under so many bytes."""
+        base, offset = self.registers["rsp"].plus(arguments + 8)
+        slots, complete = {}, True
+        for name in CALLEE_SAVED:
+            value = self.registers[name]
+            if slot := _slot(value):
+                slots[_GENERAL[name]] = slot
+            elif value != (_GENERAL[name], 0):
+                complete = False
+        if isinstance(base, int):
+            return Inferred((base, offset), False, slots, complete)
+        # A function that realigns its stack keeps the frame's address in a slot.
+        slot = _slot(_Value(base, offset))
+        return Inferred(slot, True, slots, complete) if slot else None
+
+    def _address(self, operand: str) -> _Value | None:
+        match = _ADDRESS.fullmatch(operand)
+        if not match or match[1] not in self.registers:
+            return None
+        return self.registers[match[1]].plus(int(match[2] + match[3], 0) if match[2] else 0)
+
+    def _load(self, address: _Value) -> _Value:
+        return self.stored.get(self._unalias(address), _Value(address))
+
+    def _unalias(self, address: _Value) -> _Value:
+        """A prologue pushes through one register what its epilogue pops through the other."""
+        if address.base == _GENERAL["rbp"] and self.distance is not None:
+            return _Value(_GENERAL["rsp"], address.offset + self.distance)
+        return address
+
+
+def _slot(value: _Value) -> tuple[int, int] | None:
+    """If it is a word that memory held at the start, the register and offset that reach it."""
+    address = value.base
+    if value.offset or not isinstance(address, _Value) or not isinstance(address.base, int):
+        return None
+    return address.base, address.offset
+
+
+def infer(read: Read, pc: int, in_call: bool, distance: int | None) -> Inferred | None:
+    paths = [_Path(pc, {name: _Value(dwarf) for name, dwarf in _GENERAL.items()}, distance)]
+    seen: set[int] = set()
+    if in_call and not _returns_here(read, pc):
+        return None
+    while paths and len(seen) < _MOST_INSTRUCTIONS:
+        path = paths.pop()
+        instruction = None if path.pc in seen else _decode(read, path.pc)
+        if instruction is None or instruction.text in _DEAD_ENDS:
+            continue
+        seen.add(path.pc)
+        flow = instruction.flow
+        if flow is Flow.RETURN or (flow is Flow.JUMP and "[rip" in instruction.text):
+            # The PLT's first entry goes to the loader with two words pushed.
+            frame = path.leave(16 if _PLT_HEADER.match(read(path.pc - 6, 9)) else 0)
+            if frame and not (in_call and _is_misaligned(frame)):
+                return frame
+        elif flow is Flow.JUMP:
+            if instruction.target is not None:
+                paths.append(path.fork(instruction.target))
+            if "jmp" not in instruction.text:
+                paths.append(path.fork(instruction.end))
+        elif flow is not Flow.CALL or _returns_here(read, instruction.end):
+            path.run(instruction)
+            path.pc = instruction.end
+            paths.append(path)
+    return None
+
+
+def _is_misaligned(frame: Inferred) -> bool:
+    """Calls are made on an aligned stack. If not, one that never returns has led us astray."""
+    base, offset = frame.address
+    return base == _GENERAL["rsp"] and not frame.indirect and offset % 16 != 0
+
+
+def _returns_here(read: Read, pc: int) -> bool:
+    after = _decode(read, pc)
+    return bool(after and not after.text.startswith(_PADDING_OR_PROLOGUE))
+
+
+def _decode(read: Read, pc: int) -> Instruction | None:
+    return next(disassemble(read(pc, LONGEST), pc, "intel"), None)
