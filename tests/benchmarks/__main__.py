@@ -10,7 +10,7 @@ from importlib import import_module
 from pathlib import Path
 from statistics import median
 
-from benchmarks import tracer_memory, workloads
+from benchmarks import stack_dumps, tracer_memory, workloads
 from benchmarks.contenders import Contenders
 
 COLUMNS = ["Workload", "ncai", "gdb+gdbserver", "libdebug", "ncai / gdb", "ncai / libdebug", "Goal"]
@@ -18,7 +18,8 @@ MEMORY = "tracer_memory"
 
 
 def main():
-    names = [module.name for module in pkgutil.iter_modules(workloads.__path__)] + [MEMORY]
+    rated = [module.name for module in pkgutil.iter_modules(workloads.__path__)]
+    names = [*rated, *stack_dumps.WORKLOADS, MEMORY]
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("peers", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("workloads", nargs="*", help=f"some of {', '.join(names)}")
@@ -34,11 +35,19 @@ def main():
     rows = [
         compare(import_module(f"benchmarks.workloads.{name}"), contenders, arguments.rounds)
         for name in arguments.workloads or names
-        if name != MEMORY
+        if name in rated
+    ]
+    dumps = [
+        stack_dumps.compare(workload, contenders, arguments.peers / "threads", arguments.rounds)
+        for name, workload in stack_dumps.WORKLOADS.items()
+        if name in (arguments.workloads or names)
     ]
     print(f"\n{os.cpu_count()} cores, {platform.platform()}, Python {platform.python_version()}")
-    print(f"{contenders.versions()}; medians of {arguments.rounds} rounds\n")
-    print_table([COLUMNS, ["---"] * len(COLUMNS), *rows])
+    print(f"{contenders.versions()}; medians of {arguments.rounds} rounds")
+    for columns, table in ((COLUMNS, rows), (stack_dumps.COLUMNS, dumps)):
+        if table:
+            print()
+            print_table([columns, ["---"] * len(columns), *table])
     if MEMORY in (arguments.workloads or names):
         tracer_memory.main()
 

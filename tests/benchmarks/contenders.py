@@ -16,33 +16,34 @@ ROUND_SECONDS = 300
 
 class Contenders:
     def __init__(self, peers: Path, program: Path):
-        self._gdb = peers / "gdb/bin/gdb"
-        self._gdbserver = peers / "gdb/bin/gdbserver"
+        self.gdb_program = peers / "gdb/bin/gdb"
+        self.gdbserver = peers / "gdb/bin/gdbserver"
         self._libdebug_python = peers / "libdebug/bin/python"
         self._program = str(program)
+        self.token = secrets.token_hex(16)
         self._env = os.environ | {
-            "NCAI_TOKEN": secrets.token_hex(16),
+            "NCAI_TOKEN": self.token,
             "PYTHONPATH": str(Path(__file__).parents[1]),
         }
 
     def versions(self):
-        gdb = subprocess.check_output([self._gdb, "--version"], text=True).partition("\n")[0]
+        gdb = subprocess.check_output([self.gdb_program, "--version"], text=True).partition("\n")[0]
         code = "from importlib.metadata import version; print(version('libdebug'))"
         libdebug = subprocess.check_output([self._libdebug_python, "-c", code], text=True)
         return f"{gdb}, libdebug {libdebug.strip()}"
 
     def ncai(self, workload):
         serve = [sys.executable, "-m", "ncai", "serve", "--listen", "tcp://127.0.0.1:0"]
-        with self._server(serve, r"listening on (\S+)") as address:
+        with self.server(serve, r"listening on (\S+)") as address:
             return self._client([sys.executable, "-c", self._code("ncai", workload, address)])
 
     def gdb(self, workload):
         with socket.create_server(("127.0.0.1", 0)) as probe:
             address = f"127.0.0.1:{probe.getsockname()[1]}"
-        serve = [self._gdbserver, "--once", address, self._program, workload.START]
-        with self._server(serve, r"Listening on port (\d+)"):
+        serve = [self.gdbserver, "--once", address, self._program, workload.START]
+        with self.server(serve, r"Listening on port (\d+)"):
             code = self._code("gdb", workload, address)
-            return self._client([self._gdb, "-nx", "-batch", "-ex", f"python {code}"])
+            return self._client([self.gdb_program, "-nx", "-batch", "-ex", f"python {code}"])
 
     def libdebug(self, workload):
         return self._client([self._libdebug_python, "-c", self._code("libdebug", workload, None)])
@@ -52,7 +53,7 @@ class Contenders:
         return f"from benchmarks.drivers import run; run{arguments!r}"
 
     @contextmanager
-    def _server(self, argv, ready):
+    def server(self, argv, ready):
         with subprocess.Popen(
             argv, env=self._env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
         ) as server:
