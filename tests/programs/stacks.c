@@ -1,6 +1,8 @@
 /* Stacks of many shapes. The argument picks one; most say "ready" and then wait for a line. */
 #include "common.h"
 #include <alloca.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
 #include <time.h>
 
 #ifdef __clang__
@@ -83,6 +85,32 @@ OPAQUE void interrupted(char *alternate, size_t size) {
     sink++;
 }
 
+/* As in musl, the trampoline that the handler returns to has no call frame information. */
+__asm__(".text; bare_restorer: mov $15, %rax; syscall");
+void bare_restorer(void);
+
+OPAQUE void interrupted_barely(void) {
+    enum { RESTORER = 0x04000000 };
+    long action[] = {(long)inner_handler, RESTORER, (long)bare_restorer, 0};
+    syscall(SYS_rt_sigaction, SIGUSR2, action, NULL, sizeof(long));
+    raise(SIGUSR2);
+    sink++;
+}
+
+/* push %rbp; mov %rsp, %rbp; call *%rdi; ud2 */
+OPAQUE void generates(void) {
+    static const char code[] = "\x55\x48\x89\xe5\xff\xd7\x0f\x0b";
+    int everything = PROT_READ | PROT_WRITE | PROT_EXEC;
+    void *page = mmap(NULL, sizeof code, everything, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    ((void (*)(void (*)(void)))memcpy(page, code, sizeof code))(last_stop);
+    sink++;
+}
+
+/* It never returns and keeps no frame pointer, so nothing says how large its frame is. */
+__asm__(".text; .type clueless, @function; clueless: xor %ebp, %ebp; push %rbp; call last_stop;"
+        "ud2; .size clueless, .-clueless");
+void clueless(void);
+
 OPAQUE void calls_pointer(void (*function)(void)) {
     function(); // calls_pointer
     sink++;
@@ -135,6 +163,9 @@ int main(int argc, char **argv) {
     if (!strcmp(shape, "chain")) sink = jumps_first(argc); // main
     if (!strcmp(shape, "ambiguous")) sink = jumps_either_way(argc);
     if (!strcmp(shape, "signals")) interrupted(alternate, sizeof alternate);
+    if (!strcmp(shape, "bare")) interrupted_barely();
+    if (!strcmp(shape, "generated")) generates();
+    if (!strcmp(shape, "clueless")) clueless();
     if (!strcmp(shape, "null-handled")) handle(SIGSEGV, on_fault, 0), calls_pointer(NULL);
     if (!strcmp(shape, "null")) calls_pointer(NULL);
     if (!strcmp(shape, "data")) calls_pointer((void (*)(void))alternate);

@@ -45,7 +45,7 @@ class _ModuleFinder:
 
 
 class _LiveThread:
-    __slots__ = ("_arch", "_context", "_program", "_thread", "pc", "sp")
+    __slots__ = ("_arch", "_context", "_program", "_thread", "fp", "pc", "sp")
 
     def __init__(self, program: Program, thread: Thread) -> None:
         self._program = program
@@ -53,6 +53,7 @@ class _LiveThread:
         self._arch = thread.task.process.machine.arch
         self._context = context = thread.task.context
         self.pc, self.sp = context.pc, context.sp
+        self.fp = context.get(self._arch.register("fp").name)
 
     def register(self, dwarf: int) -> bytes | None:
         register = self._arch.by_dwarf.get(dwarf)

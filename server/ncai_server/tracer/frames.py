@@ -7,11 +7,28 @@ from ncai_server.control.program import Program
 from ncai_server.control.stacks import stack_of
 from ncai_server.control.thread import Thread
 from ncai_server.stacks import Frame, Stack
-from ncai_server.stacks.positions import Position
-from ncai_server.unwind.spots import MOST_CACHED
+from ncai_server.stacks.positions import Position, positions_of
+from ncai_server.unwind.frames import BrokenStack
+from ncai_server.unwind.spots import MOST_CACHED, spot_in_module
 
 
 def top_frame(program: Program, thread: Thread) -> dict[str, Any]:
+    """Every stop has one, so the usual frame is described without building a stack."""
+    context, view = thread.task.context, program.view
+    module = program.loader.module_at(context.pc)
+    spot = spot_in_module(view, module, context.pc, False) if module else None
+    rule, abi, arch = spot and spot.rule, view.machine.frames, view.machine.arch
+    if spot and rule and rule.is_plain(abi) and not thread.hidden_inlines:
+        sp, fp = context.sp, context.get(arch.by_dwarf[abi.fp].name)
+        cfa = (sp if rule.base == abi.sp else fp) + rule.offset
+        slot = cfa + rule.saved[abi.pc]
+        if slot >= 0 and len(word := view.read(slot, arch.word_size)) == arch.word_size:
+            return _of_code(positions_of(spot)[0]) | {
+                "stackAddress": sp,
+                "framePointer": fp,
+                "frameAddress": cfa,
+                "returnAddress": int.from_bytes(word, arch.byte_order),
+            }
     return describe(stack_of(program, thread).top)
 
 
@@ -32,13 +49,15 @@ def describe(frame: Frame) -> dict[str, Any]:
     fields["stackAddress"] = native.sp
     if native.fp is not None:
         fields["framePointer"] = native.fp
-    if (return_address := frame.return_address) is not None:
-        fields["returnAddress"] = return_address
-    if (cfa := frame.cfa) is not None:
-        fields["frameAddress"] = cfa
-    if frame.found_by:
+    try:
+        fields["frameAddress"] = native.cfa
+        if (return_address := native.return_address()) is not None:
+            fields["returnAddress"] = return_address
+    except BrokenStack:
+        pass
+    if native.callee and not native.callee.spot.rule:
         fields["foundBy"] = frame.found_by
-    if fields["kind"] == "signal" and (signal := frame.signal):
+    if native.spot.is_signal and (signal := frame.signal):
         fields["signal"] = signal
     return fields
 

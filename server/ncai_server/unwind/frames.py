@@ -29,6 +29,9 @@ class ThreadState(Protocol):
     @property
     def sp(self) -> int: ...
 
+    @property
+    def fp(self) -> int: ...
+
     def register(self, dwarf: int) -> bytes | None: ...
 
     def write_register(self, dwarf: int, data: bytes) -> None: ...
@@ -61,14 +64,25 @@ class Walk:
     def top(self) -> NativeFrame:
         thread = self.thread
         frame = NativeFrame(self, None, self.survey.spot(thread.pc, in_call=False), thread.sp)
-        frame.fp = frame.word(self.abi.fp)
+        frame.fp = thread.fp
         return frame
 
 
 class NativeFrame:
     """Registers other than the pc, sp and fp are traced through the callees on demand."""
 
-    __slots__ = ("_cfa", "_places", "_rule", "callee", "depth", "fp", "sp", "spot", "walk")
+    __slots__ = (
+        "_cfa",
+        "_places",
+        "_return",
+        "_rule",
+        "callee",
+        "depth",
+        "fp",
+        "sp",
+        "spot",
+        "walk",
+    )
 
     def __init__(self, walk: Walk, callee: NativeFrame | None, spot: Spot, sp: int) -> None:
         self.walk = walk
@@ -79,6 +93,7 @@ class NativeFrame:
         self.fp: int | None = None
         self._rule = spot.rule
         self._cfa: int | None = None
+        self._return: int | None = None
         self._places: dict[int, Place] | None = None
 
     @property
@@ -97,20 +112,18 @@ class NativeFrame:
 
     def return_address(self) -> int | None:
         """None in the outermost frame. Raises BrokenStack if it cannot be read."""
-        rule = self._rule or self.rule
-        if rule.outermost:
-            return None
-        pc = self._callers(self.walk.abi.pc, rule)
-        if pc is None:
-            raise BrokenStack(f"the return address of {self._name} is not in readable memory")
-        return pc
+        if self._return is None and not (rule := self._rule or self.rule).outermost:
+            self._return = self._callers(self.walk.abi.pc, rule)
+            if self._return is None:
+                raise BrokenStack(f"the return address of {self._name} is not in readable memory")
+        return self._return
 
     def unwind(self) -> NativeFrame | None:
         """The caller, or None from the outermost frame. Raises BrokenStack."""
         pc = self.return_address()
         if pc is None:
             return None
-        walk, rule, sp = self.walk, self.rule, self.cfa
+        walk, rule, sp = self.walk, self._rule or self.rule, self._cfa or self.cfa
         abi = walk.abi
         if abi.sp in rule.saved or abi.sp in rule.computed:
             sp = self._callers(abi.sp, rule) or 0

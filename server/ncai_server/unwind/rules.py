@@ -28,6 +28,11 @@ class Rule:
     guess: Guess | None = None
     """What it was worked out from, for want of call frame information."""
 
+    def is_plain(self, abi: FrameAbi) -> bool:
+        """Whether the return address is at a fixed offset from the sp or the frame pointer."""
+        direct = not self.expression and not self.signal and abi.pc in self.saved
+        return direct and (self.base == abi.sp or self.base == abi.fp)
+
 
 def guessed(layout: Layout, guess: Guess, complete: bool = False) -> Rule:
     return Rule(layout.base, layout.offset, layout.saved, complete=complete, guess=guess)

@@ -45,7 +45,7 @@ class Spot:
         return self._inferred[distance]
 
 
-_spot_in_module: Callable[..., Spot] = lru_cache(MOST_CACHED)(Spot)
+spot_in_module: Callable[..., Spot] = lru_cache(MOST_CACHED)(Spot)
 
 
 class Survey:
@@ -63,7 +63,7 @@ class Survey:
     def spot(self, pc: int, in_call: bool) -> Spot:
         module = self._module_at(pc - in_call)
         # Code outside modules is generated, and may be something else by the next stop.
-        return (_spot_in_module if module else Spot)(self.view, module, pc, in_call)
+        return (spot_in_module if module else Spot)(self.view, module, pc, in_call)
 
     def returning_to(self, pc: int) -> Spot | None:
         """None if no code is there."""

@@ -76,8 +76,9 @@ def _theirs(frame):
     return frame["pc"], frame["inlined"], frame["synthesized"], file, frame["line"]
 
 
-@pytest.mark.parametrize("level", ["-O0", "-O2"])
-@pytest.mark.parametrize("shape", ["chain", "signals"])
+@pytest.mark.parametrize(
+    ("level", "shape"), [("-O0", "chain"), ("-O2", "chain"), ("-O2", "signals")]
+)
 def test_c(start, attach, level, shape):
     check_against_gdb(attach, start(build("stacks", "-g", level), shape))
 

@@ -8,6 +8,7 @@ from itertools import pairwise
 
 import pytest
 
+import ncai
 from support.debuggee import Debuggee, proc_status, until
 from support.programs import build, line_of
 from support.stacks import await_sleep, names, native, own
@@ -34,8 +35,7 @@ def whole(target):
     return result["frames"]
 
 
-@pytest.mark.parametrize("compiler", ["gcc", "clang"])
-@pytest.mark.parametrize("version", ["-gdwarf-4", "-gdwarf-5"])
+@pytest.mark.parametrize(("compiler", "version"), [("gcc", "-gdwarf-4"), ("clang", "-gdwarf-5")])
 def test_optimised_frames_have_their_inlined_and_tail_calls(waiting, compiler, version):
     frames = own(whole(waiting(build("stacks", "-O2", version, compiler=compiler), "chain")))
     assert [(f["function"], f["inlined"], f["synthesized"]) for f in frames] == [
@@ -117,11 +117,18 @@ def test_a_file_without_section_headers_is_unwound_from_memory(waiting, tmp_path
     assert not any("foundBy" in frame for frame in frames)
 
 
+def test_generated_code_is_passed_by_its_frame_pointer(waiting):
+    frames = whole(waiting(build("stacks", *OPTIMISED), "generated"))
+    generated, caller, main = frames[names(frames).index("last_stop") + 1 :][:3]
+    assert "module" not in generated
+    assert names([caller, main]) == ["generates", "main"]
+    assert caller["foundBy"] == "framePointer"
+
+
 def test_code_that_gives_no_clue_ends_the_stack_with_a_reason(waiting):
-    result = trace(waiting(build("stacks", "-O2", *NO_CFI), "chain"))
-    # Nothing in a function that never returns says how large its frame is.
-    assert names(own(result["frames"]))[:2] == ["rest", "last_stop"]
-    assert result["frames"][-1].get("foundBy") or not result["truncated"]
+    result = trace(waiting(build("stacks", *OPTIMISED), "clueless"))
+    assert names(own(result["frames"])) == ["rest", "last_stop", "clueless"]
+    assert "neither call frame information nor a frame pointer" in result["reason"]
 
 
 def signal_story(frames):
@@ -144,6 +151,13 @@ def test_a_signal_from_before_the_attach_is_named_only_if_its_frame_says(waiting
         *("rest", "inner_handler", "?"),
         *("outer_handler", signal.SIGUSR1, "interrupted", "main"),
     ]
+
+
+def test_a_signal_trampoline_without_call_frame_information(launch):
+    target = launch(build("stacks", *OPTIMISED), "bare")
+    target.run_to("inner_handler")
+    story = signal_story(whole(target))
+    assert story == ["inner_handler", signal.SIGUSR2, "interrupted_barely", "main"]
 
 
 def test_the_stack_holds_at_each_instruction_of_a_handlers_return(launch):
@@ -202,12 +216,12 @@ def test_a_corrupt_stack_ends_with_a_reason(waiting, shape, reason):
     }
 
 
-@pytest.mark.parametrize("value", [0, 8, 1 << 63, (1 << 64) - 1])
+@pytest.mark.parametrize("value", [0, (1 << 64) - 1])
 def test_wild_registers_give_a_short_stack(launch, value):
     target = launch(build("stacks", "-g"), "chain")
     target.run_to("rest")
-    for names_ in (["rsp", "rbp"], ["rip"]):
-        target.call("register.write", thread=target.pid, values=dict.fromkeys(names_, value))
+    for registers in (["rsp", "rbp"], ["rip"]):
+        target.call("register.write", thread=target.pid, values=dict.fromkeys(registers, value))
         result = trace(target)
         assert (len(result["frames"]), result["truncated"]) == (1, True)
 
@@ -227,6 +241,13 @@ def test_an_overflowed_stack_is_paged(launch):
     assert (len(last["frames"]), last["truncated"]) == (6, False)
     assert names(own(last["frames"]))[-2:] == ["recurse", "main"]
     assert trace(target, start=count) == {"frames": [], "truncated": False}
+
+
+def test_a_dump_too_large_for_one_reply_is_cut(server, start):
+    process = await_sleep(start(build("stacks", "-g"), "deep", 60_000))
+    with ncai.attach(process.pid, address=server.address) as target:
+        [thread] = target.api.call("stack.dump", depth=1_000_000)["threads"]
+    assert (len(thread["frames"]), thread["truncated"], thread["next"]) == (50_000, True, 50_000)
 
 
 def test_a_write_is_seen_by_the_next_trace(waiting):

@@ -56,16 +56,17 @@ def fetch(
     where = None if address is None else parse_address(address)
     with closing(Connection(dial(where))) as connection:
         connection.listen(None, "debugOutput", lambda event: _warn(event.message))
-        replies = Caller(connection).batch(
-            [
-                ("server.hello", hello(where, token)),
-                ("session.attach", {"pid": pid, "suspend": False}),
-                ("stack.dump", {"depth": depth, "variables": variables}),
-                ("session.detach", {}),
-            ]
-        )
-        # The first failure is the cause of the others. Hanging up detaches too.
-        return [reply.result() for reply in replies[:3]][-1]
+        send = Caller(connection).send
+        *replies, detached = [
+            send("server.hello", **hello(where, token)),
+            send("session.attach", pid=pid, suspend=False),
+            send("stack.dump", depth=depth, variables=variables),
+            send("session.detach"),
+        ]
+        # The first failure is the cause of the others.
+        *_, result = [reply.result() for reply in replies]
+        detached.result()
+        return result
 
 
 def _to_json(result: dict[str, Any]) -> str:

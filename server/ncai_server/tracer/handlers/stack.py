@@ -1,4 +1,5 @@
 import contextlib
+import gc
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +11,7 @@ from ncai_server.linux import procfs
 from ncai_server.stacks import Stack
 from ncai_server.tracer import frames
 from ncai_server.tracer.handlers.variable import variables_of
-from ncai_server.tracer.outbox import Result
+from ncai_server.tracer.outbox import Result, pack
 from ncai_server.tracer.request import Request, handles
 
 _USUAL_DEPTH = 1024
@@ -44,9 +45,11 @@ class _Reading:
 def dump(request: Request) -> Result:
     depth = _depth(request)
     if not request.params.get("variables"):
-        with _paused(request):
-            readings = _read_all(request, depth)
-        return {"threads": _describe_all(readings, depth)}
+        with _uncollected():
+            with _paused(request):
+                readings = _read_all(request, depth)
+            # Encoded here, so that its frames are gone before the collector is back.
+            return bytearray(pack({"threads": _describe_all(readings, depth)}))
     if any(not thread.suspended for thread in request.control.threads.live):
         # A first look shows which debug files are needed, and loads them while the threads run.
         with _paused(request):
@@ -72,6 +75,16 @@ def _stack_as_far_as(request: Request, depth: int) -> Stack:
         request.host.attend()
         reached = known + _FRAMES_A_TURN
     return stack
+
+
+@contextlib.contextmanager
+def _uncollected() -> Iterator[None]:
+    """A dump makes many objects and no garbage. Collecting would take a third of its pause."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 @contextlib.contextmanager
