@@ -49,7 +49,7 @@ def test_an_installed_server_and_client_debug_xz(
     python = tmp_path / "venv/bin/python"
     run(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=tmp_path)
     install = [sys.executable, "-m", "pip", "--python", python, "install", "--no-compile"]
-    run(*install, "--constraint", ROOT / "constraints.txt", package(sources), cwd=tmp_path)
+    run(*install, "--constraint", ROOT / "scripts/constraints.txt", package(sources), cwd=tmp_path)
     shutil.copy(sources / "scripts/tour.py", tmp_path)
     shutil.rmtree(sources)
 
