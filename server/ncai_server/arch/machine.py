@@ -153,6 +153,10 @@ class Context(ABC):
         """Clears the trap flag."""
 
     @abstractmethod
+    def scratch(self, size: int) -> int:
+        """Room on the stack that the program is not using."""
+
+    @abstractmethod
     def prepare_syscall(self, instruction: int, number: int, *arguments: int) -> None: ...
 
     @abstractmethod

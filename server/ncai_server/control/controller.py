@@ -12,6 +12,7 @@ from ncai_protocol.errors import RpcError
 from ncai_server.arch.machine import Flow
 from ncai_server.control.arrivals import Arrivals
 from ncai_server.control.breakpoints import Breakpoint, Breakpoints
+from ncai_server.control.parking import Parking
 from ncai_server.control.plans import Plan
 from ncai_server.control.program import Program
 from ncai_server.control.reflex import Reflex
@@ -59,11 +60,25 @@ class Controller:
         # A followed child keeps its parent's breakpoint ids, so new ones must differ from those.
         self._ids: dict[str, Iterator[int]] = parent._ids if parent else _new_ids()
         slots = Slots(process, lambda: self.program.space.pause(self.tracees))
-        self.program = Program(process, space, slots, self._ids, self._modules_changed, self.warn)
+        self.program = Program(
+            self.tracees,
+            process,
+            self.threads,
+            space,
+            slots,
+            self._ids,
+            self._modules_changed,
+            self.warn,
+        )
         self.breakpoints = Breakpoints(self.program, self._ids["breakpoint"], self._moved)
         self._take_arrivals()
         self.scheduler = Scheduler(
-            self.tracees, self.program, self.signals, self._plan_step_mode, self._traces_syscalls
+            self.tracees,
+            self.program,
+            Parking(self.tracees, family.journal),
+            self.signals,
+            self._plan_step_mode,
+            self._traces_syscalls,
         )
         self.suspension = Suspension(
             self.tracees, process, self.threads, self.scheduler, self._send
@@ -143,7 +158,7 @@ class Controller:
                 case stops.TaskEnded(alone) if thread:
                     self._thread_ended(thread, alone)
                 case stops.Cloned(born):
-                    self._cloned(born)
+                    self._cloned(born, thread)
                 case stops.Forked(child, shares_memory) if thread:
                     self._forked(thread, child, shares_memory)
                 case stops.Execed() if thread:
@@ -167,6 +182,7 @@ class Controller:
         reports: list[Report] = []
         match stop:
             case stops.Trapped():
+                self.program.trap_signal.trapped(thread)
                 reports = self._arrivals.trapped(thread, stop, stepped)
                 if stop.merged:
                     reports += self.signals.intercept(thread, stop.info, self.observer.may_suspend)
@@ -182,14 +198,15 @@ class Controller:
                 reports += self._arrivals.left_syscall(thread)
             case stops.Paused() if not thread.announced:
                 thread.announced = True
+                self.program.trap_signal.started(thread)
                 reports = [self.event("threadStart", thread)]
         if thread.passed != context.pc:
             thread.passed = None
         return reports
 
-    def _cloned(self, task: Task) -> None:
+    def _cloned(self, task: Task, creator: Thread | None) -> None:
         thread = self.threads.by_task[task] = Thread(task)
-        thread.announced = False
+        thread.announced, thread.creator = False, creator
         self.suspension.admit(thread)
         if self.scheduler.releasing:
             self.tracees.halt([task])
@@ -197,6 +214,7 @@ class Controller:
     def _thread_ended(self, thread: Thread, alone: bool) -> None:
         thread.end_plan()
         self._syscalls.forget(thread)
+        self.program.trap_signal.ended(thread)
         self.tracing.returns.cancel(lambda owner, _: owner is thread)
         self.suspension.resume([thread])
         del self.threads.by_task[thread.task]
@@ -223,6 +241,7 @@ class Controller:
         plan = thread.plan
         thread.end_plan()
         thread.detours.clear()
+        thread.has_trapped = False
         thread.id, thread.passed, thread.expected = self.process.pid, None, None
         for dead in ended.values():
             self._send(Report("threadEnd", dead))
@@ -241,7 +260,7 @@ class Controller:
         if self.observer is not NOBODY:
             try:
                 self.process.machine = start.machine_of(self.process.pid)
-                space = Space(self.process)
+                space = Space(self.process, self._family.journal)
             except RpcError as error:
                 self.give_up(error.message)
             except PermissionError:
@@ -252,7 +271,14 @@ class Controller:
         old.space.leave(self.process)
         space.processes.append(self.process)
         self.program = Program(
-            self.process, space, old.slots, self._ids, self._modules_changed, self.warn
+            self.tracees,
+            self.process,
+            self.threads,
+            space,
+            old.slots,
+            self._ids,
+            self._modules_changed,
+            self.warn,
         )
         self._take_arrivals()
         self.scheduler.program = self.program

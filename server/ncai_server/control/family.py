@@ -2,10 +2,14 @@
 
 import contextlib
 import logging
+from collections.abc import Iterable
+from time import monotonic
 
 from ncai_server.control.controller import NOBODY, Controller
+from ncai_server.control.repair import Record, repair
 from ncai_server.control.space import Space
-from ncai_server.linux import ptrace
+from ncai_server.linux import procfs, ptrace
+from ncai_server.patching.journal import Entry, Journal
 from ncai_server.process.stops import Forked, Signalled, Trapped
 from ncai_server.process.tasks import Process, State, Task
 from ncai_server.process.tracees import Tracees
@@ -17,11 +21,15 @@ _ROUNDS = 8
 
 
 class Family:
-    def __init__(self) -> None:
+    def __init__(self, journal: Journal) -> None:
+        self.journal = journal
+        self._repairing: list[Process] = []
         self.tracees = Tracees()
         self._controllers: list[Controller] = []
 
     def add(self, process: Process, space: Space, parent: Controller | None = None) -> Controller:
+        with contextlib.suppress(ProcessLookupError):
+            self.journal.note(process, Entry.PROCESS, process.pid, procfs.start_time(process.pid))
         controller = Controller(self, process, space, parent)
         self._controllers.append(controller)
         return controller
@@ -31,7 +39,7 @@ class Family:
         space = parent.program.space
         if not shared:
             try:
-                space = Space(process)
+                space = Space(process, self.journal)
             except OSError as error:
                 if isinstance(error, PermissionError) and space.sites.ever_patched:
                     log.error("cannot take the traps out of process %d: %s", process.pid, error)
@@ -77,6 +85,20 @@ class Family:
             if controller.scheduler.releasing and not controller.process.live:
                 self._remove(controller)
 
+    def tend(self) -> float | None:
+        """Does what has fallen due, and returns when something next will."""
+        soonest = self.tracees.end_overdue_calls()
+        for controller in self._controllers:
+            parking = controller.scheduler.parking
+            if parking.due and parking.due <= monotonic():
+                parking.park(controller.program.space)
+            if parking.due and (soonest is None or parking.due < soonest):
+                soonest = parking.due
+        return soonest
+
+    def repair(self, records: Iterable[Record]) -> None:
+        self._repairing += repair(self.tracees, records)
+
     @property
     def busy(self) -> bool:
         """Whether `advance` has more to do without waiting."""
@@ -85,7 +107,7 @@ class Family:
     @property
     def needed(self) -> bool:
         """Whether we would leave something behind if we exited: these outlive a tracer."""
-        return any(
+        return any(process.live for process in self._repairing) or any(
             thread.task.slots or thread.task.how is ptrace.Run.ONE_INSTRUCTION or thread.copy
             for controller in self._controllers
             for thread in controller.threads.live
@@ -101,3 +123,4 @@ class Family:
     def _remove(self, controller: Controller) -> None:
         self._controllers = [other for other in self._controllers if other is not controller]
         controller.program.space.leave(controller.process)
+        self.journal.erase(controller.process)

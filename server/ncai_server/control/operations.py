@@ -5,9 +5,7 @@ from ncai_server.control.controller import Controller
 from ncai_server.control.thread import Thread
 from ncai_server.process import injection
 from ncai_server.process.stops import Paused, SyscallEntered
-from ncai_server.target.module import VDSO
-
-_SEARCH_SIZE = 4 << 20
+from ncai_server.process.tasks import Task
 
 
 def stop_for(control: Controller, thread: Thread, for_arguments: bool = False) -> None:
@@ -31,14 +29,24 @@ def not_stopping(thread: Thread) -> RpcError:
 
 
 def terminate(control: Controller, thread: Thread) -> None:
-    instruction = _syscall_instruction(control)
+    instruction = control.program.syscall_instruction()
     stop_for(control, thread)
     thread.end_plan()
     injection.terminate(control.tracees, thread.task, instruction)
 
 
 def call_resolver(control: Controller, function: int) -> int | None:
-    """Runs an IFUNC resolver, as the loader would at the first call, in the least busy thread."""
+    """Runs an IFUNC resolver, as the loader would at the first call."""
+    task = _idle_task(control)
+    return injection.call(control.tracees, task, control.program.sites, function) if task else None
+
+
+def before_arming(control: Controller) -> None:
+    control.program.trap_signal.note(lambda: _idle_task(control))
+
+
+def _idle_task(control: Controller) -> Task | None:
+    """Stops a thread that can be borrowed, if none is suspended."""
     threads = [thread for thread in control.threads.live if not thread.task.vforking]
     for thread in sorted(threads, key=lambda thread: not thread.suspended)[:4]:
         task = thread.task
@@ -46,16 +54,5 @@ def call_resolver(control: Controller, function: int) -> int | None:
         control.tracees.halt([task])
         usable = thread.stopped and (handled or isinstance(task.stop, Paused))
         if usable and not task.in_syscall and not task.group_stopped and not thread.stepping:
-            return injection.call(control.tracees, task, control.program.sites, function)
+            return task
     return None
-
-
-def _syscall_instruction(control: Controller) -> int:
-    """Borrows one from the target's code, so that nothing has to be patched."""
-    wanted, memory = control.process.machine.syscall, control.program.sites.memory
-    regions = [region for region in control.program.view.regions() if region.executable]
-    for region in sorted(regions, key=lambda region: region.path != VDSO):
-        found = memory.read(region.start, min(region.end - region.start, _SEARCH_SIZE)).find(wanted)
-        if found >= 0:
-            return region.start + found
-    raise RpcError(Code.NOT_AVAILABLE, "the process has no system call instruction to borrow")

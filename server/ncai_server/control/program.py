@@ -4,25 +4,32 @@ import mmap
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
+from ncai_protocol.errors import Code, RpcError
 from ncai_server.control.hooks import Hooks
 from ncai_server.control.loader import Loader
 from ncai_server.control.markers import Markers
 from ncai_server.control.reports import Report
 from ncai_server.control.slots import Slots
 from ncai_server.control.space import Space
-from ncai_server.control.thread import Thread
+from ncai_server.control.thread import Thread, Threads
+from ncai_server.control.trap_signal import TrapSignal
 from ncai_server.control.watchpoints import Watchpoints
 from ncai_server.process.tasks import Process
+from ncai_server.process.tracees import Tracees
 from ncai_server.target.live import LiveView
 from ncai_server.target.module import VDSO
 from ncai_server.target.modules import Changes, Modules
 from ncai_server.values.target import Target
 
+_SEARCH_SIZE = 4 << 20
+
 
 class Program:
     def __init__(
         self,
+        tracees: Tracees,
         process: Process,
+        threads: Threads,
         space: Space,
         slots: Slots,
         ids: dict[str, Iterator[int]],
@@ -42,6 +49,18 @@ class Program:
         registers = process.machine.debug_registers
         self.watchpoints = Watchpoints(space.sites, slots, registers, ids["watchpoint"])
         self.target = Target(modules, self._assign, self.loader)
+        self.trap_signal = TrapSignal(tracees, space.sites, self.syscall_instruction, threads, warn)
+
+    def syscall_instruction(self) -> int:
+        """Borrows one from the target's code, so that nothing has to be patched."""
+        regions = [region for region in self.view.regions() if region.executable]
+        for region in sorted(regions, key=lambda region: region.path != VDSO):
+            code = self.sites.memory.read(
+                region.start, min(region.end - region.start, _SEARCH_SIZE)
+            )
+            if (found := code.find(self.space.machine.syscall)) >= 0:
+                return region.start + found
+        raise RpcError(Code.NOT_AVAILABLE, "the process has no system call instruction to borrow")
 
     def paddings(self, address: int) -> Iterator[range]:
         """Unused executable memory that stays mapped for as long as that address does."""

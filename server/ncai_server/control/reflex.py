@@ -88,4 +88,7 @@ class Reflex:
 
 
 def _is_plain(thread: Thread) -> bool:
-    return not (thread.plan or thread.passed or thread.expected or thread.task.holds_signals)
+    # Its first trap goes the long way, which looks at what that has done to its signal mask.
+    return thread.has_trapped and not (
+        thread.plan or thread.passed or thread.expected or thread.task.holds_signals
+    )

@@ -1,8 +1,10 @@
 """Sets stopped threads running again, past the sites that they stand on."""
 
 from collections.abc import Callable
+from signal import SIGTRAP
 
 from ncai_server.arch.machine import Flow, Instruction
+from ncai_server.control.parking import Parking
 from ncai_server.control.program import Program
 from ncai_server.control.signal_policies import SignalPolicies, has_handler
 from ncai_server.control.slots import execution_slot
@@ -21,12 +23,14 @@ class Scheduler:
         self,
         tracees: Tracees,
         program: Program,
+        parking: Parking,
         signals: SignalPolicies,
         make_plan: Callable[[Thread], None],
         traces_syscalls: Callable[[Thread], bool],
     ) -> None:
         self._tracees = tracees
         self.program = program
+        self.parking = parking
         self._signals = signals
         self._make_plan = make_plan
         self._traces_syscalls = traces_syscalls
@@ -47,6 +51,9 @@ class Scheduler:
         """
         threads = [t for t in self.ready if t.stopped and not t.suspended and t not in self.waiting]
         self.ready.clear()
+        if not threads:
+            return
+        self.parking.unpark(self.program.space)
         if self.releasing:
             self._each(threads, self._detach)
             return
@@ -72,12 +79,15 @@ class Scheduler:
 
     def _detach(self, thread: Thread) -> None:
         self._signals.apply(thread)
+        self.program.trap_signal.before_detach(thread)
         self._tracees.detach(thread.task)
 
     def _prepare(self, thread: Thread) -> None:
         task = thread.task
         if task.signal:
             self._signals.apply(thread)
+        if task.signal and task.signal.number == SIGTRAP:
+            self.program.trap_signal.before_delivery(thread)
         if task.slots != self.program.slots.current:
             task.load_slots(self.program.slots.current)
         if thread.plan is None:
@@ -136,7 +146,9 @@ class Scheduler:
             task.run(self._how_far(thread))
 
     def _how_far(self, thread: Thread) -> Run:
-        followed = thread.detours or thread.returning or self._traces_syscalls(thread)
+        followed = (
+            thread.detours or thread.returning or thread.task.timed or self._traces_syscalls(thread)
+        )
         return Run.TO_SYSCALL if followed else Run.FREELY
 
     def _step(self, thread: Thread, instruction: Instruction, shielded: bool) -> None:

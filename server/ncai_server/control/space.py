@@ -5,6 +5,7 @@ from functools import lru_cache
 from ncai_server.arch.machine import Flow, Instruction, Machine
 from ncai_server.linux.memory import ProcessMemory
 from ncai_server.patching.copies import Copies
+from ncai_server.patching.journal import Journal
 from ncai_server.patching.sites import Sites
 from ncai_server.process.tasks import Process, State
 from ncai_server.process.tracees import Tracees
@@ -15,9 +16,11 @@ _PAUSE_BOUND = 0.05
 
 
 class Space:
-    def __init__(self, process: Process) -> None:
+    def __init__(self, process: Process, journal: Journal) -> None:
         self.machine = process.machine
-        self.sites = Sites(ProcessMemory(process.live_tid), process.machine.trap)
+        self.sites = Sites(
+            ProcessMemory(process.live_tid), process.machine.trap, journal, process.pid
+        )
         self.copies = Copies(self.sites, process.machine)
         self.processes: list[Process] = []
 

@@ -1,6 +1,7 @@
 """Which threads clients have suspended, and the events that wait their turn."""
 
 from collections.abc import Callable
+from time import monotonic
 
 from ncai_server.control.reports import Policy, Report
 from ncai_server.control.scheduler import Scheduler
@@ -89,6 +90,14 @@ class Suspension:
                     return True
         return False
 
+    def announce_in_passing(self) -> None:
+        """Sends all that is queued, as events that suspend nothing."""
+        queued, self._queued = self._queued, []
+        for report in queued:
+            if report.stands():
+                report.policy = Policy.NONE
+                self.announce(report)
+
     def resume(self, threads: list[Thread]) -> None:
         """Drops whatever they have queued."""
         if self._queued:
@@ -100,8 +109,11 @@ class Suspension:
                 self._scheduler.ready[thread] = None
 
     def _hold(self, threads: list[Thread], cause: Report) -> None:
+        self._scheduler.parking.consider()
+        now = monotonic()
         for thread in threads:
             if not thread.suspended:
+                thread.suspended_at = now
                 thread.suspended, thread.cause = True, cause
             if thread.plan and not thread.plan.lasting:
                 thread.end_plan()

@@ -31,6 +31,10 @@ class Thread:
         self.id = task.tid
         self.announced = True
         self.suspended = False
+        self.suspended_at = 0.0
+        self.has_trapped = False
+        self.creator: Thread | None = None
+        """Until its first stop."""
         self.cause: Report | None = None
         """What it is suspended by."""
         self.plan: Plan | None = None

@@ -60,6 +60,19 @@ class Lost(NamedTuple):
     client: int
 
 
+class Ping(NamedTuple):
+    """Gets an empty `Reply`, which shows that the loop turns."""
+
+    ticket: int
+
+
+class Repair(NamedTuple):
+    """Undo what a dead tracer's journal lists. Gets an empty `Reply`."""
+
+    ticket: int
+    records: list[tuple[int, int, int, bytes]]
+
+
 class Shutdown(NamedTuple):
     """End every session with a `detach` event, then hang up."""
 
@@ -117,5 +130,5 @@ class Closed(NamedTuple):
     session: int
 
 
-ToTracer = Call | Cancel | SetControl | Throttle | Lost | Shutdown
+ToTracer = Call | Cancel | SetControl | Throttle | Lost | Ping | Repair | Shutdown
 FromTracer = Reply | Event | Opened | Joined | Left | Ended | Closed

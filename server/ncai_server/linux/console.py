@@ -1,11 +1,12 @@
 """The standard streams of a launched program: three pipes, or one terminal."""
 
-import contextlib
 import fcntl
 import os
-import select
 import struct
+import sys
 import termios
+
+from ncai_server.linux import heir
 
 _CHUNK = 64 << 10
 
@@ -30,6 +31,7 @@ class Console:
             self.child_ends = (stdin, stdout, stderr)
         for descriptor in (self.input, *self.outputs):
             os.set_blocking(descriptor, False)
+        self._heir = _appoint_heir(list(self.outputs))
 
     def close_child_ends(self) -> None:
         for descriptor in set(self.child_ends):
@@ -80,38 +82,33 @@ class Console:
         if self.input is not None:
             os.close(self.input)
             self.input = None
-        if any(not _hung_up(descriptor) for descriptor in self.outputs):
-            _leave_a_reader(list(self.outputs))
-        for descriptor in self.outputs:
+        for descriptor in (self._heir, *self.outputs):
             os.close(descriptor)
         self.outputs = {}
 
 
-def _hung_up(descriptor: int) -> bool:
-    poller = select.poll()
-    poller.register(descriptor, select.POLLHUP)
-    return bool(poller.poll(0))
-
-
-def _leave_a_reader(descriptors: list[int]) -> None:
-    """Without one, the program would get SIGPIPE at its next write, or SIGHUP at once."""
-    if os.fork():
-        return
+def _appoint_heir(outputs: list[int]) -> int:
+    """Returns the descriptor whose closing sets it to work."""
+    watch, alive = os.pipe()
+    descriptors = [watch, *outputs]
+    # Above all of these, so that moving one does not overwrite another.
+    first = max(descriptors) + 1
+    places = range(first, first + len(descriptors))
     try:
-        os.setsid()
-        os.chdir("/")
-        # Whoever waits for our standard error or our link to close must not wait for this too.
-        for name in os.listdir("/proc/self/fd"):
-            if int(name) not in descriptors:
-                with contextlib.suppress(OSError):
-                    os.close(int(name))
-        while descriptors:
-            for descriptor in select.select(descriptors, [], [])[0]:
-                try:
-                    ended = not os.read(descriptor, _CHUNK)
-                except OSError as error:
-                    ended = not isinstance(error, BlockingIOError)
-                if ended:
-                    descriptors.remove(descriptor)
+        os.posix_spawn(
+            sys.executable,
+            [sys.executable, "-I", "-S", heir.__file__, *map(str, places)],
+            {},
+            # Whoever waits for our standard error to close must not wait for this too.
+            file_actions=[
+                *(
+                    (os.POSIX_SPAWN_DUP2, old, new)
+                    for old, new in zip(descriptors, places, strict=True)
+                ),
+                (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0),
+            ],
+            setsid=True,
+        )
     finally:
-        os._exit(0)
+        os.close(watch)
+    return alive

@@ -28,6 +28,9 @@ class Status:
     """A bit mask of the signals that have a handler."""
     blocked: int
     capabilities: int
+    ignored: int
+    seccomp_filters: int
+    """Strict mode counts as very many."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +84,24 @@ def status(tid: int) -> Status:
         caught=int(fields[b"SigCgt"][0], 16),
         blocked=int(fields[b"SigBlk"][0], 16),
         capabilities=int(fields[b"CapEff"][0], 16),
+        ignored=int(fields[b"SigIgn"][0], 16),
+        seccomp_filters=_seccomp_filters(fields),
     )
+
+
+def _seccomp_filters(fields: dict[bytes, list[bytes]]) -> int:
+    mode = int(fields.get(b"Seccomp", [b"0"])[0])
+    return 1 << 16 if mode == 1 else int(fields.get(b"Seccomp_filters", [b"%d" % mode])[0])
+
+
+def start_time(pid: int) -> int:
+    """In ticks since boot. With the pid, it tells one process from all that had that id before."""
+    return int(read(pid, "stat").rpartition(b")")[2].split()[19])
+
+
+def cpu_time(pid: int) -> int:
+    """In ticks."""
+    return sum(map(int, read(pid, "stat").rpartition(b")")[2].split()[11:13]))
 
 
 def name(tid: int) -> str:

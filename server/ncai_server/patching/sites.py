@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.linux.memory import ProcessMemory
+from ncai_server.patching.journal import Entry, Journal
 
 
 @dataclass(slots=True)
@@ -20,8 +21,11 @@ class Sites:
     program has rewritten that code, or mapped other code in its place.
     """
 
-    def __init__(self, memory: ProcessMemory, trap: bytes) -> None:
+    def __init__(self, memory: ProcessMemory, trap: bytes, journal: Journal, pid: int) -> None:
         self.memory = memory
+        self._journal = journal
+        self._pid = pid
+        self._lifted: set[int] = set()
         self.version = 0
         """Rises with every change."""
         self._trap = trap
@@ -43,7 +47,9 @@ class Sites:
             original = self.memory.read(address, len(self._trap))
             if len(original) < len(self._trap):
                 raise unmapped(address)
+            self._note(Entry.TRAP, address, original)
             if not self.memory.write(address, self._trap):
+                self._erase(Entry.TRAP, address)
                 raise _unwritable(address)
             self._sites[address] = _Site(original)
             self.retired.pop(address, None)
@@ -58,13 +64,20 @@ class Sites:
         if not site.claims:
             self._restore(self.memory, address, site.original)
             self.retired[address] = self._sites.pop(address).original
+            self._lifted.discard(address)
+            self._erase(Entry.TRAP, address)
 
     def forget(self, start: int, end: int) -> None:
         """That range has been unmapped."""
         self.version += 1
-        self._sites = {at: site for at, site in self._sites.items() if not start <= at < end}
+        for at in [at for at in self._sites if start <= at < end]:
+            del self._sites[at]
+            self._erase(Entry.TRAP, at)
+        for at in [at for at in self._borrowed if start <= at < end]:
+            del self._borrowed[at]
+            self._erase(Entry.PADDING, at)
+        self._lifted &= self._sites.keys()
         self.retired = {at: old for at, old in self.retired.items() if not start <= at < end}
-        self._borrowed = {at: old for at, old in self._borrowed.items() if not start <= at < end}
 
     def borrow(self, address: int, code: bytes) -> bool:
         """Puts code of ours in padding, until `give_back`."""
@@ -73,6 +86,7 @@ class Sites:
             return False
         self.version += 1
         self._borrowed[address] = original
+        self._note(Entry.PADDING, address, original)
         return self.memory.write(address, code) == len(code)
 
     def lends(self, address: int) -> bool:
@@ -81,7 +95,9 @@ class Sites:
     def give_back(self) -> None:
         """No thread may be running in the borrowed padding."""
         while self._borrowed:
-            self.memory.write(*self._borrowed.popitem())
+            address, original = self._borrowed.popitem()
+            self.memory.write(address, original)
+            self._erase(Entry.PADDING, address)
 
     def claims(self, address: int) -> int:
         return len(self._sites[address].claims) if address in self._sites else 0
@@ -92,6 +108,14 @@ class Sites:
 
     def rearm(self, address: int) -> None:
         self.memory.write(address, self._trap)
+
+    def lift_all(self) -> None:
+        """For as long as no thread runs."""
+        self._lifted.update([at for at in self._sites.keys() - self._lifted if self.lift(at)])
+
+    def rearm_all(self) -> None:
+        while self._lifted:
+            self.rearm(self._lifted.pop())
 
     def caused_trap(self, address: int) -> bool:
         """Whether a trap instruction that ran there was ours."""
@@ -149,8 +173,16 @@ class Sites:
             raise _unwritable(address + written)
         for at, replacement in originals.items():
             self._sites[at].original = replacement
+            self._lifted.discard(at)
+            self._note(Entry.TRAP, at, replacement)
         for at in [at for at in self.retired if 0 <= at - address < len(data)]:
             self.retired[at] = self.memory.read(at, len(self._trap))
+
+    def _note(self, kind: Entry, address: int, original: bytes) -> None:
+        self._journal.note((self, kind, address), kind, self._pid, address, original)
+
+    def _erase(self, kind: Entry, address: int) -> None:
+        self._journal.erase((self, kind, address))
 
     def _restore(self, memory: ProcessMemory, address: int, original: bytes) -> bool:
         patched = memory.read(address, len(self._trap)) == self._trap

@@ -1,49 +1,44 @@
 """Makes a stopped thread run something of ours."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from signal import SIGSEGV
 
-from ncai_server.arch.machine import Memory
+from ncai_server.arch.machine import Context, Memory
 from ncai_server.linux import signals, syscalls
-from ncai_server.process.stops import Paused, Signalled
+from ncai_server.linux.ptrace import Run
+from ncai_server.process.stops import Paused, Signalled, Stop, SyscallEntered, SyscallLeft
 from ncai_server.process.tasks import State, Task
 from ncai_server.process.tracees import STOP_BOUND, Tracees
 
-# A return to here faults, which ends the call without a patch.
+# A jump to here faults, which ends an excursion without a patch.
 _NOWHERE = 0
 
 
 def call(tracees: Tracees, task: Task, memory: Memory, function: int) -> int | None:
-    """Calls a short function of no arguments, and puts the thread back as it was.
+    """Calls a short function of no arguments. None if anything but its return stopped it."""
+    with _excursion(task) as context:
+        context.prepare_call(function, _NOWHERE, memory)
+        task.store(context)
+        _run(tracees, task, Run.FREELY)
+        return task.context.result if task.context.pc == _NOWHERE else None
 
-    Returns None if anything but its return stopped it.
-    """
-    context = task.process.machine.context(task.context.pack())
-    extended, stop, held, slots = task.extended(), task.stop, task.signal, task.slots
-    prepared = task.process.machine.context(context.pack())
-    prepared.prepare_call(function, _NOWHERE, memory)
-    task.load_slots(())
-    task.signal = None
-    task.store(prepared)
-    late = False
-    while True:
-        task.hold_signals(expected=SIGSEGV)
-        task.run()
-        while (ending := tracees.take(task, STOP_BOUND)) is None and task.state is State.RUNNING:
-            late = True
-            tracees.halt([task], 0)
-        if late or not isinstance(ending, Paused):
-            break
-    if ending is None:
-        raise ProcessLookupError(f"thread {task.tid} was killed")
-    result = task.context.result if task.context.pc == _NOWHERE else None
-    # This stop is in signal delivery too, so an interrupted system call restarts from it as usual.
-    task.store_extended(extended)
-    task.store(context)
-    task.load_slots(slots)
-    task.stop, task.signal = stop, held
-    if isinstance(ending, Signalled) and ending.info.number not in signals.FAULTS:
-        signals.send_to_thread(task.process.pid, task.tid, ending.info.number)
-    return result
+
+def syscall(
+    tracees: Tracees, task: Task, instruction: int, number: int, *arguments: int
+) -> int | None:
+    """Makes a system call that does not block. None if it could not be made."""
+    with _excursion(task) as context:
+        context.prepare_syscall(instruction, number, *arguments)
+        task.store(context)
+        made = isinstance(_run(tracees, task, Run.TO_SYSCALL), SyscallEntered)
+        made = made and isinstance(_run(tracees, task, Run.TO_SYSCALL), SyscallLeft)
+        context = task.context
+        result = context.result if made else None
+        context.jump(_NOWHERE)
+        task.store(context)
+        _run(tracees, task, Run.FREELY)
+        return result
 
 
 def terminate(tracees: Tracees, task: Task, syscall_instruction: int) -> None:
@@ -60,3 +55,40 @@ def terminate(tracees: Tracees, task: Task, syscall_instruction: int) -> None:
         task.signal = stop.info if isinstance(stop, Signalled) else None
         if task.signal and task.signal.number in signals.CRASHES:
             task.run()
+
+
+@contextmanager
+def _excursion(task: Task) -> Iterator[Context]:
+    """Gives registers to change, and afterwards puts the thread back as it was.
+
+    It must end in a signal-delivery stop. From there an interrupted system call restarts as
+    usual, and an intercepted signal can still be passed on.
+    """
+    raw, extended = task.context.pack(), task.extended()
+    stop, held, slots, timed = task.stop, task.signal, task.slots, task.timed
+    task.load_slots(())
+    task.signal = None
+    try:
+        yield task.process.machine.context(raw)
+    finally:
+        task.store_extended(extended)
+        task.store(task.process.machine.context(raw))
+        task.load_slots(slots)
+        task.stop, task.signal, task.timed = stop, held, timed
+
+
+def _run(tracees: Tracees, task: Task, how: Run) -> Stop:
+    late = False
+    while True:
+        task.hold_signals(expected=SIGSEGV)
+        task.run(how)
+        while (stop := tracees.take(task, STOP_BOUND)) is None and task.state is State.RUNNING:
+            late = True
+            tracees.halt([task], 0)
+        if stop is None:
+            raise ProcessLookupError(f"thread {task.tid} was killed")
+        if isinstance(stop, Signalled) and stop.info.number not in signals.FAULTS:
+            # SIGSTOP cannot be held back, so it is sent again.
+            signals.send_to_thread(task.process.pid, task.tid, stop.info.number)
+        if late or not isinstance(stop, Paused):
+            return stop

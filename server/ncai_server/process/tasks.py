@@ -10,7 +10,7 @@ import struct
 from collections.abc import Callable, Sized
 from enum import Enum, auto
 from signal import SIGTRAP
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from ncai_server.arch.machine import Context, Extended, Machine, Slot
 from ncai_server.linux import ptrace, signals
@@ -33,6 +33,15 @@ class State(Enum):
     """Stopped by job control, and left so. Interrupting it makes it STOPPED again."""
     GONE = auto()
     """Exiting, dead or detached."""
+
+
+class TimedCall(NamedTuple):
+    """A system call with a timeout, which we have restarted."""
+
+    place: tuple[int, int]
+    """Its pc and sp."""
+    deadline: float
+    result: int
 
 
 class Process:
@@ -88,6 +97,7 @@ class Task:
         self.signal: SignalInfo | None = None
         """Intercepted, and to be delivered when it runs."""
         self.slots: tuple[Slot, ...] = ()
+        self.timed: TimedCall | None = None
         self.reports_exit = True
         self._context: Context | None = None
         self._own_mask: int | None = None

@@ -5,7 +5,6 @@ others. Collecting does only what cannot be put off; `dispatch` hands each stop 
 """
 
 import contextlib
-import errno
 import os
 import select
 import signal
@@ -13,11 +12,11 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 
-from ncai_server.arch.machine import ERESTARTNOHAND, Trap
+from ncai_server.arch.machine import Trap
 from ncai_server.linux import procfs, ptrace, signals, syscalls
 from ncai_server.linux.ptrace import Event, Run
 from ncai_server.linux.signals import SignalInfo
-from ncai_server.process import stops
+from ncai_server.process import restarts, stops
 from ncai_server.process.births import shares_memory
 from ncai_server.process.stops import Stop
 from ncai_server.process.tasks import OtherCpuError, Process, State, Task
@@ -31,6 +30,8 @@ _TRAPPED = signal.SIGTRAP << 8 | 0x7F
 _TRAP_BRKPT = 1
 # Threads that the reflex sends on may be back before the last is reaped. Requests get a turn.
 _MOST_AT_ONCE = 256
+_IN_OR_AFTER_A_CALL = (stops.Paused, stops.Signalled, stops.SyscallEntered, stops.SyscallLeft)
+_RETRY = 0.002
 _EXIT = syscalls.number("exit")
 
 
@@ -42,6 +43,7 @@ class Tracees:
         self.queue: deque[tuple[Task, Stop]] = deque()
         self._poller = select.poll()
         self._poller.register(self.descriptor, select.POLLIN)
+        self._timed: set[Task] = set()
         self._tasks: dict[int, Task] = {}
         # A new task's first stop may come before the event in which its parent announces it.
         self._unannounced: dict[int, int] = {}
@@ -128,6 +130,21 @@ class Tracees:
             seen.update(fresh)
             self.halt(fresh, seconds)
 
+    def end_overdue_calls(self) -> float | None:
+        """Interrupts the restarted calls whose time is up, and says when to look again."""
+        if not self._timed:
+            return None
+        self._timed = {task for task in self._timed if task.timed and task.state is not State.GONE}
+        now = time.monotonic()
+        deadlines = {
+            task: task.timed.deadline
+            for task in self._timed
+            if task.timed and task.state is State.RUNNING
+        }
+        # One that has not got back into its call yet is left to, so that it sees what is ready.
+        self.halt([task for task, at in deadlines.items() if at <= now and task.in_syscall], 0)
+        return min((max(at, now + _RETRY) for at in deadlines.values()), default=None)
+
     def surface(self, task: Task) -> bool:
         """Lets a task that is stopped inside a system call finish or abandon it."""
         if task.in_syscall and task.state is State.STOPPED:
@@ -201,8 +218,11 @@ class Tracees:
             stop = stops.SyscallLeft() if was_in_syscall else stops.SyscallEntered()
         else:
             stop = self._signalled(task)
-        if isinstance(stop, stops.Paused | stops.Signalled | stops.SyscallLeft):
-            _undo_spurious_failure(task)
+        if isinstance(stop, _IN_OR_AFTER_A_CALL):
+            with contextlib.suppress(OtherCpuError):
+                restarts.mend(task, stop)
+            if task.timed:
+                self._timed.add(task)
         self._push(task, stop)
         if event:
             self._accept_announced(stop)
@@ -307,14 +327,3 @@ class Tracees:
         # The leader is reaped last. If it had exited before we attached, we do not trace it.
         if task.tid == task.process.pid or not task.process.tasks:
             self._push(task, stops.ProcessEnded(status))
-
-
-def _undo_spurious_failure(task: Task) -> None:
-    """Has a call that only our stop interrupted start again, unless a handler runs."""
-    try:
-        context = task.context
-    except OtherCpuError:
-        return
-    if context.result == -errno.EINTR and context.syscall in syscalls.FAIL_AFTER_A_STOP:
-        context.set_result(-ERESTARTNOHAND)
-        task.store(context)

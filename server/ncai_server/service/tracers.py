@@ -7,13 +7,14 @@ import socket
 import subprocess
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import count
 from typing import Any, Protocol
 
 import trio
 
 from ncai_protocol.errors import Code, RpcError
-from ncai_server.link import codec, messages, session_ids
+from ncai_server.link import codec, journal, messages, session_ids
 from ncai_server.linux import procfs
 from ncai_server.service.channel import enlarge_buffer, over_socket
 from ncai_server.service.loop import Bell, Loop
@@ -22,6 +23,12 @@ from ncai_server.service.outbox import Outbox
 from ncai_server.symbols.sources import Sources
 
 log = logging.getLogger(__name__)
+
+_PATIENCE = 5.0
+"""Seconds for which a tracer may neither answer nor use the CPU."""
+_BUSY_PATIENCE = 24
+"""So many times longer, if it does use it."""
+_REPAIR_SECONDS = 10.0
 
 
 class Pending(Protocol):
@@ -34,14 +41,26 @@ class Pending(Protocol):
         """The tracer is gone."""
 
 
+class _Answer:
+    def __init__(self) -> None:
+        self.came = trio.Event()
+
+    def replied(self, payload: memoryview, failed: bool) -> None:
+        self.came.set()
+
+    def orphaned(self) -> None:
+        self.came.set()
+
+
 class Tracer:
     def __init__(
         self, loop: Loop, counter: int, sources: Sources, environment: dict[bytes, bytes]
     ) -> None:
+        self.journal = journal.create()
         self._socket, theirs = socket.socketpair()
         with theirs:
             enlarge_buffer(theirs)
-            descriptors = (theirs.fileno(), counter)
+            descriptors = (theirs.fileno(), counter, self.journal)
             arguments = (*map(str, descriptors), sources.encode())
             try:
                 self._process = subprocess.Popen(
@@ -54,6 +73,7 @@ class Tracer:
                 )
             except OSError:
                 self._socket.close()
+                os.close(self.journal)
                 raise
         self.pid = self._process.pid
         self.sessions: set[int] = set()
@@ -63,6 +83,7 @@ class Tracer:
         self._channel = over_socket(self._socket)
         self._outbox = Outbox(loop, self._channel)
         self._tickets = count(1)
+        self._reaped = False
         self._pending: dict[int, Pending] = {}
         self._scope = trio.CancelScope()
 
@@ -91,6 +112,38 @@ class Tracer:
         self.clients.add(client)
         return ticket
 
+    async def ask(self, message: Callable[[int], messages.ToTracer]) -> None:
+        """Sends a message of our own, made from its ticket. Returns once answered or orphaned."""
+        ticket, answer = next(self._tickets), _Answer()
+        self._pending[ticket] = answer
+        self.send(message(ticket))
+        await answer.came.wait()
+
+    async def kill_if_hung(self, patience: float) -> None:
+        """One that is using the CPU may be in a long request, and gets much longer."""
+        while True:
+            await trio.sleep(patience / 4)
+            if not self.sessions:
+                continue
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._kill_when_stuck, patience)
+                await self.ask(messages.Ping)
+                nursery.cancel_scope.cancel()
+
+    async def _kill_when_stuck(self, patience: float) -> None:
+        with suppress(ProcessLookupError):
+            for _ in range(_BUSY_PATIENCE):
+                before = procfs.cpu_time(self.pid)
+                await trio.sleep(patience)
+                if procfs.cpu_time(self.pid) == before:
+                    break
+        log.error("tracer %d does not answer; killing it, to repair its targets", self.pid)
+        self._process.kill()
+
+    @property
+    def in_use(self) -> bool:
+        return bool(self.sessions or self._pending)
+
     def hang_up(self) -> None:
         self._scope.cancel()
 
@@ -115,7 +168,7 @@ class Tracer:
                                     pending.replied(payload, message.failed)
                                 else:
                                     on_message(self, message, payload)
-                        if not self.sessions and not self._pending:
+                        if not self.in_use:
                             break
                 except Exception:
                     log.exception("hanging up on tracer %d after a fault", self.pid)
@@ -128,6 +181,8 @@ class Tracer:
             self._pending.pop(next(iter(self._pending))).orphaned()
 
     async def reap(self) -> None:
+        if self._reaped:
+            return
         if self._process.poll() is None:
             try:
                 handle = os.pidfd_open(self.pid)
@@ -138,6 +193,7 @@ class Tracer:
                     await trio.lowlevel.wait_readable(handle)
                 finally:
                     os.close(handle)
+        self._reaped = True
         if (status := self._process.wait()) > 0:
             log.error("tracer %d exited with status %d", self.pid, status)
         elif status < 0:
@@ -213,12 +269,32 @@ class Tracers:
         return tracer
 
     async def _supervise(self, tracer: Tracer) -> None:
-        await tracer.relay(self._on_message)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(tracer.kill_if_hung, _PATIENCE)
+            await tracer.relay(self._on_message)
+            nursery.cancel_scope.cancel()
+        # Its clients hear that it is gone only once their targets are whole again.
+        if tracer.in_use and not self._stopping:
+            with trio.move_on_after(_REPAIR_SECONDS):
+                await self._clean_up_after(tracer)
         self.connected.remove(tracer)
         with self._loop:
             self._on_gone(tracer)
             tracer.orphan_calls()
         self._one_gone.ring()
         if not self._stopping:
-            await tracer.reap()
+            await self._clean_up_after(tracer)
+        os.close(tracer.journal)
         self.pids.discard(tracer.pid)
+
+    async def _clean_up_after(self, tracer: Tracer) -> None:
+        await tracer.reap()
+        records = journal.read(tracer.journal)
+        os.ftruncate(tracer.journal, 0)
+        if records:
+            log.warning("repairing what tracer %d has left behind", tracer.pid)
+            try:
+                await self.take().ask(lambda ticket: messages.Repair(ticket, [*records]))
+            except RpcError as error:
+                log.error("cannot repair: %s", error.message)
+            self.warm_up()

@@ -1,4 +1,4 @@
-"""`python -m ncai_server.tracer LINK COUNTER SOURCES`: two descriptors, and the debug sources."""
+"""`python -m ncai_server.tracer LINK COUNTER JOURNAL SOURCES`; the first three are descriptors."""
 
 import gc
 import logging
@@ -6,14 +6,17 @@ import os
 import socket
 import sys
 
+from ncai_server.link.journal import Writer
 from ncai_server.symbols.sources import Sources
 from ncai_server.tracer.loop import Loop
 
 
 def main() -> None:
     logging.basicConfig(format=f"ncai tracer {os.getpid()}: %(levelname)s: %(message)s")
-    link, counter = map(int, sys.argv[1:3])
-    loop = Loop(socket.socket(fileno=link), counter, Sources.decode(sys.argv[3]))
+    link, counter, journal = descriptors = [int(each) for each in sys.argv[1:4]]
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    loop = Loop(socket.socket(fileno=link), counter, Writer(journal), Sources.decode(sys.argv[4]))
     # What the imports made lives for good; a collection need not walk it between two stops.
     gc.freeze()
     loop.run()

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class Host:
     outbox: Outbox
     session_counter: int
-    family: Family = field(default_factory=Family)
+    family: Family
     poller: Poller = field(default_factory=Poller)
     sessions: dict[int, Session] = field(default_factory=dict)
     behind: set[int] = field(default_factory=set)

@@ -4,10 +4,14 @@ import logging
 import signal
 import socket
 from contextlib import suppress
+from time import monotonic
 
 from ncai_protocol.errors import Code, RpcError
+from ncai_server.control.family import Family
+from ncai_server.control.operations import before_arming
 from ncai_server.link import codec, messages
 from ncai_server.link.messages import Call, ToTracer
+from ncai_server.patching.journal import Journal
 from ncai_server.symbols.sources import Sources
 from ncai_server.target import background
 from ncai_server.tracer import handlers, opening
@@ -19,13 +23,21 @@ from ncai_server.tracer.request import Request
 
 log = logging.getLogger(__name__)
 
+_SET_POINTS = ("breakpoint.set", "watchpoint.set")
+_MAY_ARM = (
+    *("thread.step", "thread.runTo", "thread.setStepMode", "stack.notifyFramePop"),
+    *("event.subscribe", "event.setMode"),
+)
+
 
 class Loop:
-    def __init__(self, link: socket.socket, session_counter: int, sources: Sources) -> None:
+    def __init__(
+        self, link: socket.socket, session_counter: int, journal: Journal, sources: Sources
+    ) -> None:
         link.setblocking(True)
         self._link = link
         self._decoder = codec.Decoder()
-        self._host = host = Host(Outbox(link), session_counter)
+        self._host = host = Host(Outbox(link), session_counter, Family(journal))
         self._loading = Loading(host, link.fileno(), sources)
         background.install(self._loading)
         self._serving = True
@@ -43,11 +55,9 @@ class Loop:
 
     def _turn(self) -> None:
         host = self._host
-        timeout = None
-        for session in list(host.sessions.values()):
-            left = session.events.waits.expire()
-            if left is not None and (timeout is None or left < timeout):
-                timeout = left
+        deadlines = [session.tend() for session in list(host.sessions.values())]
+        soonest = min(filter(None, (host.family.tend(), *deadlines)), default=None)
+        timeout = None if soonest is None else max(0, soonest - monotonic())
         host.outbox.flush()
         host.poller.run_once(0 if host.family.busy else timeout)
         # Stops come after the console, so that output precedes the stop that followed it; and
@@ -94,6 +104,11 @@ class Loop:
                     session.events.waits.cancel(client=client)
                     if client in session.members:
                         session.leave(session.members[client], lost=True)
+            case messages.Ping(ticket):
+                host.outbox.reply(ticket, {})
+            case messages.Repair(ticket, records):
+                host.family.repair((kind, pid, number, data) for kind, pid, number, data in records)
+                host.outbox.reply(ticket, {})
             case messages.Shutdown():
                 self._serving = False
 
@@ -136,7 +151,12 @@ class Loop:
         if not entry.outlives_target:
             session.require_live()
         member = session.members[call.client]
-        session.control.reflex.forget()
+        control = session.control
+        control.reflex.forget()
+        control.scheduler.parking.consider()
+        first = call.method in _MAY_ARM and not control.program.trap_signal.noted
+        if member.control and (first or call.method in _SET_POINTS):
+            before_arming(control)
         self._loading.begin(session, call.method, call.params)
         try:
             return entry.handler(

@@ -30,7 +30,7 @@ def attach(host: Host, call: Call) -> Result:
     process = examine(call.params["pid"])
     try:
         seize(host.family.tracees, process)
-        space = Space(process)
+        space = Space(process, host.family.journal)
     except BaseException as error:
         host.family.let_go(process)
         if isinstance(error, PermissionError):
@@ -51,8 +51,10 @@ def attach(host: Host, call: Call) -> Result:
 def join(host: Host, session: Session, call: Call) -> Result:
     if session.ending:
         raise RpcError(Code.INVALID_ENVIRONMENT, f"session {session.id} has ended")
-    if not call.control and (call.params.get("suspend") or "followForks" in call.params):
-        raise missing_control("suspending, or following forks,")
+    if not call.control and (
+        call.params.get("suspend") or call.params.keys() & {"followForks", "maxPause"}
+    ):
+        raise missing_control("`suspend`, `followForks` or `maxPause`")
     return _enter(host, session, call, joined=True)
 
 
@@ -62,6 +64,7 @@ def _enter(host: Host, session: Session, call: Call, joined: bool) -> Result:
         session.join(member := Member(call.client, call.name, call.control))
     host.outbox.mark()
     session.follows_forks = call.params.get("followForks", session.follows_forks)
+    session.longest_pause = call.params.get("maxPause", session.longest_pause)
     if "after" in call.params and joined:
         session.events.replay(member, call.params["after"])
     if call.params.get("suspend", not joined):
@@ -81,7 +84,7 @@ def launch(host: Host, call: Call) -> None:
         console.close()
         raise
     try:
-        control = host.family.add(process, Space(process))
+        control = host.family.add(process, Space(process, host.family.journal))
         session = Session(host, call.session, control, launched=True)
     except BaseException:
         start.kill(tracees, process)

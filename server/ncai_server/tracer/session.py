@@ -2,11 +2,12 @@
 
 import os
 from functools import partial
+from time import monotonic
 from typing import Any
 
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.control.controller import Controller
-from ncai_server.control.operations import call_resolver
+from ncai_server.control.operations import before_arming, call_resolver
 from ncai_server.control.reports import Observer, Policy, Report, strongest
 from ncai_server.control.thread import Thread
 from ncai_server.control.tracing import METHOD_KINDS
@@ -33,6 +34,7 @@ class Session(Observer):
         self.launched = launched
         self.keep_alive = not launched
         self.follows_forks = False
+        self.longest_pause: float | None = None
         self.members: dict[int, Member] = {}
         self.events = Events(number, host.outbox, self.members, host.behind)
         self.references = references.References()
@@ -121,6 +123,21 @@ class Session(Observer):
         self._host.family.advance()
         self._finish("detach", reason=reason, **fields)
 
+    def tend(self) -> float | None:
+        """Does what has fallen due, and returns when something next will."""
+        soonest = self.events.waits.expire()
+        if self.longest_pause is None or self.ending:
+            return soonest
+        since = [thread.suspended_at for thread in self.control.threads.live if thread.suspended]
+        if not since:
+            return soonest
+        due = min(since) + self.longest_pause
+        if due > monotonic():
+            return min(due, soonest or due)
+        self.control.suspension.announce_in_passing()
+        self._resume_all("maxPause")
+        return soonest
+
     def catch_up(self) -> None:
         """A slow client has caught up, or gone."""
         self.control.scheduler.wake()
@@ -180,9 +197,11 @@ class Session(Observer):
             self._host, session_ids.draw(self._host.session_counter), child, self.launched
         )
         session.keep_alive, session.follows_forks = self.keep_alive, True
+        session.longest_pause = self.longest_pause
         self._host.outbox.send(messages.Opened(session.id, child.process.pid, self.id))
         child.signals.by_number = dict(self.control.signals.by_number)
         child.program.loader.current()
+        before_arming(child)
         child.breakpoints.inherit(self.control.breakpoints)
         for member in self.members.values():
             copy = Member(member.id, member.name, member.control)
@@ -246,10 +265,13 @@ class Session(Observer):
         self.apply_subscriptions()
         self.catch_up()
         if not self.may_suspend:
-            threads = control.threads.live
-            for thread in threads:
+            for thread in control.threads.live:
                 thread.end_plan()
-            if any(thread.suspended for thread in threads):
-                self.resumed_at = self.events.seq
-                control.suspension.resume(threads)
-                self.events.emit("resume", all=True, reason="clientLeft")
+            self._resume_all("clientLeft")
+
+    def _resume_all(self, reason: str) -> None:
+        threads = self.control.threads.live
+        if any(thread.suspended for thread in threads):
+            self.resumed_at = self.events.seq
+            self.control.suspension.resume(threads)
+            self.events.emit("resume", all=True, reason=reason)

@@ -67,17 +67,12 @@ class Waits:
         self._waits = [wait for wait in self._waits if wait.ticket != ticket]
 
     def expire(self) -> float | None:
-        """Ends those whose time is up, and returns the seconds until the next one's is."""
-        soonest = None
+        """Ends those whose time is up, and returns when the next one's will be."""
         for wait in list(self._waits):
-            if wait.deadline is not None:
-                left = wait.deadline - time.monotonic()
-                if left <= 0:
-                    message = f"no event came within {wait.timeout} s; the target is left as it is"
-                    self._finish(wait, RpcError(Code.TIMEOUT, message))
-                elif soonest is None or left < soonest:
-                    soonest = left
-        return soonest
+            if wait.deadline is not None and wait.deadline <= time.monotonic():
+                message = f"no event came within {wait.timeout} s; the target is left as it is"
+                self._finish(wait, RpcError(Code.TIMEOUT, message))
+        return min([wait.deadline for wait in self._waits if wait.deadline], default=None)
 
     def _finish(self, wait: Wait, outcome: Event | RpcError) -> None:
         if wait in self._waits:

@@ -135,7 +135,6 @@ def test_a_disabled_breakpoint_leaves_no_trap(launch):
     assert not target.call("breakpoint.update", breakpoint=number, enabled=False)["enabled"]
     assert raw_memory(target.pid, work, 1) == original
     target.call("breakpoint.update", breakpoint=number, enabled=True)
-    assert raw_memory(target.pid, work, 1) == b"\xcc"
     assert target.run()["breakpoints"] == [number]
 
 

@@ -33,7 +33,6 @@ def test_traps_are_invisible_and_a_write_goes_under_them(target):
     answer = target.address("answer")
     original = target.read(answer - 4, 16)
     target.break_at(answer)
-    assert raw_memory(target.pid, answer, 1) == b"\xcc"
     assert target.read(answer - 4, 16) == original
     assert (
         target.call("code.disassemble", address=answer, count=1)["instructions"][0]["text"]
@@ -44,6 +43,16 @@ def test_traps_are_invisible_and_a_write_goes_under_them(target):
     assert target.read(answer, 2) == b"\xb8\7"
     assert target.run()["address"] == answer
     assert "; 7; " in target.finish()
+
+
+def test_the_traps_of_a_running_process_are_invisible(start, attach):
+    target = attach(start("spinners", 1), suspend=False)
+    brief = target.address("brief")
+    original = target.read(brief - 4, 16)
+    target.break_at(brief)
+    assert raw_memory(target.pid, brief, 1) == b"\xcc"
+    assert target.read(brief - 4, 16) == original
+    assert brief - 4 in target.call("memory.search", pattern=original)["addresses"]
 
 
 def test_a_read_that_reaches_unmapped_memory_says_how_far_it_got(target):

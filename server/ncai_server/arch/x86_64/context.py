@@ -85,6 +85,9 @@ class X86Context(Context):
     def stop_stepping(self) -> None:
         self._values[_FLAGS] &= ~_TRAP_FLAG
 
+    def scratch(self, size: int) -> int:
+        return (self.sp - _RED_ZONE - size) & ~15
+
     def prepare_syscall(self, instruction: int, number: int, *arguments: int) -> None:
         self.jump(instruction)
         self._values[_RAX] = number
@@ -92,7 +95,7 @@ class X86Context(Context):
             self._values[index] = value
 
     def prepare_call(self, function: int, return_address: int, memory: Memory) -> None:
-        sp = ((self.sp - _RED_ZONE) & ~15) - 8
+        sp = self.scratch(0) - 8
         memory.write(sp, return_address.to_bytes(8, "little"))
         self.jump(function)
         self._values[_RSP] = sp

@@ -1,0 +1,23 @@
+"""Where changes to a target are written down before they are made."""
+
+from collections.abc import Hashable
+from enum import IntEnum
+from typing import Protocol
+
+
+class Entry(IntEnum):
+    PROCESS = 1
+    """It may have debug registers or the trap flag set. `number` is its start time."""
+    TRAP = 2
+    """`number` is the address, and `data` what was there."""
+    PADDING = 3
+    """The same, for a relocated copy."""
+    SIGNAL = 4
+    """Thread `number` has been kept from the signal in `data`."""
+
+
+class Journal(Protocol):
+    def note(self, key: Hashable, kind: int, pid: int, number: int, data: bytes = b"") -> None:
+        """Replaces any record with that key."""
+
+    def erase(self, key: Hashable) -> None: ...
