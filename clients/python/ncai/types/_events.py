@@ -91,9 +91,9 @@ class Event(EventRecord):
     by: Field[int | None] = Field("by")
     """The client that did it."""
     reason: Field[str | None] = Field("reason")
-    """For `suspend`: launch, attach or fork. For `resume`: step or clientLeft. For `detach`:
-    requested, tracerLost, shutdown, or abandoned (the server cannot go on with this process;
-    `message` says why).
+    """For `suspend`: launch, attach or fork. For `resume`: step, clientLeft or maxPause. For
+    `detach`: requested, tracerLost, shutdown, or abandoned (the server cannot go on with this
+    process; `message` says why).
     """
     child: Field[int | None] = Field("child")
     child_session: Field[int | None] = Field("childSession")
@@ -376,7 +376,7 @@ class DetachEvent(Event, kind="detach"):
     __slots__ = ()
 
     reason: Field[str] = Field("reason")
-    """For `suspend`: launch, attach or fork. For `resume`: step or clientLeft. For `detach`:
-    requested, tracerLost, shutdown, or abandoned (the server cannot go on with this process;
-    `message` says why).
+    """For `suspend`: launch, attach or fork. For `resume`: step, clientLeft or maxPause. For
+    `detach`: requested, tracerLost, shutdown, or abandoned (the server cannot go on with this
+    process; `message` says why).
     """

@@ -65,6 +65,7 @@ class SessionMethods:
         pid: int | None = None,
         session: int | None = None,
         suspend: bool | None = None,
+        max_pause: float | None = None,
         after: int | None = None,
         follow_forks: bool | None = None,
     ) -> types.Session:
@@ -74,6 +75,8 @@ class SessionMethods:
         - `pid`: The process. Give this or `session`.
         - `session`: The session to join.
         - `suspend`: Suspend all threads; by default true, unless joining.
+        - `max_pause`: When any thread has been suspended for this many seconds, resume all. It
+          holds for the whole session.
         - `after`: When joining, also push the retained events beyond this `seq`.
         - `follow_forks`: Give each child process a session of its own.
         """
@@ -84,6 +87,7 @@ class SessionMethods:
                     "pid": pid,
                     "session": session,
                     "suspend": suspend,
+                    "maxPause": max_pause,
                     "after": after,
                     "followForks": follow_forks,
                 },
