@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from ncai_server.symbols.dwarf.functions import Function
 from ncai_server.symbols.dwarf.info import DebugInfo
+from ncai_server.text import decode
 from ncai_server.unwind.spots import MOST_CACHED, Spot
 
 
@@ -32,12 +33,21 @@ def _positions(spot: Spot, debug: DebugInfo | None) -> tuple[Position, ...]:
     file, line = (row.file, row.line) if row and row.line else (None, None)
     positions = []
     for function in debug.functions_at(address) if debug else ():
-        name = function.name or (None if function.inlined else _symbol(spot))
+        name = function.name if function.inlined else _public_name(spot, function)
         positions.append(Position(spot, function, name, file, line, function.inlined))
         file, line = function.call_file, function.call_line or None
     if not positions or positions[-1].inlined:
         positions.append(Position(spot, None, _symbol(spot), file, line))
     return tuple(positions)
+
+
+def _public_name(spot: Spot, function: Function) -> str | None:
+    """libc defines `__getppid`, and exports it under the name that people call and break at."""
+    if spot.module and function.name.startswith("__") and function.language in ("c", None):
+        symbol = spot.module.symbols.covering(function.entry)
+        if symbol and symbol.exported and symbol.address == function.entry:
+            return decode(symbol.name)
+    return function.name or _symbol(spot)
 
 
 def _symbol(spot: Spot) -> str | None:

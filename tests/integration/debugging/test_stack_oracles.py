@@ -45,13 +45,16 @@ def stem(function):
     return name.removesuffix(" const").rpartition("::")[2].strip()
 
 
-def check_against_gdb(attach, process):
+def check_against_gdb(attach, process, more_tail_calls=False):
     ours, theirs = dump(attach, process), by_gdb(process)
     assert ours.keys() == theirs.keys()
     for thread, every in ours.items():
         # Of a tail call made from an inlined function, gdb shows only the innermost frame.
         pairs = pairwise([{"inlined": False}, *every])
         frames = [f for inner, f in pairs if not (f["synthesized"] and inner["inlined"])]
+        if more_tail_calls:
+            known = {frame["pc"] for frame in theirs[thread]}
+            frames = [f for f in frames if not f["synthesized"] or f["pc"] in known]
         assert [_ours(frame) for frame in frames] == [_theirs(frame) for frame in theirs[thread]]
         for frame, other in zip(frames, theirs[thread], strict=True):
             assert frame.get("stackAddress") == (None if other["synthesized"] else other["sp"])
@@ -110,7 +113,8 @@ def test_names_are_demangled_without_debug_information(start, attach):
 
 
 def test_cpython(start, attach):
-    stacks = check_against_gdb(attach, start(sys.executable, "-c", PYTHON))
+    # In a build with link-time optimisation, gdb misses some tail calls.
+    stacks = check_against_gdb(attach, start(sys.executable, "-c", PYTHON), more_tail_calls=True)
     assert len(stacks) == 2
     assert all("_PyEval_EvalFrameDefault" in names(frames) for frames in stacks.values())
 
@@ -121,6 +125,7 @@ def test_a_stripped_coreutils_program_with_libcs_debug_package(attach):
             [frames] = check_against_gdb(attach, process).values()
         finally:
             process.kill()
+    assert frames[0]["function"] == "clock_nanosleep"
     assert frames[0]["file"].endswith("clock_nanosleep.c")
     assert "__libc_start_call_main" in names(frames)
 
