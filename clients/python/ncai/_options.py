@@ -31,4 +31,5 @@ class AttachOptions(TypedDict, total=False):
     session: int
     suspend: bool
     after: int
+    max_pause: float
     follow_forks: bool
