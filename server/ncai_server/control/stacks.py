@@ -4,10 +4,12 @@ from ncai_server.control import registers
 from ncai_server.control.loader import Loader
 from ncai_server.control.program import Program
 from ncai_server.control.thread import Thread
-from ncai_server.linux import procfs
+from ncai_server.linux import procfs, syscalls
 from ncai_server.stacks import Stack
 from ncai_server.target.module import Module
 from ncai_server.unwind.spots import Survey
+
+_SIGRETURN = syscalls.number("rt_sigreturn")
 
 
 def stack_of(program: Program, thread: Thread, survey: Survey | None = None) -> Stack:
@@ -53,6 +55,9 @@ class _LiveThread:
         self._arch = thread.task.process.machine.arch
         self._context = context = thread.task.context
         self.pc, self.sp = context.pc, context.sp
+        if thread.task.in_syscall and context.syscall == _SIGRETURN:
+            # The call is the last instruction of the trampoline, so the pc is in no function.
+            self.pc -= len(thread.task.process.machine.syscall)
         self.fp = context.get(self._arch.register("fp").name)
 
     def register(self, dwarf: int) -> bytes | None:

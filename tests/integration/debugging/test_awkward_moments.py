@@ -1,4 +1,4 @@
-"""Attaching and detaching while the target is in the middle of something."""
+"""Attaching, looking and detaching while the target is in the middle of something."""
 
 import ctypes
 import os
@@ -94,3 +94,13 @@ def test_intercepted_and_pending_signals_keep_their_siginfo_and_order_at_detach(
         "lingering",
         "got 42",
     ]
+
+
+def test_a_thread_that_is_entering_sigreturn_has_its_whole_stack(launch):
+    target = launch("signals", "raise")
+    chosen = {"kind": "syscall", "syscalls": ["rt_sigreturn"]}
+    target.call("event.setMode", **chosen, enabled=True, suspend="all")
+    assert target.run()["phase"] == "entry"
+    frames = target.call("stack.trace", thread=target.pid)["frames"]
+    assert frames[0]["kind"] == "signal"
+    assert "main" in [frame.get("function") for frame in frames]
