@@ -37,6 +37,8 @@ class Plan:
         self.policy = policy
         self.lasting = lasting
         """It is one step of a step mode, and survives the suspensions that others cause."""
+        self.owner: int | None = None
+        """The client that asked for it."""
         self.in_handler = False
         self.shielded = False
         """A handler has just delayed this step. No other may, or a fast timer would starve it."""

@@ -19,6 +19,8 @@ class Call(NamedTuple):
     under that id, if `params` has no `session`. With `session` in `params` they join it, and are
     INVALID_ENVIRONMENT if it has just closed. `session.list` describes the one session named, to
     any client. Every other method is INVALID_ENVIRONMENT unless the client is in the session.
+
+    A join with `resumed` is that of a client that is back, whose events the service has kept.
     """
 
     ticket: int
@@ -48,14 +50,14 @@ class SetControl(NamedTuple):
 
 
 class Throttle(NamedTuple):
-    """The client has fallen behind, or caught up. Meanwhile, whatever feeds it events is held."""
+    """A client that slows its targets has fallen behind, or caught up. Meanwhile they wait."""
 
     client: int
     behind: bool
 
 
 class Lost(NamedTuple):
-    """The client's connection is gone. It leaves every session, and its calls are answered."""
+    """The client is gone for good. It leaves every session, and its calls are answered."""
 
     client: int
 
@@ -94,6 +96,8 @@ class Event(NamedTuple):
     seq: int
     clients: list[int]
     batched: list[int]
+    vital: bool
+    """It suspends, starts a session or ends one, and so is never dropped."""
 
 
 class Opened(NamedTuple):
@@ -122,6 +126,8 @@ class Ended(NamedTuple):
     """The process has exited or is detached. The session stays until its clients leave."""
 
     session: int
+    event: dict[str, Any]
+    """Its last."""
 
 
 class Closed(NamedTuple):

@@ -50,7 +50,11 @@ class Call:
     params: dict[str, Any] = field(default_factory=dict)
     """Once validated."""
     on_cancel: Callable[[], None] | None = None
+    then: Callable[[], None] | None = None
+    """Runs right after its reply, before any later call starts."""
     weight: int = 0
+    on_answer: Callable[[Buffer, bool], None] | None = None
+    """Sees the payload, and whether that is an error."""
 
     @property
     def answered(self) -> bool:
@@ -144,17 +148,25 @@ class Calls:
     def abandon(self) -> None:
         """Nobody is left to answer."""
         self._queue.clear()
+        waits = [call for call in self.in_flight if call.waits]
         self.in_flight.clear()
+        # Its tracers may not hear of the loss for a whole grace period, or ever.
+        for call in waits:
+            self._cancel(call)
 
     def answer(self, call: Call, payload: Buffer, *, failed: bool) -> None:
         if call not in self.in_flight:
             return
         del self.in_flight[call]
+        if call.on_answer is not None:
+            call.on_answer(payload, failed)
         self._weight -= call.weight
         if call is self._barrier:
             self._barrier = None
         method = None if failed else call.request.method
         self._reply(call.request.id, call.batch, method, payload)
+        if call.then is not None:
+            call.then()
         if self._queue:
             self._advance()
         self.progress.ring()

@@ -4,8 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from ncai_server.service.access import Capabilities
+from ncai_server.service.access import Capabilities, Peer
 from ncai_server.service.calls import Call, Calls
+from ncai_server.service.feed import Feed
+from ncai_server.service.liveness import Heartbeat
 from ncai_server.service.loop import Loop
 from ncai_server.service.output import Output
 
@@ -29,12 +31,37 @@ class Client:
         self.output = output
         self.calls = Calls(loop, output, partial(start, self))
         self.name: str | None = None
+        self.peer = Peer(client_id, "unknown")
         self.authenticated = False
         self.standing = Standing()
         """Outside any session; each one that it opens or joins starts with a copy."""
         self.sessions: dict[int, Standing] = {}
         self.default_session: int | None = None
+        self.feeds: dict[int, Feed] = {}
+        """One for each of its sessions."""
         self.behind = False
+        self.slowing: set[int] = set()
+        """The tracers, by pid, that have been told to wait for it."""
+        self.overflow = "slow"
+        self.heartbeat = Heartbeat()
+        self.grace = 0.0
+        self.resume_token: str | None = None
+        self.away = False
+        self.overrun = False
+        """More is waiting for it than may be either kept or dropped."""
+        self.gone = False
+        """It is lost for good, or another connection has taken its place."""
+        self.hang_up: Callable[[], None] = lambda: None
+
+    def take_over(self, former: "Client") -> None:
+        self.id, self.name, self.standing = former.id, former.name, former.standing
+        self.default_session, self.overflow = former.default_session, former.overflow
+        self.grace, self.resume_token = former.grace, former.resume_token
+        self.sessions, former.sessions = former.sessions, {}
+        self.feeds, former.feeds = former.feeds, {}
+        self.slowing, former.slowing = former.slowing, set()
+        for feed in self.feeds.values():
+            feed.output = self.output
 
     def admit(self, capabilities: Capabilities) -> None:
         self.authenticated = True

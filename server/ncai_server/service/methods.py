@@ -1,6 +1,5 @@
 """The methods that need no tracer, and are answered at once."""
 
-import logging
 import platform
 from collections.abc import Callable
 from functools import cache
@@ -11,20 +10,25 @@ from ncai_protocol.errors import Code, RpcError
 from ncai_protocol.schema import contract
 from ncai_server import arch
 from ncai_server.linux import procfs
-from ncai_server.service.access import Capabilities, Tokens
+from ncai_server.service.access import Capabilities
 from ncai_server.service.calls import CANCEL
 from ncai_server.service.client import Client, Standing
+from ncai_server.service.door import Door
+from ncai_server.service.options import Options
+from ncai_server.service.presence import Presence
 from ncai_server.service.sessions import Session, Sessions
-
-log = logging.getLogger(__name__)
 
 Wire = dict[str, Any]
 Handler = Callable[[Client, Session | None, Wire], Wire]
 
 
 class Methods:
-    def __init__(self, tokens: Tokens, sessions: Sessions) -> None:
-        self._tokens = tokens
+    def __init__(
+        self, options: Options, door: Door, sessions: Sessions, presence: Presence
+    ) -> None:
+        self._presence = presence
+        self._options = options
+        self._door = door
         self._sessions = sessions
         self.handlers: dict[str, Handler] = {
             "server.hello": self._hello,
@@ -41,12 +45,14 @@ class Methods:
         }
 
     def _hello(self, client: Client, session: Session | None, params: Wire) -> Wire:
+        rights, former = client.standing.potential, None
         if not client.authenticated:
-            try:
-                client.admit(self._tokens.grant(params.get("token")))
-            except RpcError as error:
-                log.warning("client %d is refused: %s", client.id, error.message)
-                raise
+            rights = self._door.rights(client, params.get("token"))
+        if "resume" in params:
+            former = self._presence.find(params["resume"], client, rights)
+        if not client.authenticated:
+            self._door.admit(client, rights)
+        terms = self._presence.negotiate(client, params, former)
         client.name = params.get("client", client.name)
         return {
             "version": _version(),
@@ -59,12 +65,23 @@ class Methods:
                 "batchCalls": limits.BATCH_CALLS,
                 "nestingDepth": limits.NESTING_DEPTH,
                 "requestValues": limits.REQUEST_VALUES,
+                "connections": self._options.limits.connections,
+                "sessions": self._options.limits.sessions,
+                "requests": self._options.limits.requests,
             },
             "clientId": client.id,
+            **terms,
         }
 
     def _processes(self, client: Client, session: Session | None, params: Wire) -> Wire:
-        return {"processes": [self._process(entry) for entry in procfs.processes()]}
+        reach, held = self._options.reach, self._sessions.by_pid
+        return {
+            "processes": [
+                self._process(entry)
+                for entry in procfs.processes()
+                if reach is None or entry.pid in held or reach.covers(entry.pid)
+            ]
+        }
 
     def _process(self, entry: procfs.ProcessEntry) -> Wire:
         process: Wire = {

@@ -13,6 +13,7 @@ from ncai_server.link import messages
 from ncai_server.service.access import require
 from ncai_server.service.calls import Call
 from ncai_server.service.client import Client
+from ncai_server.service.options import Options
 from ncai_server.service.sessions import Session, Sessions, tracer_died
 from ncai_server.service.tracers import Tracer
 
@@ -49,6 +50,7 @@ class _Entry:
             self.client.default_session = self.session_id
             if session := self.sessions.by_id.get(self.session_id):
                 session.description = answer
+                session.attached |= "pid" in self.call.params and not answer["joined"]
                 session.seq = max(session.seq, answer["seq"])
         if failed and self.if_gone and answer["code"] == Code.INVALID_ENVIRONMENT:
             self.call.attempt(self.if_gone)
@@ -57,18 +59,26 @@ class _Entry:
         self.afterwards()
 
     def orphaned(self) -> None:
-        self.call.fail(tracer_died())
+        if self.sessions.tracers.stopping:
+            self.call.fail(RpcError(Code.NOT_AVAILABLE, "the server is shutting down"))
+        else:
+            self.call.fail(tracer_died())
         self.afterwards()
 
 
 class Opening:
-    def __init__(self, sessions: Sessions) -> None:
+    def __init__(self, options: Options, sessions: Sessions) -> None:
+        self._options = options
         self._sessions = sessions
+        self._opening: set[int] = set()
+        """Sessions that have been asked for, and that their tracers have yet to answer for."""
         self._tracers = sessions.tracers
         self._attaching: dict[int, list[tuple[Client, Call]]] = {}
         """For each process being attached, who else has asked meanwhile."""
 
     def launch(self, client: Client, call: Call) -> None:
+        if not self._options.launch:
+            raise RpcError(Code.ACCESS_DENIED, "this server launches nothing; see --no-launch")
         self._open(client, call, self._tracers.warm_up)
 
     def attach(self, client: Client, call: Call) -> None:
@@ -81,7 +91,10 @@ class Opening:
                 "session.attach: give either pid or session",
                 path=["pid" if pid is None else "session"],
             )
-        if pid is None:
+        known = self._sessions.by_pid.get(pid) if pid else self._sessions.by_id.get(session_id or 0)
+        if known and known.id in client.feeds and client.feeds[known.id].held is not None:
+            self._rejoin(known, client, call)
+        elif pid is None:
             session = self._sessions.by_id.get(call.params["session"])
             if session is None or session.epitaph is not None:
                 raise RpcError(
@@ -99,6 +112,7 @@ class Opening:
 
     def _attach(self, pid: int, client: Client, call: Call) -> None:
         require("control", client.standing.held, f"process {pid} has no session, and starting one")
+        self._require_in_reach(pid, call)
         if pid in self._tracers.pids or os.path.exists(f"/proc/self/task/{pid}"):
             raise RpcError(
                 Code.ACCESS_DENIED,
@@ -113,19 +127,60 @@ class Opening:
         self._open(client, call, admit_the_rest)
         self._attaching[pid] = []
 
+    def _rejoin(self, session: Session, client: Client, call: Call) -> None:
+        """A client that has resumed says where it left off."""
+        call.then = partial(client.feeds[session.id].release, call.params.get("after"))
+        if session.epitaph is not None:
+            client.default_session = session.id
+            over = {"joined": True, "ended": True, "suspended": False, "seq": session.seq}
+            description = (session.description or {}) | over
+            description.pop("event", None)
+            call.succeed(description)
+            return
+        params = {name: call.params[name] for name in call.params.keys() - {"pid", "after"}}
+        entry = _Entry(self._sessions, session.id, client, call)
+        entry.send(session.tracer, params | {"session": session.id, "resumed": True})
+
     def _attach_afresh(self, over: Session, client: Client, call: Call) -> None:
         self._sessions.release_pid(over)
         self.attach(client, call)
 
     def _open(self, client: Client, call: Call, afterwards: Callable[[], None]) -> None:
         """The next spare is started only `afterwards`, when it slows nobody's opening."""
-        tracer = self._tracers.take()
-        entry = _Entry(self._sessions, self._tracers.new_session_id(), client, call, afterwards)
-        entry.send(tracer, call.params)
+        most = self._options.limits.sessions
+        if len(self._opening | self._sessions.by_id.keys()) >= most:
+            raise RpcError(
+                Code.LIMIT_EXCEEDED,
+                f"the server has {most} sessions, which is its limit; see --max-sessions",
+            )
+        tracer, session_id = self._tracers.take(), self._tracers.new_session_id()
+
+        def answered() -> None:
+            self._opening.discard(session_id)
+            afterwards()
+
+        _Entry(self._sessions, session_id, client, call, answered).send(tracer, call.params)
+        self._opening.add(session_id)
+
+    def _require_in_reach(self, pid: int, call: Call) -> None:
+        if (reach := self._options.reach) is None:
+            return
+        # The answer is the same whether or not there is such a process.
+        if not reach.covers(pid):
+            raise RpcError(
+                Code.ACCESS_DENIED, f"no --allow-attach rule of this server covers process {pid}"
+            )
+        if call.params.get("followForks") and not reach.covers(pid, with_children=True):
+            raise RpcError(
+                Code.ACCESS_DENIED,
+                f"following the forks of process {pid} needs an --allow-attach tree: rule",
+            )
 
     def _join(
         self, session: Session, client: Client, call: Call, if_gone: Callable[[Call], None] | None
     ) -> None:
+        if session.attached:  # Its process may have changed its program or its user since.
+            self._require_in_reach(session.pid, call)
         params = {name: value for name, value in call.params.items() if name != "pid"}
         entry = _Entry(self._sessions, session.id, client, call, if_gone=if_gone)
         entry.send(session.tracer, params | {"session": session.id})

@@ -6,6 +6,7 @@ comes for a client with a batch under way, the batch's reply takes its place in 
 and what follows waits behind that place.
 """
 
+import json
 from collections import deque
 from dataclasses import dataclass, field
 
@@ -100,6 +101,12 @@ class Output:
         self._bundle_bytes += len(payload)
         if len(self._bundle) == 1:
             self._loop.defer(self._send_bundle)
+
+    def heartbeat(self) -> None:
+        """It has no place in the order, and passes what is held."""
+        notification = {"jsonrpc": "2.0", "method": "server.heartbeat", "params": {}}
+        is_json = self.encoding.is_json
+        self._write([json.dumps(notification).encode() if is_json else msgpack.packb(notification)])
 
     def _encode(self, request_id: Id, method: str | None, payload: Buffer, room: int) -> Pieces:
         if len(payload) <= room:

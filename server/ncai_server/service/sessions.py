@@ -5,6 +5,7 @@ All else about a session is its tracer's. The service answers for one only once 
 
 import logging
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import msgpack
@@ -13,6 +14,7 @@ from ncai_protocol.errors import Code, RpcError
 from ncai_server.link import messages
 from ncai_server.service.calls import Call
 from ncai_server.service.client import Client
+from ncai_server.service.feed import Feed
 from ncai_server.service.loop import Loop
 from ncai_server.service.tracers import Tracer, Tracers
 from ncai_server.symbols.sources import Sources
@@ -29,10 +31,14 @@ class Session:
     members: dict[int, Client] = field(default_factory=dict)
     seq: int = 0
     ended: bool = False
+    attached: bool = False
+    """Neither launched nor followed from a parent."""
     description: dict[str, Any] | None = None
     """The latest from its tracer; None while it is being launched."""
+    ending: dict[str, Any] | None = None
+    """Its last event, if its tracer has ended it."""
     epitaph: dict[str, Any] | None = None
-    """The `detach` event that told of its tracer's death."""
+    """Its last event, once its tracer is gone."""
 
 
 @dataclass(slots=True)
@@ -46,7 +52,8 @@ class _Relayed:
         self.call.relay(payload, failed)
 
     def orphaned(self) -> None:
-        if self.call.waits or self.call.request.method == "session.detach":
+        ended = self.session.ending is not None
+        if ended or self.call.waits or self.call.request.method == "session.detach":
             self.call.attempt(lambda call: self.sessions.forward(self.session, self.client, call))
         else:
             self.call.fail(tracer_died())
@@ -81,9 +88,20 @@ class Sessions:
             self._leave(self.by_id[session_id], client.id)
 
     def throttle(self, client: Client) -> None:
-        for tracer in self.tracers.connected:
-            if client.id in tracer.clients:
-                tracer.send(messages.Throttle(client.id, client.behind))
+        """Takes up a change in how far behind the client is, or in what that should mean."""
+        for session_id in list(client.feeds):
+            self._tune(self.by_id[session_id], client)
+
+    def hold_events(self, client: Client) -> None:
+        for feed in client.feeds.values():
+            feed.hold()
+
+    def replace(self, former: Client, client: Client) -> None:
+        self.lose(client)
+        client.take_over(former)
+        self.welcome(client)
+        for session_id in client.sessions:
+            self.by_id[session_id].members[client.id] = client
 
     def forward(self, session: Session, client: Client, call: Call) -> None:
         if session.epitaph is not None:
@@ -105,18 +123,43 @@ class Sessions:
     def announce_control(self, session: Session, client: Client) -> None:
         control = "control" in client.sessions[session.id].held
         session.tracer.send(messages.SetControl(client.id, session.id, control))
+        self._tune(session, client)
 
     def release_pid(self, session: Session) -> None:
         if self.by_pid.get(session.pid) is session:
             del self.by_pid[session.pid]
 
+    def _tune(self, session: Session, client: Client) -> None:
+        feed = client.feeds[session.id]
+        feed.may_slow = client.overflow == "slow" and "control" in client.sessions[session.id].held
+        feed.keeps = client.grace > 0
+        feed.link_changed(client.behind)
+        self._pace(session.tracer, client.id)
+
+    def _pace(self, tracer: Tracer, client_id: int) -> None:
+        if (client := self._clients.get(client_id)) is None:
+            return
+        feeds = [client.feeds[number] for number in tracer.sessions if number in client.feeds]
+        slowing = any(feed.slowing for feed in feeds)
+        if slowing != (tracer.pid in client.slowing):
+            client.slowing ^= {tracer.pid}
+            tracer.send(messages.Throttle(client_id, slowing))
+        if not client.overrun and any(feed.overrun for feed in feeds):
+            log.warning("dropping client %d, which takes none of its events", client_id)
+            client.overrun = True
+            client.hang_up()
+
     def _on_message(self, tracer: Tracer, message: Any, payload: memoryview) -> None:
         match message:
-            case messages.Event(session_id, seq, clients, batched):
+            case messages.Event(session_id, seq, clients, batched, vital):
                 if session := self.by_id.get(session_id):
                     session.seq = max(session.seq, seq)
                 for client_id in clients:
-                    if client := self._clients.get(client_id):
+                    if (client := self._clients.get(client_id)) is None:
+                        continue
+                    if feed := client.feeds.get(session_id):
+                        feed.offer(seq, payload, vital, client_id in batched)
+                    else:  # It has just left.
                         client.output.event(payload, bundled=client_id in batched)
             case messages.Opened(session_id, pid, parent):
                 self._open(Session(session_id, pid, tracer, parent))
@@ -126,7 +169,8 @@ class Sessions:
                     self._join(self.by_id[session_id], client)
             case messages.Left(session_id, client_id):
                 self._leave(self.by_id[session_id], client_id)
-            case messages.Ended(session_id):
+            case messages.Ended(session_id, event):
+                self.by_id[session_id].ending = event
                 self._end(self.by_id[session_id])
             case messages.Closed(session_id):
                 self._close(self.by_id[session_id])
@@ -148,16 +192,24 @@ class Sessions:
         # A followed child starts with its parent's clients, as they stand there.
         inherited = client.sessions.get(session.parent or 0)
         client.sessions[session.id] = (inherited or client.standing).copy()
+        pace = partial(self._pace, session.tracer, client.id)
+        client.feeds[session.id] = feed = Feed(session.id, client.output, pace)
+        if client.away:
+            feed.hold()
         if inherited is not None:
             self.announce_control(session, client)  # A change may have crossed the fork.
-        if client.behind:
-            session.tracer.send(messages.Throttle(client.id, True))
+        self._tune(session, client)
 
     def _leave(self, session: Session, client_id: int) -> None:
         if (client := session.members.pop(client_id, None)) is not None:
-            del client.sessions[session.id]
+            self._part(session, client)
         if session.epitaph is not None and not session.members:
             self._close(session)
+
+    def _part(self, session: Session, client: Client) -> None:
+        del client.sessions[session.id]
+        client.feeds.pop(session.id).close()
+        self._pace(session.tracer, client.id)
 
     def _end(self, session: Session) -> None:
         session.ended = True
@@ -166,7 +218,7 @@ class Sessions:
     def _close(self, session: Session) -> None:
         self._end(session)
         for client in session.members.values():
-            del client.sessions[session.id]
+            self._part(session, client)
         session.members.clear()
         session.tracer.sessions.discard(session.id)
         if self.by_id.pop(session.id, None):
@@ -175,7 +227,7 @@ class Sessions:
     def _on_tracer_gone(self, tracer: Tracer) -> None:
         for session_id in sorted(tracer.sessions):
             session = self.by_id[session_id]
-            session.epitaph = {
+            session.epitaph = session.ending or {
                 "session": session.id,
                 "seq": session.seq + 1,
                 "kind": "detach",
@@ -187,8 +239,9 @@ class Sessions:
                 log.error("session %d on process %d has lost its tracer", session.id, session.pid)
                 self._end(session)
                 session.seq += 1
+                payload = msgpack.packb(session.epitaph)
                 for client in list(session.members.values()):
-                    client.output.event(msgpack.packb(session.epitaph), bundled=False)
+                    client.feeds[session.id].offer(session.seq, payload, vital=True, bundled=False)
             if not session.members or session.description is None:
                 self._close(session)
 
@@ -199,6 +252,9 @@ class Sessions:
             for client_id in list(session.members) if call.params.get("all") else [client.id]:
                 self._leave(session, client_id)
             call.succeed({})
+        elif session.ending is not None:
+            what = "has exited" if session.ending["kind"] == "exit" else "is detached"
+            raise RpcError(Code.TARGET_EXITED, f"process {session.pid} {what}")
         else:
             raise RpcError(
                 Code.TARGET_EXITED,

@@ -18,7 +18,7 @@ from ncai_server.link import codec, journal, messages, session_ids
 from ncai_server.linux import procfs
 from ncai_server.service.channel import enlarge_buffer, over_socket
 from ncai_server.service.loop import Bell, Loop
-from ncai_server.service.options import TOKEN_VARIABLE
+from ncai_server.service.options import READ_ONLY_VARIABLE, TOKEN_VARIABLE
 from ncai_server.service.outbox import Outbox
 from ncai_server.symbols.sources import Sources
 
@@ -218,10 +218,15 @@ class Tracers:
         self._on_gone = on_gone
         self._counter = session_ids.create()
         self._environment = procfs.original_environment()
-        self._environment.pop(TOKEN_VARIABLE.encode(), None)
+        for variable in (TOKEN_VARIABLE, READ_ONLY_VARIABLE):
+            self._environment.pop(variable.encode(), None)
         self._spare: Tracer | None = None
         self._stopping = False
         self._one_gone = Bell()
+
+    @property
+    def stopping(self) -> bool:
+        return self._stopping
 
     def new_session_id(self) -> int:
         return session_ids.draw(self._counter)

@@ -6,7 +6,7 @@ from ncai_server.link import messages
 from ncai_server.tracer.history import History, Record
 from ncai_server.tracer.members import Member
 from ncai_server.tracer.outbox import Outbox, pack
-from ncai_server.tracer.waits import Event, Waits
+from ncai_server.tracer.waits import ENDINGS, Event, Waits
 
 
 class Events:
@@ -47,14 +47,14 @@ class Events:
         skip: int | None = None,
         named_only: bool = False,
     ) -> bool:
-        """Returns False if it went to a client that has fallen behind."""
+        """Returns False if it went to a client that has fallen behind, and may slow it."""
         payload = pack(event)
         record = Record(event["seq"], event, audience, len(payload))
         self.history.add(record)
         members = [m for m in self._members.values() if m.id != skip and _gets(m, record)]
-        self._push(record.seq, payload, members)
+        self._push(event, payload, members)
         self.waits.answer(record, named_only)
-        return not self._behind or not any(member.id in self._behind for member in members)
+        return not self._behind or not any(m.control and m.id in self._behind for m in members)
 
     def replay(self, member: Member, after: int) -> None:
         """Pushes what a client missed. In place of what is no longer retained it gets `lost`."""
@@ -67,13 +67,20 @@ class Events:
             records.append(Record(seq, lost | {"count": missing}, None, 0))
         for record in sorted(records, key=lambda record: record.seq):
             if _gets(member, record):
-                self._push(record.seq, pack(record.event), [member])
+                self._push(record.event, pack(record.event), [member])
 
-    def _push(self, seq: int, payload: bytes, members: list[Member]) -> None:
+    def _push(self, event: Event, payload: bytes, members: list[Member]) -> None:
         if members:
             clients = [member.id for member in members]
             batched = [member.id for member in members if member.subscriptions.batch]
-            self._outbox.send(messages.Event(self._session, seq, clients, batched), payload)
+            vital = event["suspended"] != "none" or _marks_a_turn(event)
+            message = messages.Event(self._session, event["seq"], clients, batched, vital)
+            self._outbox.send(message, payload)
+
+
+def _marks_a_turn(event: Event) -> bool:
+    """Without these a client would not know which sessions it is in, or what it has missed."""
+    return event["kind"] in ENDINGS or event["kind"] == "lost" or "childSession" in event
 
 
 def _gets(member: Member, record: Record) -> bool:

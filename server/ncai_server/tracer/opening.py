@@ -50,6 +50,8 @@ def attach(host: Host, call: Call) -> Result:
 
 def join(host: Host, session: Session, call: Call) -> Result:
     if session.ending:
+        if "resumed" in call.params and call.client in session.members:
+            return session.describe(joined=True)
         raise RpcError(Code.INVALID_ENVIRONMENT, f"session {session.id} has ended")
     if not call.control and (
         call.params.get("suspend") or call.params.keys() & {"followForks", "maxPause"}

@@ -242,7 +242,7 @@ class Session(Observer):
             self.streams.close()
         self.ending = self.events.new(kind, **fields)
         if self.members:
-            self._host.outbox.send(messages.Ended(self.id))
+            self._host.outbox.send(messages.Ended(self.id, self.ending))
         self.events.publish(self.ending)
 
     def _withdraw(self, member: Member) -> None:
@@ -259,6 +259,9 @@ class Session(Observer):
                 self.events.emit(
                     "watchpointChanged", by=member.id, watchpoint=watchpoint.id, change="cleared"
                 )
+        for thread in control.threads.live:
+            if thread.plan and thread.plan.owner == member.id:
+                thread.end_plan()
         if member.step_modes:
             control.reconsider_step_modes()
         control.tracing.withdraw(member.id)

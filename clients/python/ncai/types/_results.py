@@ -127,6 +127,14 @@ class ServerHelloResult(Record):
     limits: Field[types.Limits] = Field("limits", lambda raw: types.Limits(raw))
     client_id: Field[int] = Field("clientId")
     """This client, as `by` and `owner` name it."""
+    resume_token: Field[str | None] = Field("resumeToken")
+    """With `grace`: the secret for `resume`."""
+    session: Field[int | None] = Field("session")
+    """After `resume`: the client's default session."""
+    sessions: Field[list[int] | None] = Field("sessions")
+    """After `resume`: the sessions that the client is in. Each keeps its events until the
+    client's first call on it, which should be `session.attach` with `after`.
+    """
 
 
 class ServerErrorNameResult(Record):

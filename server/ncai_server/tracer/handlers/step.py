@@ -62,7 +62,7 @@ def _carry_out(request: Request, thread: Thread, moves: Moves, others: str) -> R
     plan = Plan(moves, control.program.markers, Policy.ALL if together else Policy.THREAD)
     thread.end_plan()
     if plan.needs_running:
-        thread.plan = plan
+        thread.plan, plan.owner = plan, request.member.id
         threads = control.threads.live if together else [thread]
         return running.resume(
             request, threads, match, all=together, thread=thread.id, reason="step"

@@ -3,6 +3,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from ncai import types
 
 from ..calls import Caller
@@ -13,16 +15,41 @@ class ServerMethods:
         self._caller = caller
 
     async def hello(
-        self, *, token: str | None = None, client: str | None = None
+        self,
+        *,
+        token: str | None = None,
+        client: str | None = None,
+        heartbeat: float | None = None,
+        grace: float | None = None,
+        resume: str | None = None,
+        overflow: Literal["slow", "drop"] | None = None,
     ) -> types.ServerHelloResult:
-        """Authenticates the connection and describes the server. Over TCP it must come first;
-        elsewhere it is optional.
+        """Authenticates the connection and describes the server. Over TCP and TLS it must come
+        first; elsewhere it is optional.
 
-        - `token`: The server's token.
+        - `token`: The server's token, or its read-only one.
         - `client`: A name for this client, shown to the others.
+        - `heartbeat`: The client will never be silent for this many seconds, and is lost if it
+          is. The server sends `server.heartbeat` notifications to do likewise. 0, the default,
+          is for no such promise.
+        - `grace`: If the connection is lost, count this client as present for this many seconds.
+          0 gives that up.
+        - `resume`: The `resumeToken` of a client whose place this connection takes.
+        - `overflow`: While this client is behind: `slow` holds the threads that send it events,
+          and `drop` lets them run and sends `lost`. Default: `"slow"`.
         """
         return types.ServerHelloResult(
-            await self._caller._connection.call("server.hello", {"token": token, "client": client})
+            await self._caller._connection.call(
+                "server.hello",
+                {
+                    "token": token,
+                    "client": client,
+                    "heartbeat": heartbeat,
+                    "grace": grace,
+                    "resume": resume,
+                    "overflow": overflow,
+                },
+            )
         )
 
     async def ping(self) -> None:
@@ -36,7 +63,9 @@ class ServerMethods:
         )
 
     async def processes(self) -> types.ServerProcessesResult:
-        """Lists the processes that the server can see, without kernel threads."""
+        """Lists the processes that the server can see and its rules let it attach to, without
+        kernel threads.
+        """
         return types.ServerProcessesResult(
             await self._caller._connection.call("server.processes", {})
         )
