@@ -1,6 +1,7 @@
 """A real server, and raw clients of it."""
 
 import contextlib
+import re
 import tempfile
 from collections.abc import Callable, Iterator
 from itertools import count
@@ -11,7 +12,12 @@ import pytest
 from hypothesis import settings
 
 pytest.register_assert_rewrite(
-    "support.conformance", "support.server", "support.subject", "support.wire"
+    "support.conformance",
+    "support.ledger",
+    "support.random_clients",
+    "support.server",
+    "support.subject",
+    "support.wire",
 )
 
 from support.server import Server  # noqa: E402
@@ -19,6 +25,16 @@ from support.wire import Wire, dial  # noqa: E402
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("quick")
+
+HEAVY_FILES = ("test_install", "test_soak", "test_stack_oracles", "test_variables_against_gdb")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """Whatever has Rust in its name needs rustc."""
+    for item in items:
+        if item.path.stem in HEAVY_FILES or re.search(r"(\b|_)rustc?(\b|_)", item.name):
+            item.add_marker("heavy")
 
 
 @pytest.fixture

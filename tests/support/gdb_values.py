@@ -43,11 +43,16 @@ class Comparison:
         unmatched = [(n, frame) for n, frame in enumerate(trace) if not frame["synthesized"]]
         for pc, function, expected in dump:
             word = _last_word(function)
-            position = next(
-                position
-                for position, (_, frame) in enumerate(unmatched)
-                if frame["pc"] == pc and _last_word(frame.get("function", "")) == word
-            )
+            here = [(n, frame) for n, (_, frame) in enumerate(unmatched) if frame["pc"] == pc]
+            named = [n for n, frame in here if _last_word(frame.get("function", "")) == word]
+            # gdb calls libc's functions by their inner names; we use the exported ones.
+            aliased = [
+                n
+                for n, frame in here
+                if frame["moduleName"] == "libc.so.6" and not frame["inlined"]
+            ]
+            assert named or aliased, f"we have no frame for {function} at {pc:#x}"
+            position = (named or aliased)[0]
             index, unmatched = unmatched[position][0], unmatched[position + 1 :]
             variables = self._target.call("stack.variables", thread=thread, frame=index)
             found = {v["name"]: v for v in variables["variables"]}
