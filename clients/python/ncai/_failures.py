@@ -12,7 +12,7 @@ class Unreachable(Error, ConnectionError):
 
 
 class ConnectionLost(Error, ConnectionError):
-    """The connection has ended. The client is of no further use."""
+    """The connection has ended. Every later call fails, unless `Client.reconnect` succeeds."""
 
 
 class ServerError(Error):

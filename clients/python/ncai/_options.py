@@ -12,6 +12,15 @@ Place = int | str | tuple[StrPath, int]
 Assignable = int | float | bytes | str
 
 
+class ConnectOptions(TypedDict, total=False):
+    """The parameters of `server.hello`."""
+
+    heartbeat: float
+    grace: float
+    resume: str
+    overflow: Literal["slow", "drop"]
+
+
 class LaunchOptions(TypedDict, total=False):
     """The parameters of `session.launch`."""
 

@@ -1,13 +1,15 @@
 """Reaches a server. Whatever the address, the result is a non-blocking socket."""
 
 import os
+import select
 import socket
 import sys
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ncai._core.exchange import Exchange
 from ncai._failures import Unreachable
+from ncai._options import ConnectOptions
 from ncai_protocol.address import (
     Address,
     ExecAddress,
@@ -18,9 +20,12 @@ from ncai_protocol.address import (
 )
 
 if TYPE_CHECKING:
+    from ssl import SSLSocket
+
     from ncai._command import Command
 
 CONNECT_SECONDS = 10.0
+HEARTBEAT_SECONDS = 30.0
 
 
 class Transport:
@@ -57,6 +62,13 @@ class Transport:
         else:
             exchange.fail(f"{self.name} closed the connection")
 
+    def has_input(self) -> bool:
+        if sys.platform == "win32":
+            return bool(select.select([self.socket], [], [], 0)[0])
+        poll = select.poll()
+        poll.register(self.socket, select.POLLIN)
+        return bool(poll.poll(0))
+
     def hang_up(self) -> None:
         """Ends the connection, which wakes whoever waits on the socket."""
         with suppress(OSError):
@@ -70,15 +82,28 @@ class Transport:
             self._command.reap()
 
 
+class _TlsTransport(Transport):
+    socket: "SSLSocket"
+
+    def fill(self, exchange: Exchange) -> None:
+        """The rest of a record is decrypted already, and the socket would not wake us for it."""
+        super().fill(exchange)
+        while exchange.failure is None and self.socket.pending():
+            super().fill(exchange)
+
+
 def resolve(address: str | None) -> Address:
     return default_address() if address is None else parse_address(address)
 
 
-def hello(address: Address | None, token: str | None) -> dict[str, str | None]:
+def hello(address: Address | None, token: str | None, options: ConnectOptions) -> dict[str, Any]:
     """The parameters of `server.hello`. `NCAI_TOKEN` goes only where a token is needed."""
     if token is None and isinstance(address, TcpAddress):
         token = os.environ.get("NCAI_TOKEN")
-    return {"token": token}
+    if unknown := options.keys() - ConnectOptions.__optional_keys__:
+        raise TypeError(f"connect() has no parameter {min(unknown)!r}")
+    remote = isinstance(address, TcpAddress | ExecAddress)
+    return {"token": token, "heartbeat": HEARTBEAT_SECONDS if remote else None, **options}
 
 
 def dial(address: Address | None) -> Transport:
@@ -89,7 +114,7 @@ def dial(address: Address | None) -> Transport:
             case UnixAddress():
                 return Transport(_dial_unix(address), name)
             case TcpAddress():
-                return Transport(_dial_tcp(address), name)
+                return (_TlsTransport if address.tls else Transport)(_dial_tcp(address), name)
             case _:
                 command = _start(address)
                 return Transport(command.socket, name, command)
@@ -111,11 +136,13 @@ def _dial_unix(address: UnixAddress) -> socket.socket:
 
 
 def _dial_tcp(address: TcpAddress) -> socket.socket:
-    if address.tls:
-        raise OSError("this client has no TLS; use exec: with ssh")
     sock = socket.create_connection((address.host, address.port), CONNECT_SECONDS)
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    if address.tls:
+        from ncai._tls import secure  # Importing ssl would slow every other connection.
+
+        return secure(sock, address)
     return sock
 
 

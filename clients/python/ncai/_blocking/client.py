@@ -8,7 +8,7 @@ from typing import Self, Unpack
 from ncai._core.encoding import Params, camel_case
 from ncai._core.session_log import SessionLog
 from ncai._options import Argv, AttachOptions, LaunchOptions
-from ncai.errors import ConnectionLost, Error, Unreachable
+from ncai.errors import ConnectionLost, Error, InvalidParams, ServerError, Unreachable
 from ncai.types import ServerHelloResult
 
 from .api import Api
@@ -17,13 +17,15 @@ from .events import EventSource
 from .target import Target
 
 _HELLO_SECONDS = 60.0
+_GOODBYE_SECONDS = 2.0
 
 
 class Client(Api, EventSource):
     """A connection to a server, with every method of the protocol. Get one from `connect`."""
 
-    def __init__(self, connection: Connection, hello: ServerHelloResult) -> None:
+    def __init__(self, connection: Connection, hello: ServerHelloResult, terms: Params) -> None:
         super().__init__(connection)
+        self._terms = terms
         self.hello = hello
         """What the server said of itself."""
 
@@ -38,9 +40,41 @@ class Client(Api, EventSource):
         """Attaches to a process or joins its session. The options are those of `session.attach`."""
         return self._open("session.attach", camel_case({"pid": pid, **options}), kill=False)
 
+    def reconnect(self) -> None:
+        """Takes up a lost connection, within its `grace`. Its targets get the events they missed.
+
+        It may be tried again after `Unreachable`. `NotFound` means that it is too late.
+        """
+        connection, token = self._connection, self.hello.resume_token
+        if token is None:
+            raise ValueError("only a client that has connected with `grace` can reconnect")
+        connection.reopen()
+        try:
+            self.hello = _hello(connection, {**self._terms, "resume": token})
+            sessions = self.hello.sessions or []
+            for session in sessions:
+                after = connection.exchange.heard.get(session, 0)
+                connection.call("session.attach", {"session": session, "after": after})
+            if sessions and sessions[-1] != self.hello.session:
+                # Back to the default session. If there was none, this fails and leaves none.
+                with suppress(ServerError):
+                    connection.call("session.attach", {"session": self.hello.session})
+        except BaseException:
+            connection.close()
+            raise
+
     def close(self) -> None:
         """Hangs up. The server treats the sessions that are left as those of a lost client."""
-        self._connection.close()
+        connection = self._connection
+        try:
+            if self.hello.resume_token is not None:
+                # It is not coming back, so nothing should be held for it.
+                with connection.shielded(), suppress(Error):
+                    pending = connection.exchange.prepare()
+                    connection.send(pending, "server.hello", {"grace": 0})
+                    connection.wait(pending.answered, _GOODBYE_SECONDS)
+        finally:
+            connection.close()
 
     def __enter__(self) -> Self:
         return self
@@ -69,6 +103,17 @@ class Client(Api, EventSource):
 
 
 def greet(connection: Connection, params: Params) -> Client:
+    try:
+        hello = _hello(connection, params)
+    except InvalidParams as error:
+        if error.data.get("path") != ["heartbeat"] or "no such parameter" not in error.message:
+            raise
+        params = {**params, "heartbeat": None}  # The server is older than heartbeats.
+        hello = _hello(connection, params)
+    return Client(connection, hello, params)
+
+
+def _hello(connection: Connection, params: Params) -> ServerHelloResult:
     pending = connection.exchange.prepare()
     try:
         connection.send(pending, "server.hello", params)
@@ -77,4 +122,7 @@ def greet(connection: Connection, params: Params) -> Client:
         raise Unreachable(f"no answer to server.hello: {error}") from None
     if not answered:
         raise Unreachable(f"no answer to server.hello within {_HELLO_SECONDS:.0f} seconds")
-    return Client(connection, ServerHelloResult(pending.result()))
+    hello = ServerHelloResult(pending.result())
+    if seconds := params.get("heartbeat"):
+        connection.keep_pulse(seconds)
+    return hello

@@ -1,6 +1,6 @@
 """Drives an `Exchange` from the threads that wait on it.
 
-There is no background thread, so a call costs no hand-over. Of the threads that wait, one leads:
+No background thread reads, so a call costs no hand-over. Of the threads that wait, one leads:
 it sleeps on the socket, and wakes the others after each read. Callbacks run between reads, with
 no lock held, so they may make calls.
 """
@@ -17,6 +17,7 @@ from ncai._core.encoding import Params
 from ncai._core.exchange import Exchange, Pending, Result, ResultHook
 from ncai._core.listeners import Listener
 from ncai._interrupts import HeldInterrupt
+from ncai._pulse import Pulse
 from ncai._transport import Transport
 
 T = TypeVar("T")
@@ -26,9 +27,11 @@ _LONGEST_SLEEP = 0.2 if sys.platform == "win32" else 3600.0
 
 
 class Connection:
-    def __init__(self, transport: Transport) -> None:
+    def __init__(self, transport: Transport, redial: Callable[[], Transport]) -> None:
         self.exchange = Exchange()
         self._transport = transport
+        self._redial = redial
+        self._pulse: Pulse | None = None
         self._descriptor = transport.socket.fileno()
         self._lock = threading.Lock()
         self._changed = threading.Condition(self._lock)
@@ -92,8 +95,20 @@ class Connection:
         """A scope for cleaning up. Only trio has a cancellation that would last into it."""
         return nullcontext()
 
+    def keep_pulse(self, seconds: float) -> None:
+        self._pulse = Pulse(seconds, self.exchange, self._transport, self._lock)
+
+    def reopen(self) -> None:
+        self.close()
+        transport = self._redial()
+        with self._lock:
+            self._transport, self._descriptor = transport, transport.socket.fileno()
+            self.exchange.restart()
+
     def close(self) -> None:
         with self._lock:
+            if self._pulse is not None:
+                self._pulse.stop()
             self.exchange.fail("the client is closed")
             self._transport.hang_up()
             # The descriptor's number must not be reused while a leader still sleeps on it.

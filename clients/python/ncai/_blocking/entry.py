@@ -1,9 +1,10 @@
 """The ways into the blocking API."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Unpack
 
-from ncai._options import Argv, AttachOptions, LaunchOptions
+from ncai._options import Argv, AttachOptions, ConnectOptions, LaunchOptions
 from ncai._transport import dial, hello, resolve
 from ncai_protocol.address import Address, parse_address
 
@@ -12,12 +13,15 @@ from .connection import Connection
 from .target import Target
 
 
-def connect(address: str | None = None, token: str | None = None) -> Client:
-    """Connects to `unix:PATH`, `tcp://HOST:PORT` or `exec:COMMAND`.
+def connect(
+    address: str | None = None, token: str | None = None, **options: Unpack[ConnectOptions]
+) -> Client:
+    """Connects to `unix:PATH`, `tcp://HOST:PORT`, `tls://HOST:PORT` or `exec:COMMAND`.
 
     The address is by default that of a plain `ncai serve`, and the token `NCAI_TOKEN`.
+    The options are those of `server.hello`; `heartbeat` is 30 seconds except on a Unix socket.
     """
-    return _connect(resolve(address), token)
+    return _connect(resolve(address), token, **options)
 
 
 def launch(
@@ -48,10 +52,13 @@ def attach(
     return _open(address, token, lambda client: client.attach(pid, **options))
 
 
-def _connect(address: Address | None, token: str | None) -> Client:
-    connection = Connection(dial(address))
+def _connect(
+    address: Address | None, token: str | None, **options: Unpack[ConnectOptions]
+) -> Client:
+    terms = hello(address, token, options)
+    connection = Connection(dial(address), partial(dial, address))
     try:
-        return greet(connection, hello(address, token))
+        return greet(connection, terms)
     except BaseException:
         connection.close()
         raise

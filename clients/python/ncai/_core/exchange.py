@@ -21,6 +21,8 @@ from .session_log import SessionLog
 Result = dict[str, Any]
 ResultHook = Callable[[Result], object]
 
+_PING = Encoder().frame(request("server.ping", {}, None))
+
 
 class Pending:
     """A call, from its request to its reply."""
@@ -39,6 +41,8 @@ class Pending:
     def result(self) -> Result:
         assert self.reply is not None
         if "error" in self.reply:
+            if self.reply["error"] is None:
+                raise ConnectionLost("the connection was lost before the call was answered")
             raise from_wire(self.reply["error"])
         result: Result = self.reply["result"]
         return result
@@ -51,6 +55,8 @@ class Exchange:
         self.listeners = Listeners()
         self.failure: str | None = None
         self.reads = 0
+        self.heard: dict[int, int] = {}
+        """The `seq` of each session's latest event."""
         self._encoder = Encoder()
         self._reader = PrefixReader()
         self._ids = count(1)
@@ -81,6 +87,18 @@ class Exchange:
         if pending.id in self._pending and self.failure is None:
             cancel = request("$/cancelRequest", {"id": pending.id}, None)
             self.outbox.append(self._encoder.frame(cancel))
+
+    def ping(self) -> None:
+        self.outbox.append(_PING)
+
+    def restart(self) -> None:
+        """Starts on a new connection. Calls that were under way may or may not have run."""
+        for pending in self._pending.values():
+            pending.reply = {"error": None}
+        self._pending.clear()
+        self.outbox.clear()
+        self._reader = PrefixReader()
+        self.failure = None
 
     def follow(self, session: Result) -> SessionLog:
         """Starts to log the session that a launch or attach has just returned."""
@@ -146,6 +164,7 @@ class Exchange:
 
     def _announce(self, event: RawEvent) -> None:
         self.backlog.put(event)
+        self.heard[event["session"]] = event["seq"]
         if (log := self._logs.get(event["session"])) is not None:
             if (child := log.record(event)) is not None:
                 self._logs[child.session] = child

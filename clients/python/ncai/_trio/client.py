@@ -7,7 +7,7 @@ from typing import Self, Unpack
 from ncai._core.encoding import Params, camel_case
 from ncai._core.session_log import SessionLog
 from ncai._options import Argv, AttachOptions, LaunchOptions
-from ncai.errors import ConnectionLost, Error, Unreachable
+from ncai.errors import ConnectionLost, Error, InvalidParams, ServerError, Unreachable
 from ncai.types import ServerHelloResult
 
 from .api import Api
@@ -16,13 +16,15 @@ from .events import EventSource
 from .target import Target
 
 _HELLO_SECONDS = 60.0
+_GOODBYE_SECONDS = 2.0
 
 
 class Client(Api, EventSource):
     """A connection to a server, with every method of the protocol. Get one from `connect`."""
 
-    def __init__(self, connection: Connection, hello: ServerHelloResult) -> None:
+    def __init__(self, connection: Connection, hello: ServerHelloResult, terms: Params) -> None:
         super().__init__(connection)
+        self._terms = terms
         self.hello = hello
         """What the server said of itself."""
 
@@ -37,9 +39,41 @@ class Client(Api, EventSource):
         """Attaches to a process or joins its session. The options are those of `session.attach`."""
         return await self._open("session.attach", camel_case({"pid": pid, **options}), kill=False)
 
+    async def reconnect(self) -> None:
+        """Takes up a lost connection, within its `grace`. Its targets get the events they missed.
+
+        It may be tried again after `Unreachable`. `NotFound` means that it is too late.
+        """
+        connection, token = self._connection, self.hello.resume_token
+        if token is None:
+            raise ValueError("only a client that has connected with `grace` can reconnect")
+        await connection.reopen()
+        try:
+            self.hello = await _hello(connection, {**self._terms, "resume": token})
+            sessions = self.hello.sessions or []
+            for session in sessions:
+                after = connection.exchange.heard.get(session, 0)
+                await connection.call("session.attach", {"session": session, "after": after})
+            if sessions and sessions[-1] != self.hello.session:
+                # Back to the default session. If there was none, this fails and leaves none.
+                with suppress(ServerError):
+                    await connection.call("session.attach", {"session": self.hello.session})
+        except BaseException:
+            await connection.close()
+            raise
+
     async def close(self) -> None:
         """Hangs up. The server treats the sessions that are left as those of a lost client."""
-        await self._connection.close()
+        connection = self._connection
+        try:
+            if self.hello.resume_token is not None:
+                # It is not coming back, so nothing should be held for it.
+                with connection.shielded(), suppress(Error):
+                    pending = connection.exchange.prepare()
+                    await connection.send(pending, "server.hello", {"grace": 0})
+                    await connection.wait(pending.answered, _GOODBYE_SECONDS)
+        finally:
+            await connection.close()
 
     async def __aenter__(self) -> Self:
         return self
@@ -68,6 +102,17 @@ class Client(Api, EventSource):
 
 
 async def greet(connection: Connection, params: Params) -> Client:
+    try:
+        hello = await _hello(connection, params)
+    except InvalidParams as error:
+        if error.data.get("path") != ["heartbeat"] or "no such parameter" not in error.message:
+            raise
+        params = {**params, "heartbeat": None}  # The server is older than heartbeats.
+        hello = await _hello(connection, params)
+    return Client(connection, hello, params)
+
+
+async def _hello(connection: Connection, params: Params) -> ServerHelloResult:
     pending = connection.exchange.prepare()
     try:
         await connection.send(pending, "server.hello", params)
@@ -76,4 +121,7 @@ async def greet(connection: Connection, params: Params) -> Client:
         raise Unreachable(f"no answer to server.hello: {error}") from None
     if not answered:
         raise Unreachable(f"no answer to server.hello within {_HELLO_SECONDS:.0f} seconds")
-    return Client(connection, ServerHelloResult(pending.result()))
+    hello = ServerHelloResult(pending.result())
+    if seconds := params.get("heartbeat"):
+        connection.keep_pulse(seconds)
+    return hello

@@ -7,6 +7,7 @@ instead of losing its events.
 
 import inspect
 import math
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import Any, TypeVar
@@ -18,6 +19,7 @@ from ncai._core.encoding import Params
 from ncai._core.exchange import Exchange, Pending, Result, ResultHook
 from ncai._core.listeners import Listener
 from ncai._failures import ConnectionLost
+from ncai._pulse import Pulse
 from ncai._transport import Transport
 
 T = TypeVar("T")
@@ -26,9 +28,15 @@ _CLEANUP_SECONDS = 10.0
 
 
 class Connection:
-    def __init__(self, transport: Transport, nursery: trio.Nursery) -> None:
+    def __init__(
+        self, transport: Transport, redial: Callable[[], Transport], nursery: trio.Nursery
+    ) -> None:
         self.exchange = Exchange()
         self._transport = transport
+        self._redial = redial
+        self._pulse: Pulse | None = None
+        self._lock = threading.Lock()
+        """Keeps the pulse's thread off the transport. It is never held across a wait."""
         self._nursery = nursery
         self._followers = ParkingLot()
         self._reading = False
@@ -81,17 +89,27 @@ class Connection:
     ) -> Listener:
         if inspect.iscoroutinefunction(callback):
             raise TypeError("a callback cannot be async; use `async for` over events() instead")
-        if not self._listening:
-            self._listening = True
-            self._nursery.start_soon(self._read_for_listeners)
+        self._read_in_background()
         return self.exchange.listeners.add(session, kind, callback)
 
     def shielded(self) -> AbstractContextManager[object]:
         """A scope for cleaning up, even when the task is cancelled."""
         return trio.CancelScope(shield=True, deadline=trio.current_time() + _CLEANUP_SECONDS)
 
+    def keep_pulse(self, seconds: float) -> None:
+        self._pulse = Pulse(seconds, self.exchange, self._transport, self._lock)
+
+    async def reopen(self) -> None:
+        await self.close()
+        self._transport = await trio.to_thread.run_sync(self._redial)
+        self.exchange.restart()
+        self._read_in_background()
+
     async def close(self) -> None:
-        self.exchange.fail("the client is closed")
+        with self._lock:
+            if self._pulse is not None:
+                self._pulse.stop()
+            self.exchange.fail("the client is closed")
         if self._transport.socket.fileno() >= 0:
             trio.lowlevel.notify_closing(self._transport.socket)
         with trio.CancelScope(shield=True):
@@ -109,14 +127,20 @@ class Connection:
 
     @trio.lowlevel.enable_ki_protection
     def _read(self) -> None:
-        if self.exchange.failure is None:
-            self._transport.fill(self.exchange)
+        with self._lock:
+            if self.exchange.failure is None:
+                self._transport.fill(self.exchange)
         while (event := self.exchange.listeners.due.take()) is not None:
             try:
                 self.exchange.listeners.run(event)
             except Exception as error:
                 # It ends the client's block, not whichever task happened to be reading.
                 self._nursery.start_soon(_raise, error)
+
+    def _read_in_background(self) -> None:
+        if not self._listening:
+            self._listening = True
+            self._nursery.start_soon(self._read_for_listeners)
 
     async def _read_for_listeners(self) -> None:
         with suppress(ConnectionLost):
@@ -126,7 +150,8 @@ class Connection:
 
     @trio.lowlevel.enable_ki_protection
     def _flush(self) -> None:
-        self._transport.flush(self.exchange)
+        with self._lock:
+            self._transport.flush(self.exchange)
         if self.exchange.outbox and not self._writing:
             self._writing = True
             self._nursery.start_soon(self._write_the_rest)
@@ -136,7 +161,7 @@ class Connection:
         with trio.CancelScope(shield=True), suppress(trio.ClosedResourceError):
             while self.exchange.outbox:
                 await trio.lowlevel.wait_writable(self._transport.socket)
-                self._transport.flush(self.exchange)
+                self._flush()
         self._writing = False
 
 

@@ -2,11 +2,12 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
 from typing import Unpack
 
 import trio
 
-from ncai._options import Argv, AttachOptions, LaunchOptions
+from ncai._options import Argv, AttachOptions, ConnectOptions, LaunchOptions
 from ncai._transport import dial, hello, resolve
 from ncai_protocol.address import Address, parse_address
 
@@ -16,13 +17,16 @@ from .target import Target
 
 
 def connect(
-    address: str | None = None, token: str | None = None
+    address: str | None = None, token: str | None = None, **options: Unpack[ConnectOptions]
 ) -> AbstractAsyncContextManager[Client]:
-    """Connects to `unix:PATH`, `tcp://HOST:PORT` or `exec:COMMAND`, for an `async with` block.
+    """Connects to `unix:PATH`, `tcp://HOST:PORT`, `tls://HOST:PORT` or `exec:COMMAND`.
+
+    The result is for an `async with` block.
 
     The address is by default that of a plain `ncai serve`, and the token `NCAI_TOKEN`.
+    The options are those of `server.hello`; `heartbeat` is 30 seconds except on a Unix socket.
     """
-    return _connect(resolve(address), token)
+    return _connect(resolve(address), token, **options)
 
 
 @asynccontextmanager
@@ -64,13 +68,17 @@ async def attach(
 
 
 @asynccontextmanager
-async def _connect(address: Address | None, token: str | None) -> AsyncIterator[Client]:
+async def _connect(
+    address: Address | None, token: str | None, **options: Unpack[ConnectOptions]
+) -> AsyncIterator[Client]:
+    terms = hello(address, token, options)
     try:
         async with trio.open_nursery(strict_exception_groups=True) as nursery:
             transport = await trio.to_thread.run_sync(dial, address)
-            connection = Connection(transport, nursery)
+            connection = Connection(transport, partial(dial, address), nursery)
             try:
-                yield await greet(connection, hello(address, token))
+                async with await greet(connection, terms) as client:
+                    yield client
             finally:
                 await connection.close()
         return

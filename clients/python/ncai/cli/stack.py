@@ -21,12 +21,13 @@ def stack(
         typer.Option(
             "--connect",
             metavar="ADDRESS",
-            help="unix:PATH, tcp://HOST:PORT or exec:COMMAND. By default, a private server.",
+            help="unix:PATH, tcp://HOST:PORT, tls://HOST:PORT[?fingerprint=HEX or ?ca=FILE]"
+            " or exec:COMMAND. By default, a private server.",
         ),
     ] = None,
     token_file: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="The token for a TCP server. By default, $NCAI_TOKEN."),
+        typer.Option(metavar="FILE", help="The server's token. By default, $NCAI_TOKEN."),
     ] = None,
     depth: Annotated[
         int, typer.Option(metavar="N", min=1, help="The most frames to show of a thread.")
@@ -54,11 +55,11 @@ def fetch(
     pid: int, address: str | None, token: str | None, depth: int, variables: bool
 ) -> dict[str, Any]:
     where = None if address is None else parse_address(address)
-    with closing(Connection(dial(where))) as connection:
+    with closing(Connection(dial(where), lambda: dial(where))) as connection:
         connection.listen(None, "debugOutput", lambda event: _warn(event.message))
         send = Caller(connection).send
         *replies, detached = [
-            send("server.hello", **hello(where, token)),
+            send("server.hello", token=hello(where, token, {})["token"]),
             send("session.attach", pid=pid, suspend=False),
             send("stack.dump", depth=depth, variables=variables),
             send("session.detach"),
