@@ -4,3 +4,10 @@
 def decode(raw: bytes) -> str:
     """Bytes that are not UTF-8 become `\\xNN`, as the protocol says."""
     return raw.decode("utf-8", "backslashreplace")
+
+
+def printable(text: str) -> str:
+    """With escapes in place of control characters, line separators and direction overrides."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

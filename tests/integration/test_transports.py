@@ -82,7 +82,7 @@ def test_a_file_in_the_way_is_left_alone(socket_dir):
         (["--listen", LOOPBACK], "", "needs a token"),
         (["--listen", LOOPBACK], " ", "is empty"),
         (["--listen", "tcp://0.0.0.0:0"], TOKEN, "--insecure-tcp"),
-        (["--listen", "tls://127.0.0.1:0"], TOKEN, "not supported yet"),
+        (["--listen", "tls://127.0.0.1:0"], "", "needs a token"),
         (["--listen", "localhost:1"], "", "expected unix:PATH"),
         (["--listen", "unix:/no/such/directory/socket"], "", "No such file"),
         (["--listen", "unix:/" + "x" * 200], "", "too long"),

@@ -5,12 +5,14 @@ import hmac
 import os
 import socket
 import struct
+from dataclasses import dataclass
 
 from ncai_protocol.errors import Code, RpcError
 
 Capabilities = frozenset[str]
 
 EVERYTHING: Capabilities = frozenset(("inspect", "control", "write"))
+READ_ONLY: Capabilities = frozenset(("inspect",))
 
 _CREDENTIALS = struct.Struct("iII")
 
@@ -18,8 +20,9 @@ _CREDENTIALS = struct.Struct("iII")
 class Tokens:
     """What each token grants."""
 
-    def __init__(self, token: bytes | None) -> None:
-        self._grants = [] if token is None else [(_digest(token), EVERYTHING)]
+    def __init__(self, token: bytes | None, read_only: bytes | None) -> None:
+        grants = ((token, EVERYTHING), (read_only, READ_ONLY))
+        self._grants = [(_digest(each), granted) for each, granted in grants if each is not None]
 
     def grant(self, token: str | None) -> Capabilities:
         if token is None:
@@ -36,15 +39,33 @@ def _digest(token: bytes) -> bytes:
     return hashlib.sha256(token).digest()
 
 
-def peer_uid(sock: socket.socket) -> int:
+@dataclass(eq=False, slots=True)
+class Peer:
+    """The other end of a connection."""
+
+    connection: int
+    origin: str
+    trusted: bool = False
+    """It needs no token."""
+    certificate: str | None = None
+    granted: Capabilities | None = None
+    """Once it is let in."""
+    refusals: int = 0
+
+    def describe(self) -> dict[str, object]:
+        fields: dict[str, object] = {"connection": self.connection, "peer": self.origin}
+        if self.certificate is not None:
+            fields["certificate"] = self.certificate
+        if self.granted is not None:
+            fields["access"] = "full" if self.granted == EVERYTHING else "readOnly"
+        return fields
+
+
+def local_peer(connection: int, sock: socket.socket) -> Peer:
     credentials = sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-    uid: int = _CREDENTIALS.unpack(credentials)[1]
-    return uid
-
-
-def trusts(uid: int) -> bool:
-    """Root could become the server's user anyway."""
-    return uid in (os.geteuid(), 0)
+    pid, uid, _ = _CREDENTIALS.unpack(credentials)
+    # Root could become the server's user anyway.
+    return Peer(connection, f"uid {uid}, pid {pid}", trusted=uid in (os.geteuid(), 0))
 
 
 def require(capability: str, held: Capabilities, what: str) -> None:

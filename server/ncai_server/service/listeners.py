@@ -16,7 +16,8 @@ from ncai_protocol.address import (
     default_address,
     parse_address,
 )
-from ncai_server.service.options import TOKEN_VARIABLE, Options, StartupError
+from ncai_server.service import certificates
+from ncai_server.service.options import TOKEN_VARIABLE, Options, StartupError, TlsFiles
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +25,8 @@ class Listener:
     socket: socket.socket
     address: Address
     """With the real port."""
+    identity: certificates.Identity | None = None
+    """For TLS."""
 
 
 @contextlib.contextmanager
@@ -32,28 +35,31 @@ def listening(options: Options) -> Iterator[list[Listener]]:
         addresses = [parse_address(text) for text in options.listen]
     except ValueError as error:
         raise StartupError(str(error)) from None
+    encrypted = any(isinstance(address, TcpAddress) and address.tls for address in addresses)
+    if not encrypted and options.tls != TlsFiles():
+        raise StartupError("the --tls options need --listen tls://HOST:PORT")
+    identity = certificates.load(options.tls) if encrypted else None
     with contextlib.ExitStack() as stack:
         listeners = []
         for address in addresses or [default_address()]:
             try:
-                listeners.append(stack.enter_context(_listen(address, options)))
+                listeners.append(stack.enter_context(_listen(address, options, identity)))
             except (OSError, UnicodeError) as error:
                 reason = getattr(error, "strerror", None) or error
                 raise StartupError(f"cannot listen on {address}: {reason}") from None
         yield listeners
 
 
-def _listen(address: Address, options: Options) -> contextlib.AbstractContextManager[Listener]:
+def _listen(
+    address: Address, options: Options, identity: certificates.Identity | None
+) -> contextlib.AbstractContextManager[Listener]:
     match address:
         case UnixAddress():
             return _unix(address)
-        case TcpAddress(tls=False):
-            return _tcp(address, options)
+        case TcpAddress(host, port, tls) if address == TcpAddress(host, port, tls):
+            return _tcp(address, options, identity if tls else None)
         case TcpAddress():
-            raise StartupError(
-                f"cannot listen on {address}: TLS is not supported yet;"
-                " use --stdio through ssh, or a tunnel to loopback"
-            )
+            raise StartupError(f"cannot listen on {address}: what follows ? is for clients")
     raise StartupError(f"cannot listen on {address}: exec: is for clients; see --stdio")
 
 
@@ -106,22 +112,24 @@ def _remove_stale(address: UnixAddress) -> None:
 
 
 @contextlib.contextmanager
-def _tcp(address: TcpAddress, options: Options) -> Iterator[Listener]:
-    if options.token is None:
+def _tcp(
+    address: TcpAddress, options: Options, identity: certificates.Identity | None
+) -> Iterator[Listener]:
+    if options.token is None and options.read_only_token is None:
         raise StartupError(
-            f"cannot listen on {address}: TCP needs a token, on loopback too;"
+            f"cannot listen on {address}: it needs a token, on loopback too;"
             f" give --token-file or set {TOKEN_VARIABLE}"
         )
     found = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
     family, _, _, _, place = min(found, key=lambda entry: entry[0] != socket.AF_INET)
-    if not options.insecure_tcp and not ipaddress.ip_address(place[0]).is_loopback:
+    if not (address.tls or options.insecure_tcp) and not ipaddress.ip_address(place[0]).is_loopback:
         raise StartupError(
             f"cannot listen on {address}: beyond loopback, plain TCP shows the token and the"
-            " target's memory to the network; use --stdio through ssh, or pass --insecure-tcp"
+            " target's memory to the network; use tls:// or ssh, or pass --insecure-tcp"
         )
     with socket.socket(family) as sock:
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         sock.bind(place)
         sock.listen(socket.SOMAXCONN)
         sock.setblocking(False)
-        yield Listener(sock, replace(address, port=sock.getsockname()[1]))
+        yield Listener(sock, replace(address, port=sock.getsockname()[1]), identity)

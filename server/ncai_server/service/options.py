@@ -5,9 +5,11 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ncai_server.service.reach import Reach
 from ncai_server.symbols.sources import Sources
 
 TOKEN_VARIABLE = "NCAI_TOKEN"
+READ_ONLY_VARIABLE = "NCAI_READ_ONLY_TOKEN"
 FOLDERS_VARIABLE = "NCAI_DEBUG_DIRS"
 SERVERS_VARIABLE = "DEBUGINFOD_URLS"
 
@@ -21,12 +23,48 @@ class StartupError(Exception):
 
 
 @dataclass(frozen=True, slots=True)
+class TlsFiles:
+    certificate: Path | None = None
+    key: Path | None = None
+    client_ca: Path | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    connections: int
+    sessions: int
+    requests: int
+    """In flight, for each client."""
+    auth_seconds: float
+
+
+@dataclass(frozen=True, slots=True)
 class Options:
     listen: tuple[str, ...] = ()
     stdio: bool = False
     token: bytes | None = field(default=None, repr=False)
     insecure_tcp: bool = False
     sources: Sources = field(default_factory=Sources)
+    read_only_token: bytes | None = field(default=None, repr=False)
+    tls: TlsFiles = TlsFiles()
+    reach: Reach | None = None
+    """None stands for every process that the kernel allows."""
+    launch: bool = True
+    audit_log: Path | None = None
+    limits: Limits = field(kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.token is not None and self.token == self.read_only_token:
+            raise StartupError("the read-only token must differ from the full one")
+        if not self.limits.auth_seconds > 0:
+            raise StartupError("--auth-timeout must be more than 0")
+
+
+def attach_rules(rules: list[str] | None) -> Reach | None:
+    try:
+        return Reach.parse(rules) if rules else None
+    except ValueError as error:
+        raise StartupError(f"--allow-attach: {error}") from None
 
 
 def debug_sources(folders: list[Path] | None, servers: list[str] | None) -> Sources:
@@ -47,10 +85,10 @@ def debug_sources(folders: list[Path] | None, servers: list[str] | None) -> Sour
     )
 
 
-def load_token(file: Path | None) -> bytes | None:
+def load_token(file: Path | None, variable: str = TOKEN_VARIABLE) -> bytes | None:
     """The token in `file` or else in the environment, without what editors put around it."""
     if file is None:
-        source, raw = TOKEN_VARIABLE, os.environb.get(TOKEN_VARIABLE.encode(), b"")
+        source, raw = variable, os.environb.get(variable.encode(), b"")
         if not raw:
             return None
     else:

@@ -1,18 +1,18 @@
 """`python -m ncai_server.tracer LINK COUNTER JOURNAL SOURCES`; the first three are descriptors."""
 
 import gc
-import logging
 import os
 import socket
 import sys
 
+from ncai_server import logs
 from ncai_server.link.journal import Writer
 from ncai_server.symbols.sources import Sources
 from ncai_server.tracer.loop import Loop
 
 
 def main() -> None:
-    logging.basicConfig(format=f"ncai tracer {os.getpid()}: %(levelname)s: %(message)s")
+    logs.to_standard_error(f"ncai tracer {os.getpid()}: %(levelname)s: %(message)s")
     link, counter, journal = descriptors = [int(each) for each in sys.argv[1:4]]
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)

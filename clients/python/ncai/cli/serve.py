@@ -1,11 +1,12 @@
 """`ncai serve`, the one place where the client package reaches for the server."""
 
-import logging
 import sys
 from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
+
+from ncai.cli.stack_text import printable
 
 
 def serve(
@@ -13,16 +14,66 @@ def serve(
         list[str] | None,
         typer.Option(
             metavar="ADDRESS",
-            help="unix:PATH or tcp://HOST:PORT, where port 0 picks a free one. May be repeated."
-            " By default, a Unix socket in the user's runtime directory.",
+            help="unix:PATH, tcp://HOST:PORT or tls://HOST:PORT, where port 0 picks a free one."
+            " May be repeated. By default, a Unix socket in the user's runtime directory.",
         ),
     ] = None,
     token_file: Annotated[
         Path | None,
         typer.Option(
-            metavar="FILE", help="The token that TCP clients must send. By default, $NCAI_TOKEN."
+            metavar="FILE", help="The token for TCP and TLS clients. By default, $NCAI_TOKEN."
         ),
     ] = None,
+    read_only_token_file: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="A token that lets a client only observe. By default, $NCAI_READ_ONLY_TOKEN.",
+        ),
+    ] = None,
+    tls_cert: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="The certificate, as PEM. By default, a new self-signed one."
+        ),
+    ] = None,
+    tls_key: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Its key, unless that is in the certificate's file."),
+    ] = None,
+    tls_client_ca: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Require of TLS clients a certificate from this authority too."
+        ),
+    ] = None,
+    allow_attach: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="RULE",
+            help="Attach only to pid:PID, tree:PID, user:USER or exe:PATH, or to none."
+            " May be repeated.",
+        ),
+    ] = None,
+    no_launch: Annotated[
+        bool, typer.Option("--no-launch", help="Refuse to start programs.")
+    ] = False,
+    audit_log: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Append who attached, wrote and launched, as JSON."),
+    ] = None,
+    max_connections: Annotated[
+        int, typer.Option(metavar="N", min=1, help="The most clients at once.")
+    ] = 256,
+    max_sessions: Annotated[
+        int, typer.Option(metavar="N", min=1, help="The most sessions at once.")
+    ] = 128,
+    max_requests: Annotated[
+        int, typer.Option(metavar="N", min=1, help="The most requests that a client has in flight.")
+    ] = 4096,
+    auth_timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", help="How long a connection has to authenticate.")
+    ] = 10.0,
     stdio: Annotated[
         bool,
         typer.Option("--stdio", help="Serve one client on standard input and output, then exit."),
@@ -56,18 +107,31 @@ def serve(
 
     from ncai_server.service import options, server
 
-    logging.basicConfig(
-        level=logging.INFO if verbose else logging.WARNING,
-        format="%(asctime)s ncai %(levelname)s %(message)s",
-    )
+    server.start_logging(verbose)
     try:
         token = options.load_token(token_file) if token_file or not stdio else None
         sources = options.debug_sources(debug_dir, debuginfod)
-        server.serve(options.Options(tuple(listen or ()), stdio, token, insecure_tcp, sources))
+        read_only = None
+        if read_only_token_file or not stdio:
+            read_only = options.load_token(read_only_token_file, options.READ_ONLY_VARIABLE)
+        chosen = options.Options(
+            listen=tuple(listen or ()),
+            stdio=stdio,
+            token=token,
+            insecure_tcp=insecure_tcp,
+            sources=sources,
+            read_only_token=read_only,
+            tls=options.TlsFiles(tls_cert, tls_key, tls_client_ca),
+            reach=options.attach_rules(allow_attach),
+            launch=not no_launch,
+            audit_log=audit_log,
+            limits=options.Limits(max_connections, max_sessions, max_requests, auth_timeout),
+        )
+        server.serve(chosen)
     except options.StartupError as error:
         _fail(str(error))
 
 
 def _fail(message: str) -> NoReturn:
-    typer.echo(f"ncai: {message}", err=True)
+    typer.echo(printable(f"ncai: {message}"), err=True)
     raise typer.Exit(1)

@@ -212,7 +212,7 @@ class Register(Record):
 
 
 class Limits(Record):
-    """What one message may hold. More is LIMIT_EXCEEDED."""
+    """What one message may hold, and how much the server takes on. More is LIMIT_EXCEEDED."""
 
     __slots__ = ()
 
@@ -223,6 +223,12 @@ class Limits(Record):
     batch_calls: Field[int] = Field("batchCalls")
     nesting_depth: Field[int] = Field("nestingDepth")
     request_values: Field[int] = Field("requestValues")
+    connections: Field[int | None] = Field("connections")
+    """Clients at once."""
+    sessions: Field[int | None] = Field("sessions")
+    """Sessions at once."""
+    requests: Field[int | None] = Field("requests")
+    """One client's requests in flight, waiting calls included."""
 
 
 class Process(Record):
