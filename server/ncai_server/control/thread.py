@@ -107,7 +107,8 @@ class Threads:
         thread = self.by_task.get(task) if task else None
         if thread and thread.alive:
             return thread
-        if thread or tid in self.ended:
+        # One that has been reaped is in neither place until its end is dispatched.
+        if tid in self.ended or any(known.id == tid for known in self.by_task.values()):
             raise RpcError(Code.THREAD_NOT_ALIVE, f"thread {tid} has ended")
         raise RpcError(
             Code.INVALID_THREAD, f"process {self._process.pid} has no thread {tid}; see thread.list"
