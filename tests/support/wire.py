@@ -50,6 +50,7 @@ class Wire:
         self.framing = framing
         self.events: list[Message] = []
         """Every event received, consumed or not."""
+        self.heartbeats = 0
         self.log: list[Any] = []
         """Every message in order of arrival; a batch's reply is a list."""
         sock.settimeout(PATIENCE)
@@ -192,6 +193,9 @@ class Wire:
     def _file(self, message: Message) -> None:
         is_json = self.framing != "msgpack"
         assert message["jsonrpc"] == "2.0"
+        if message.get("method") == "server.heartbeat":
+            self.heartbeats += 1
+            return
         if "method" in message:
             assert message.keys() == {"jsonrpc", "method", "params"}, message
             assert message["method"] in ("session.event", "session.events"), message
