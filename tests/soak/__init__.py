@@ -1,0 +1,1 @@
+"""The long safety checks that scripts/soak runs."""

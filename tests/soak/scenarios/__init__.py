@@ -1,0 +1,1 @@
+"""One scenario a file. Its `run` takes a `Rig`, and yields the rows of the report."""
