@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import trio
 
-from ncai_protocol.errors import RpcError
+from ncai_protocol.errors import Code, RpcError
 from ncai_protocol.framing import BrokenFraming, Framing, Reader
 from ncai_protocol.limits import MESSAGE_BYTES, UNAUTHENTICATED_MESSAGE_BYTES
 from ncai_server.service.access import Peer
@@ -22,6 +22,11 @@ from ncai_server.service.sessions import Sessions
 log = logging.getLogger(__name__)
 
 _LOW_WATER = 1 << 20
+
+_STRANGER_BYTES = 16 << 10
+_STRANGER_MESSAGE_BYTES = 256
+"""All that is answered before authentication, and the least that a message counts for. Errors are
+far longer than the nonsense that causes them."""
 
 _OVERHEARD_BYTES = 1 << 20
 """What is read while no request is taken: days of heartbeats."""
@@ -51,6 +56,7 @@ class Connection:
         self._calls = self._client.calls
         self._client.hang_up = self._hang_up
         self._presence = router.presence
+        self._allowance = _STRANGER_BYTES
         self._overheard = self._unsent_at_beat = 0
         self._scope = trio.CancelScope()
         self._client.peer = peer
@@ -145,12 +151,19 @@ class Connection:
             try:
                 if (frame := reader.next_frame()) is None:
                     return True
+                if not client.authenticated:
+                    self._charge(len(frame))
                 self._calls.receive(frame)
             except BrokenFraming:
                 raise
             except RpcError as error:
                 client.output.refuse(error)
         return False
+
+    def _charge(self, size: int) -> None:
+        self._allowance -= max(size, _STRANGER_MESSAGE_BYTES)
+        if self._allowance < 0:
+            raise BrokenFraming(Code.UNAUTHENTICATED, "too much was sent before authentication")
 
     async def _answer_what_was_sent(self) -> None:
         """End-of-file may be only a half-close, as from `echo … | nc`, whose sender still reads."""

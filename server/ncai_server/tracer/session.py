@@ -33,6 +33,8 @@ class Session(Observer):
         self.control = control
         self.launched = launched
         self.keep_alive = not launched
+        self._left_to_run = False
+        """The latest client with `control` to leave meant to, so a lost observer kills nothing."""
         self.follows_forks = False
         self.longest_pause: float | None = None
         self.members: dict[int, Member] = {}
@@ -100,8 +102,11 @@ class Session(Observer):
         """Takes away one client, and what it set."""
         self._host.outbox.send(messages.Left(self.id, member.id))
         self._host.outbox.mark()
+        if member.control:
+            self._left_to_run = not lost
         if for_all or len(self.members) == 1:
-            self.end("requested", kill=lost and not self.keep_alive, by=member.id)
+            kill = lost and not self.keep_alive and not self._left_to_run
+            self.end("requested", kill=kill, by=member.id)
         elif not self.ending:
             farewell = self.events.new("detach", reason="requested", by=member.id)
             self.events.publish(farewell, {member.id})
@@ -148,7 +153,7 @@ class Session(Observer):
         """Some kinds of event take traps or stops, which only a client with `control` can cause."""
         control, members = self.control, self.members.values()
         kinds = ("moduleLoad", "moduleUnload")
-        if self.may_suspend and any(m.subscriptions.wants(kind) for m in members for kind in kinds):
+        if any(m.control and m.subscriptions.wants(kind) for m in members for kind in kinds):
             control.program.loader.watch()
         control.tracing.report_throws(
             any(m.control and m.subscriptions.wants("exception") for m in members)
