@@ -15,7 +15,8 @@ _SHF_COMPRESSED = 0x800
 _HEADER = struct.Struct("<IIQQ")
 _GNU_HEADER = struct.Struct(">4sQ")
 _STORED, _ZLIB, _ZSTD = 0, 1, 2
-_CHUNK = 1 << 20
+_CHUNK = 1 << 15
+"""Small, since malloc keeps for good what a loading thread has once needed."""
 _BEST_RATIO = 1 << 15
 
 

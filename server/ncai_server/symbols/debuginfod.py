@@ -1,8 +1,6 @@
 """Downloads debug files by build id, into the cache that gdb and elfutils use too."""
 
 import os
-import shutil
-import tempfile
 import threading
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -65,6 +63,9 @@ def download(servers: Iterable[str], build_id: bytes, progress: Callable[[str], 
 
 def _store(response: Any, build_id: bytes, progress: Callable[[str], None]) -> None:
     """Only a whole file with the right build id enters the cache."""
+    import shutil
+    import tempfile
+
     path = cached_path(build_id)
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     # The tracer may exit at any time, so the file has no name until it is whole.

@@ -21,6 +21,7 @@ SYMBOL = struct.Struct("<IBBHQQ")
 
 _ADDRESSED = frozenset({NOTYPE, OBJECT, FUNC, IFUNC})
 _LOCAL = 0
+_HIGHEST = (1 << 64) - 1
 _REMEMBERED = 1 << 12
 
 
@@ -39,9 +40,11 @@ class _Order:
     """Some rows, sorted by one column."""
 
     def __init__(self, rows: Iterable[int], column: memoryview) -> None:
-        values = column.tolist()
-        self.rows = array("I", sorted(rows, key=values.__getitem__))
-        self.keys = array("Q", map(values.__getitem__, self.rows))
+        # One number for each row takes half the memory of a sort by key.
+        merged = [column[row] << 32 | row for row in rows]
+        merged.sort()
+        self.rows = array("I", map(0xFFFFFFFF.__and__, merged))
+        self.keys = array("Q", map(column.__getitem__, self.rows))
 
     def between(self, low: int, high: int) -> "array[int]":
         return self.rows[bisect_left(self.keys, low) : bisect_right(self.keys, high)]
@@ -122,11 +125,11 @@ class _Rows:
         return _Order(self.defined, self._names)
 
     @cached_property
-    def _sized(self) -> tuple[_Order, list[int]]:
+    def _sized(self) -> tuple[_Order, "array[int]"]:
         order = _Order(filter(self._sizes.__getitem__, self.defined), self._addresses)
         ends = map(int.__add__, order.keys, map(self._sizes.__getitem__, order.rows))
         # How far any symbol so far reaches: one may enclose others.
-        return order, list(accumulate(ends, max))
+        return order, array("Q", (min(end, _HIGHEST) for end in accumulate(ends, max)))
 
     @cached_property
     def _labels(self) -> _Order:

@@ -7,6 +7,7 @@ import sys
 
 from ncai_server import logs
 from ncai_server.link.journal import Writer
+from ncai_server.linux import heap
 from ncai_server.symbols.sources import Sources
 from ncai_server.tracer.loop import Loop
 
@@ -19,6 +20,7 @@ def main() -> None:
     loop = Loop(socket.socket(fileno=link), counter, Writer(journal), Sources.decode(sys.argv[4]))
     # What the imports made lives for good; a collection need not walk it between two stops.
     gc.freeze()
+    heap.keep_small()
     loop.run()
 
 

@@ -25,7 +25,6 @@ from ncai_server.values.value import Value
 Binding = Callable[[Frame | None], Value]
 """What a name means at some pc. It gives the value in any frame that is there."""
 
-_EVERYWHERE = (1 << 64) - 1
 _DEEPEST = 12
 _IN_PROLOGUE = "the function's prologue has not set it up yet"
 
@@ -45,11 +44,7 @@ class Site:
         self.language = functions[0].language if functions else None
 
     def operations(self, die: Die, attribute: int) -> Ops:
-        pc = self.pc
-        for low, high, ops in die.locations(attribute):
-            if high == _EVERYWHERE or (pc is not None and low <= pc < high):
-                return ops
-        return ()
+        return die.location_at(attribute, self.pc)
 
     @cached_property
     def frame_base(self) -> Ops:

@@ -1,5 +1,6 @@
 """Decoding, by capstone."""
 
+import sys
 from collections.abc import Iterator
 from functools import cache
 from typing import Any
@@ -25,6 +26,20 @@ _FLOWS = {
     "iret": Flow.LOADS_FLAGS,
 }
 _STRING_OPERATIONS = ("movs", "stos", "lods", "cmps", "scas", "ins", "outs")
+
+
+def _drop_other_cpus() -> None:
+    """capstone imports the constants of all its CPUs, which would cost each tracer 2 MB."""
+    for name in [name for name in vars(capstone) if name.endswith("_const")]:
+        if name != "x86_const":
+            for module in (name, name.removesuffix("_const").replace("sysz", "systemz")):
+                if hasattr(capstone, module):
+                    vars(getattr(capstone, module)).clear()
+                    sys.modules.pop(f"capstone.{module}", None)
+                    delattr(capstone, module)
+
+
+_drop_other_cpus()
 
 
 @cache

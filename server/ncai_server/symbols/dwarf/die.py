@@ -10,7 +10,7 @@ from ctypes import POINTER, c_bool, c_char_p, c_int, c_int64, c_ssize_t, c_uint,
 from ncai_server.symbols.dwarf import constants as dw
 from ncai_server.symbols.dwarf import libdw, operations
 from ncai_server.symbols.dwarf.libdw import RawAttribute, RawDie
-from ncai_server.symbols.dwarf.operations import Location
+from ncai_server.symbols.dwarf.operations import Location, Ops
 from ncai_server.text import decode
 
 _DIE, _ATTRIBUTE, _WORD = POINTER(RawDie), POINTER(RawAttribute), POINTER(c_uint64)
@@ -222,6 +222,11 @@ class Die:
         """A single expression covers 0 to 2**64 - 1."""
         found = self._find(attribute)
         return operations.locations(found, self._wrap) if found else []
+
+    def location_at(self, attribute: int, pc: int | None) -> Ops:
+        """Without a pc, only a single expression applies."""
+        found = self._find(attribute)
+        return operations.location_at(found, pc, self._wrap) if found else ()
 
     def _wrap(self, raw: RawDie) -> Die:
         return Die(self.forest, raw)

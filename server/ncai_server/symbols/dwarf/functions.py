@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from ctypes import POINTER, c_int, c_ssize_t, c_void_p
@@ -20,6 +21,7 @@ _BLOCKS = frozenset(
     {dw.TAG_LEXICAL_BLOCK, dw.TAG_INLINED_SUBROUTINE, dw.TAG_TRY_BLOCK, dw.TAG_CATCH_BLOCK}
 )
 _DEEPEST = 512
+_HIGHEST = (1 << 64) - 1
 
 _T = TypeVar("_T")
 
@@ -43,12 +45,13 @@ class RangeMap(Generic[_T]):
         for entry in ranges:
             if entry[0] < entry[1]:
                 first.setdefault(entry[0], entry)
-        self._starts = sorted(first)
-        self._ranges = [first[start] for start in self._starts]
+        self._starts = array("Q", sorted(first))
+        self._ends = array("Q", (min(first[start][1], _HIGHEST) for start in self._starts))
+        self._values = [first[start][2] for start in self._starts]
 
     def at(self, address: int) -> _T | None:
         index = bisect_right(self._starts, address) - 1
-        return self._ranges[index][2] if index >= 0 and address < self._ranges[index][1] else None
+        return self._values[index] if index >= 0 and address < self._ends[index] else None
 
 
 class _Level(NamedTuple):

@@ -15,10 +15,12 @@ MISSING = (
 
 
 class RawDie(ctypes.Structure):
+    __slots__ = ()
     _fields_ = (("addr", c_void_p), ("cu", c_void_p), ("abbrev", c_void_p), ("padding", c_long))
 
 
 class RawAttribute(ctypes.Structure):
+    __slots__ = ()
     _fields_ = (("code", c_uint), ("form", c_uint), ("valp", c_void_p), ("cu", c_void_p))
 
 

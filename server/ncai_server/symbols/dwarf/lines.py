@@ -25,7 +25,7 @@ _PATH, _DIRECTORY_INDEX = 1, 2
 _FIXED_SIZES = {dw.FORM_DATA1: 1, dw.FORM_DATA2: 2, dw.FORM_DATA4: 4, dw.FORM_DATA8: 8}
 _STRING_SECTIONS = {dw.FORM_LINE_STRP: b".debug_line_str", dw.FORM_STRP: b".debug_str"}
 
-# All of a row but its address is one word: line, file, and two flags.
+# While it is decoded, all of a row but its address is one word: line, file, and two flags.
 _STATEMENT, _PROLOGUE_END = 1, 2
 _FILE_SHIFT, _LINE_SHIFT = 2, 32
 _FILE_MASK = (1 << _LINE_SHIFT - _FILE_SHIFT) - 1
@@ -56,13 +56,22 @@ class _Sequence(NamedTuple):
     end: int
     addresses: "array[int]"
     words: "array[int]"
+    """Each row's file and flags."""
+    lines: "array[int]"
+
+    @classmethod
+    def packed(cls, end: int, addresses: "array[int]", words: "array[int]") -> "_Sequence":
+        """One backtrace may keep hundreds of thousands of rows."""
+        halves = memoryview(words).cast("B").cast("I")
+        columns = _narrowed(addresses, "I"), _narrowed(halves[::2]), _narrowed(halves[1::2])
+        return cls(addresses[0], end, *columns)
 
     def row(self, index: int) -> Row:
         word = self.words[index]
         return Row(
             self.addresses[index],
             word >> _FILE_SHIFT & _FILE_MASK,
-            word >> _LINE_SHIFT,
+            self.lines[index],
             bool(word & _STATEMENT),
             bool(word & _PROLOGUE_END),
         )
@@ -263,7 +272,7 @@ class LineTable:
                         if index < len(words):
                             words[index] |= _PROLOGUE_END
                     if addresses and addresses[0] < address:
-                        yield _Sequence(addresses[0], address, addresses, words)
+                        yield _Sequence.packed(address, addresses, words)
                     address, word, marks = 0, initial, []
                     addresses, words = array("Q"), array("Q")
             elif code == _CONST_ADD_PC:
@@ -277,6 +286,13 @@ class LineTable:
             else:
                 for _ in range(self._operand_counts[code]):
                     _unsigned(stream)
+
+
+def _narrowed(numbers: "array[int] | memoryview", code: str = "H") -> "array[int]":
+    try:
+        return array(code, numbers)
+    except OverflowError:
+        return array("Q", numbers)
 
 
 def _unsigned(stream: Iterator[int]) -> int:

@@ -14,6 +14,7 @@ from ncai_server.symbols.dwarf.libdw import RawAttribute, RawBlock, RawDie, RawO
 _ATTRIBUTE, _OP, _WORD = POINTER(RawAttribute), POINTER(RawOp), POINTER(c_uint64)
 _OPS = (POINTER(_OP), POINTER(c_size_t))
 _dw = libdw.Functions(
+    dwarf_getlocation_addr=(c_int, _ATTRIBUTE, c_uint64, *_OPS, c_size_t),
     dwarf_getlocations=(c_ssize_t, _ATTRIBUTE, c_ssize_t, _WORD, _WORD, _WORD, *_OPS),
     dwarf_getlocation=(c_int, _ATTRIBUTE, *_OPS),
     dwarf_getlocation_attr=(c_int, _ATTRIBUTE, _OP, _ATTRIBUTE),
@@ -45,6 +46,8 @@ _REFERENCES = frozenset(
     | {dw.OP_CALL2, dw.OP_CALL4, dw.OP_CALL_REF}
 )
 _DEEPEST = 4
+_NOWHERE = (1 << 64) - 2
+"""In no entry of a list. libdw takes the highest address to mean all of them."""
 
 
 class Op(NamedTuple):
@@ -97,6 +100,17 @@ def locations(attribute: RawAttribute, wrap: Callable[[RawDie], object]) -> list
         except _UndecodableError:
             continue
     return found
+
+
+def location_at(attribute: RawAttribute, pc: int | None, wrap: Callable[[RawDie], object]) -> Ops:
+    """libdw keeps each expression that it decodes, and a list may have thousands."""
+    raw, count = _OP(), c_size_t()
+    if _dw.dwarf_getlocation_addr(attribute, _NOWHERE if pc is None else pc, raw, count, 1) <= 0:
+        return ()
+    try:
+        return _Decoder(attribute, wrap).decode(raw, count.value)
+    except _UndecodableError:
+        return ()
 
 
 def block_of(attribute: RawAttribute) -> bytes | None:
