@@ -47,12 +47,13 @@ class _ModuleFinder:
 
 
 class _LiveThread:
-    __slots__ = ("_arch", "_context", "_program", "_thread", "fp", "pc", "sp")
+    __slots__ = ("_arch", "_context", "_program", "_runs", "_thread", "fp", "pc", "sp")
 
     def __init__(self, program: Program, thread: Thread) -> None:
         self._program = program
         self._thread = thread
         self._arch = thread.task.process.machine.arch
+        self._runs = thread.runs
         self._context = context = thread.task.context
         self.pc, self.sp = context.pc, context.sp
         if thread.task.in_syscall and context.syscall == _SIGRETURN:
@@ -64,6 +65,9 @@ class _LiveThread:
         register = self._arch.by_dwarf.get(dwarf)
         if register is None:
             return None
+        if self._thread.suspended and self._thread.runs == self._runs:
+            # A variable's reference outlasts a write to the registers.
+            self._context = self._thread.task.context
         if self._context.holds(register):
             value = self._context.get(register.name)
             return value.to_bytes(register.size, self._arch.byte_order)

@@ -246,3 +246,12 @@ def test_each_thread_has_its_own_thread_locals(launch, model):
 def test_thread_locals_of_a_static_program(launch):
     worker = stopped_in(launch(build("thread_locals", "-g", "-static")))
     assert (worker.text("own"), worker.text("odd")) == ("2", "111 'o'")
+
+
+def test_a_reference_shows_a_register_that_was_written_after_it_was_made(launch):
+    target = launch(build("optimised", "-g", "-O2"))
+    thread = target.run_to("in_pieces")["thread"]
+    pair = target.call("expression.evaluate", expression="pair", thread=thread)
+    target.call("register.write", thread=thread, values={"rdi": 77})
+    children = target.call("variable.children", reference=pair["reference"])["variables"]
+    assert [child["value"] for child in children] == [77, 21]
