@@ -133,6 +133,12 @@ def on_line(
     if moved := sorted({number for _, number in placement.lines.values()} - {line}):
         lines = " and ".join(map(str, moved))
         placement.message = f"moved from line {line} to line {lines}, the next with a statement"
+    if match.scattered:
+        partial = (
+            "the optimiser has split or duplicated this line, and only its first part in each "
+            "function has the breakpoint, so some passes may be missed"
+        )
+        placement.message = f"{placement.message}; {partial}" if placement.message else partial
     return placement
 
 

@@ -43,7 +43,7 @@ def _positions(spot: Spot, debug: DebugInfo | None) -> tuple[Position, ...]:
 
 def _public_name(spot: Spot, function: Function) -> str | None:
     """libc defines `__getppid`, and exports it under the name that people call and break at."""
-    if spot.module and function.name.startswith("__") and function.language in ("c", None):
+    if spot.module and function.name.startswith("_") and function.language in ("c", None):
         symbol = spot.module.symbols.covering(function.entry)
         if symbol and symbol.exported and symbol.address == function.entry:
             return decode(symbol.name)

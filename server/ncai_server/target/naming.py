@@ -20,6 +20,8 @@ class LineMatch(NamedTuple):
     """Empty if the file has no code on or after the line."""
     last: Statement
     """The file's last statement."""
+    scattered: bool
+    """Whether the optimiser has put the line in further places of one function."""
 
 
 def settled(modules: Modules, search: Callable[[], _T]) -> _T:
@@ -59,14 +61,21 @@ def find_line(modules: Iterable[Module], file: str, line: int) -> LineMatch | No
         return None
     everything = [statement for _, _, statements in known for statement in statements]
     nearest = min((each.line for each in everything if each.line >= line), default=None)
-    found = [
-        (module, _past_prologue(debug, statement))
-        for module, debug, statements in known
-        for statement in debug.positions.first_of_each_copy(
-            [each for each in statements if each.line == nearest]
-        )
-    ]
-    return LineMatch(found, max(everything, key=lambda statement: statement.line))
+    if nearest is not None and nearest != line:
+        before = max((each.line for each in everything if each.line < line), default=nearest)
+        for index, (module, debug, statements) in enumerate(known):
+            near = [each for each in statements if each.line in (before, nearest)]
+            calls = debug.positions.inlined_calls(near, range(line, nearest))
+            known[index] = module, debug, statements + calls
+        nearest = min(each.line for _, _, some in known for each in some if each.line >= line)
+    found, scattered = [], False
+    for module, debug, statements in known:
+        on_line = [each for each in statements if each.line == nearest]
+        firsts = debug.positions.first_of_each_copy(on_line)
+        found += [(module, _past_prologue(debug, first)) for first in firsts]
+        if len(on_line) > len(firsts) and not scattered:
+            scattered = debug.positions.is_scattered(on_line, statements)
+    return LineMatch(found, max(everything, key=lambda statement: statement.line), scattered)
 
 
 def _past_prologue(debug: DebugInfo, statement: Statement) -> Statement:

@@ -254,3 +254,24 @@ def test_a_private_function_of_libc_is_found_if_nothing_else_has_the_name(launch
     assert symbol["moduleName"] == "libc.so.6"
     assert target.call("symbol.resolve", address=symbol["address"])["function"] == "_int_malloc"
     assert target.run_to("tcache_get")["frame"]["function"] == "tcache_get"
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_a_line_that_is_only_an_inlined_call_keeps_its_breakpoint(launch, compiler):
+    target = launch(build(C, "-g", compiler=compiler))
+    assert "message" not in break_on(target, C, "first call")
+    assert [(frame["function"], frame["line"]) for frame in stops(target)] == [
+        ("twice", line_of(C, "first call"))
+    ]
+
+
+def test_a_line_that_the_optimiser_duplicated_says_so(launch):
+    unrolled = launch(build(C, "-g", "-O3"))
+    assert "may be missed" in break_on(unrolled, C, "loop body")["message"]
+    assert "message" not in break_on(unrolled, C, "after the gap")
+    assert "message" not in break_on(launch(build(C, "-g")), C, "loop")
+
+
+def test_libcs_stdio_functions_have_their_public_names(launch):
+    frame = launch(shutil.which("sort"), __file__).run_to("fclose")["frame"]
+    assert (frame["function"], Path(frame["file"]).name) == ("fclose", "iofclose.c")

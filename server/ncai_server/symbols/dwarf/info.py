@@ -54,6 +54,8 @@ class DebugInfo:
         if self._shared:
             _dw.dwarf_setalt(self.file.handle, self._shared.handle)
         self._search = Search(self.file, self._shared, tick)
+        # An unknown name is sought as a variable, an enumerator, a function and a type in turn.
+        self._entries_named = lru_cache(4)(lambda stem: list(self._search.named(stem)))
         self._scopes = Scopes(self.is_code)
         self.positions = Positions(self)
         self._tables: dict[Unit, LineTable | None] = {}
@@ -140,6 +142,10 @@ class DebugInfo:
             body = statements[1]
         return body.address
 
+    def is_optimised_at(self, address: int) -> bool:
+        functions = self.functions_at(address)
+        return bool(functions) and _is_optimised(functions[-1].die)
+
     def _line_at(self, address: int) -> Line | None:
         unit = self._unit_at(address)
         table = unit and self.table_of(unit)
@@ -219,7 +225,7 @@ class DebugInfo:
     def _named(self, name: str, tags: frozenset[int]) -> Iterator[Die]:
         *scopes, last = names.components(name)
         stem = names.without_arguments(last)
-        for die in self._search.named(stem.encode()) if stem else ():
+        for die in self._entries_named(stem.encode()) if stem else ():
             plain = not scopes and stem == last
             if die.tag in tags and (plain or names.matches(name, self.qualified_name(die))):
                 yield die

@@ -1,10 +1,12 @@
 """From a source file and line to addresses."""
 
 import posixpath
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from ncai_server.symbols.dwarf import constants as dw
+from ncai_server.symbols.dwarf.die import Die
 from ncai_server.symbols.dwarf.functions import Function
 from ncai_server.symbols.dwarf.search import occurrences, word_positions
 from ncai_server.symbols.dwarf.units import INFO, Unit
@@ -41,6 +43,35 @@ class Positions:
             key = owner.die if owner else statement.address
             best[key] = min(best.get(key, (part, statement)), (part, statement))
         return sorted(statement for _, statement in best.values())
+
+    def inlined_calls(self, near: Iterable[Statement], lines: range) -> list[Statement]:
+        """Those on these lines, in the functions of these statements. They may have no row."""
+        debug, found = self._debug, []
+        for owner, file in dict.fromkeys((self._owner(each), each.file) for each in near):
+            debug.tick()
+            for die in owner.die.descendants(_is_block) if owner else ():
+                is_call = die.tag == dw.TAG_INLINED_SUBROUTINE
+                line = die.number(dw.AT_CALL_LINE) if is_call else None
+                call = debug.function(die) if line and line in lines else None
+                if line and call and call.call_file == file:
+                    found.append(Statement(call.entry, file, line))
+        return found
+
+    def is_scattered(self, on_line: list[Statement], statements: list[Statement]) -> bool:
+        """Whether an optimised function comes back to the line after a statement of another."""
+        copies: dict[Function, list[int]] = {}
+        for each in on_line:
+            if owner := self._owner(each):
+                copies.setdefault(owner, []).append(each.address)
+        line = on_line[0].line
+        for owner, addresses in copies.items():
+            self._debug.tick()
+            between = range(min(addresses) + 1, max(addresses) + 1)
+            others = (each for each in statements if each.address in between and each.line != line)
+            optimised = between and self._debug.is_optimised_at(addresses[0])
+            if optimised and any(self._owner(each) == owner for each in others):
+                return True
+        return False
 
     def _statements_in(self, suffix: str) -> list[Statement]:
         """Those of the files whose paths end so."""
@@ -94,6 +125,10 @@ class Positions:
             return self._debug.function(holder[-1])
         # A line that is included into the body of a function from another file.
         return next(iter(self._debug.functions_at(statement.address)), None)
+
+
+def _is_block(die: Die) -> bool:
+    return die.tag == dw.TAG_LEXICAL_BLOCK
 
 
 def _table_of(unit: Unit) -> int | None:
