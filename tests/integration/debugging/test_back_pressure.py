@@ -177,5 +177,4 @@ def test_a_client_that_takes_no_suspending_events_is_dropped_in_the_end(start, a
         return len(driver.wire.call("session.attach", session=driver.session)["clients"]) == 1
 
     until(alone)
-    idler.wire.read_to_end()
-    assert not idler.events("lost")
+    connect().fails("NOT_FOUND", "server.hello", resume=idler.wire.hello["resumeToken"])

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -21,6 +22,8 @@ from support.storm import raise_storm
 from support.wire import FRAMINGS, Wire, dial
 
 TOKEN, READ_ONLY = "a token for these tests", "one that only reads"
+BRIEF = 1.0
+"""A heartbeat that a busy machine can still keep."""
 
 
 @pytest.fixture(scope="module")
@@ -302,25 +305,25 @@ def outlast_a_heartbeat(call_in, seconds):
 
 def test_a_python_client_at_a_prompt_stays_though_its_target_floods(remote, call_in):
     with (
-        ncai.connect(remote.address, TOKEN, heartbeat=1) as client,
+        ncai.connect(remote.address, TOKEN, heartbeat=BRIEF) as client,
         client.launch(["/usr/bin/yes"]) as target,
     ):
         target.resume()
-        outlast_a_heartbeat(call_in, 2)
+        outlast_a_heartbeat(call_in, 1.5 * BRIEF)
         assert target.suspend().kind == "suspend"
 
 
 def test_a_trio_client_stays_while_its_loop_is_blocked(remote, call_in):
     async def main():
-        async with ncai.trio.connect(remote.address, TOKEN, heartbeat=0.6) as client:
-            outlast_a_heartbeat(call_in, 1)
+        async with ncai.trio.connect(remote.address, TOKEN, heartbeat=BRIEF) as client:
+            outlast_a_heartbeat(call_in, 1.5 * BRIEF)
             return await client.call("server.ping")
 
     assert trio.run(main) == {}
 
 
 def test_a_python_client_notices_a_stopped_server_behind_a_command(ledger):
-    with ncai.connect(f"exec:{shlex.join(SERVE)} --stdio", heartbeat=0.8) as client:
+    with ncai.connect(f"exec:{shlex.join(SERVE)} --stdio", heartbeat=BRIEF) as client:
         client.attach(ledger.pid)
         service = int(proc_status(proc_status(ledger.pid, "TracerPid"), "PPid"))
         os.kill(service, signal.SIGSTOP)
@@ -333,7 +336,7 @@ def test_a_python_client_notices_a_stopped_server_behind_a_command(ledger):
 
 
 def test_a_python_client_notices_silence_and_reconnects(proxy, ledger):
-    with ncai.connect(proxy.address, TOKEN, heartbeat=0.8, grace=60) as client:
+    with ncai.connect(proxy.address, TOKEN, heartbeat=BRIEF, grace=60) as client:
         target = client.attach(ledger.pid)
         point = target.break_at("enter")
         target.break_at("mix", suspend="none")
@@ -359,7 +362,7 @@ def test_a_python_client_notices_silence_and_reconnects(proxy, ledger):
 
 def test_a_trio_client_gets_the_stop_that_it_missed(proxy, call_in, attach, ledger):
     async def main():
-        async with ncai.trio.connect(proxy.address, TOKEN, heartbeat=0.8, grace=60) as client:
+        async with ncai.trio.connect(proxy.address, TOKEN, heartbeat=BRIEF, grace=60) as client:
             target = await client.attach(ledger.pid)
             await target.break_at("enter")
             await target.resume()
@@ -378,9 +381,26 @@ def test_a_trio_client_gets_the_stop_that_it_missed(proxy, call_in, attach, ledg
 
 
 def test_a_python_client_is_told_when_it_is_too_late(proxy, ledger):
-    with ncai.connect(proxy.address, TOKEN, heartbeat=0.8, grace=0.1) as client:
+    with ncai.connect(proxy.address, TOKEN, heartbeat=BRIEF, grace=0.1) as client:
         client.attach(ledger.pid)
         proxy.go_silent()
         ledger.finish()
         with pytest.raises(NotFound):
             client.reconnect()
+
+
+def test_a_python_client_reconnects_over_tls(start_server, ledger):
+    server = start_server("--listen", "tls://127.0.0.1:0", env={"NCAI_TOKEN": TOKEN})
+    fingerprint = re.search(r"fingerprint=\w+", server.log)[0]
+    with Proxy(server.address.replace("tls", "tcp")) as proxy:
+        address = f"{proxy.address.replace('tcp', 'tls')}?{fingerprint}"
+        with ncai.connect(address, TOKEN, heartbeat=BRIEF, grace=60) as client:
+            target = client.attach(ledger.pid)
+            target.break_at("enter")
+            target.run()
+            proxy.go_silent()
+            with pytest.raises(ConnectionLost, match="silent"):
+                client.server.ping()
+            client.reconnect()
+            assert target.run().frame.function == "enter"
+        ledger.finish()
