@@ -80,6 +80,8 @@ class Connection:
                 self._hang_up()
                 self._outbox.close()
                 self._presence.depart(self._client)
+            # A connection is part of a cycle, and its buffer should not wait for the collector.
+            del self._reader
 
     async def flush(self) -> None:
         await self._calls.progress.until(lambda: not self._outbox.unsent)
