@@ -169,6 +169,16 @@ def test_sites_one_byte_apart_are_each_hit_once_a_pass(launch):
     assert target.run()["kind"] == "exit"
 
 
+@pytest.mark.parametrize("mechanism", ["trap", "hardware"])
+def test_a_thread_suspended_on_a_site_that_it_has_not_run_still_hits_it(launch, mechanism):
+    target = launch("calls", 1, 1, stopAt="exec")
+    pc = target.description["event"]["address"]
+    target.break_at(pc, mechanism=mechanism)
+    event = target.run()
+    assert (event["kind"], event["address"]) == ("breakpoint", pc)
+    assert target.finish() == "total 1\n"
+
+
 @pytest.mark.parametrize("place", ["flags", "pop_flags", "repeated", "pid_syscall"])
 def test_an_awkward_instruction_runs_under_a_breakpoint_as_without_it(launch, place):
     target = launch("instructions")
