@@ -150,8 +150,11 @@ class Sessions:
             client.hang_up()
 
     def _on_message(self, tracer: Tracer, message: Any, payload: memoryview) -> None:
+        # By keyword: for each positional pattern, Python 3.11 leaves a string in its type cache.
         match message:
-            case messages.Event(session_id, seq, clients, batched, vital):
+            case messages.Event(
+                session=session_id, seq=seq, clients=clients, batched=batched, vital=vital
+            ):
                 if session := self.by_id.get(session_id):
                     session.seq = max(session.seq, seq)
                 for client_id in clients:
@@ -161,18 +164,18 @@ class Sessions:
                         feed.offer(seq, payload, vital, client_id in batched)
                     else:  # It has just left.
                         client.output.event(payload, bundled=client_id in batched)
-            case messages.Opened(session_id, pid, parent):
+            case messages.Opened(session=session_id, pid=pid, parent=parent):
                 self._open(Session(session_id, pid, tracer, parent))
-            case messages.Joined(session_id, client_id):
+            case messages.Joined(session=session_id, client=client_id):
                 # A client that is lost by now has a `Lost` on its way to the tracer.
                 if client := self._clients.get(client_id):
                     self._join(self.by_id[session_id], client)
-            case messages.Left(session_id, client_id):
+            case messages.Left(session=session_id, client=client_id):
                 self._leave(self.by_id[session_id], client_id)
-            case messages.Ended(session_id, event):
+            case messages.Ended(session=session_id, event=event):
                 self.by_id[session_id].ending = event
                 self._end(self.by_id[session_id])
-            case messages.Closed(session_id):
+            case messages.Closed(session=session_id):
                 self._close(self.by_id[session_id])
 
     def _open(self, session: Session) -> None:

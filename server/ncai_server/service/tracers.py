@@ -1,5 +1,6 @@
 """Tracer processes: starting them, speaking to them, and noticing their end."""
 
+import gc
 import logging
 import os
 import signal
@@ -222,6 +223,8 @@ class Tracers:
             self._environment.pop(variable.encode(), None)
         self._spare: Tracer | None = None
         self._stopping = False
+        # The imports are done, and the collection after each tracer need not walk them.
+        gc.freeze()
         self._one_gone = Bell()
 
     @property
@@ -291,6 +294,8 @@ class Tracers:
             await self._clean_up_after(tracer)
         os.close(tracer.journal)
         self.pids.discard(tracer.pid)
+        # What a session leaves is in cycles, and too old for any but a full collection.
+        gc.collect()
 
     async def _clean_up_after(self, tracer: Tracer) -> None:
         await tracer.reap()
