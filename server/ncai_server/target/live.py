@@ -6,6 +6,7 @@ from typing import BinaryIO
 from ncai_server.arch.machine import Machine
 from ncai_server.linux import procfs
 from ncai_server.linux.procfs import Region
+from ncai_server.linux.roots import Root
 from ncai_server.process.tasks import Process
 from ncai_server.symbols.files import open_regular
 
@@ -41,3 +42,6 @@ class LiveView:
         if not path.startswith(b"/") or not self._process.live:
             return None
         return open_regular(b"/proc/%d/root" % self._process.live_tid + path)
+
+    def open_file(self, path: bytes) -> int:
+        return self._process.ask(lambda tid: Root.of(tid).open(path))

@@ -24,6 +24,12 @@ class View(Protocol):
     def open(self, path: bytes) -> BinaryIO | None:
         """A regular file, as the target would see it."""
 
+    def open_file(self, path: bytes) -> int:
+        """A descriptor, which the caller closes, of a regular file in the target's root.
+
+        Raises OSError. A relative path starts from that root too.
+        """
+
 
 def read_word(view: View, address: int) -> int:
     """Zero if it is not mapped."""
