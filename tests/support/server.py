@@ -18,6 +18,7 @@ SERVE = (sys.executable, "-m", "ncai", "serve")
 def environment(**extra: str) -> dict[str, str]:
     """Ours, without a token or sources of debug files that the developer may have set."""
     personal = ("NCAI_TOKEN", "NCAI_READ_ONLY_TOKEN", "NCAI_DEBUG_DIRS", "DEBUGINFOD_URLS")
+    personal += ("NCAI_SERVER", "NCAI_CONFIG")
     return {name: value for name, value in os.environ.items() if name not in personal} | extra
 
 

@@ -1,10 +1,10 @@
 """What a server is started with."""
 
-import codecs
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ncai_protocol.tokens import read_token, token_in_environment
 from ncai_server.service.reach import Reach
 from ncai_server.symbols.sources import Sources
 
@@ -14,8 +14,6 @@ FOLDERS_VARIABLE = "NCAI_DEBUG_DIRS"
 SERVERS_VARIABLE = "DEBUGINFOD_URLS"
 
 _SCHEMES = ("http://", "https://")
-_LONGEST_TOKEN = 1024
-"""Leaves room for the rest of `server.hello` in a message sent before authentication."""
 
 
 class StartupError(Exception):
@@ -87,24 +85,8 @@ def debug_sources(folders: list[Path] | None, servers: list[str] | None) -> Sour
 
 def load_token(file: Path | None, variable: str = TOKEN_VARIABLE) -> bytes | None:
     """The token in `file` or else in the environment, without what editors put around it."""
-    if file is None:
-        source, raw = variable, os.environb.get(variable.encode(), b"")
-        if not raw:
-            return None
-    else:
-        source = f"the token file {file}"
-        try:
-            with file.open("rb") as stream:
-                raw = stream.read(8 * _LONGEST_TOKEN)
-        except OSError as error:
-            raise StartupError(f"cannot read {source}: {error.strerror}") from None
-    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        token = raw.decode("utf-16" if utf16 else "utf-8-sig").strip()
-    except UnicodeDecodeError:
-        raise StartupError(f"{source} is not text; a token must be one line of it") from None
-    if not token:
-        raise StartupError(f"{source} is empty")
-    if not token.isprintable() or len(token.encode()) > _LONGEST_TOKEN:
-        raise StartupError(f"{source} must hold one line of at most {_LONGEST_TOKEN} bytes")
-    return token.encode()
+        token = token_in_environment(variable) if file is None else read_token(file)
+    except ValueError as error:
+        raise StartupError(str(error)) from None
+    return None if token is None else token.encode()

@@ -75,17 +75,17 @@ def test_a_tcp_server_takes_its_token_in_the_same_round_trip(start_server, start
     process = start(build("stacks", "-g"), "chain")
     assert " rest at " in printed(server, process, "--token-file", tmp_path / "token")
     refused = ncai_stack(process.pid, "--connect", server.address)
-    assert (refused.returncode, refused.stdout) == (1, "")
+    assert (refused.returncode, refused.stdout) == (3, "")
     assert re.fullmatch(r"ncai: .*token.*\n", refused.stderr)
 
 
 def test_errors_are_one_line(server, tmp_path):
     beyond_any_pid = (1 << 22) + 1
-    for address, cause in (
-        (server.address, f"no process {beyond_any_pid}"),
-        (f"unix:{tmp_path}/none", "cannot reach"),
-        ("nonsense", "nonsense"),
+    for address, status, cause in (
+        (server.address, 1, f"no process {beyond_any_pid}"),
+        (f"unix:{tmp_path}/none", 3, "cannot reach"),
+        ("nonsense", 2, "nonsense"),
     ):
         done = ncai_stack(beyond_any_pid, "--connect", address)
-        assert (done.returncode, done.stdout) == (1, "")
+        assert (done.returncode, done.stdout) == (status, "")
         assert re.fullmatch(rf"ncai: .*{cause}.*\n", done.stderr)

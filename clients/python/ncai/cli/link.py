@@ -1,0 +1,55 @@
+"""A command's connection. The greeting travels with the first calls, so it costs no round trip."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+from ncai._blocking.calls import Caller, Reply
+from ncai._blocking.connection import Connection
+from ncai._destination import Destination
+from ncai._failures import ConnectionLost, Unreachable
+from ncai._transport import dial
+
+Result = dict[str, Any]
+
+
+class Link:
+    def __init__(self, where: Destination, warn: Callable[[str], None]) -> None:
+        self._where = where
+        self._connection = Connection(dial(where.address), lambda: dial(where.address))
+        self._connection.listen(None, "debugOutput", lambda event: warn(event.message))
+        self._send = Caller(self._connection).send
+        self._greeted = False
+
+    def call(self, method: str, /, **params: Any) -> Result:
+        return self.pipeline((method, params))[0]
+
+    def pipeline(self, *calls: tuple[str, Mapping[str, Any]]) -> list[Result]:
+        """Makes the calls in one round trip. It raises the first failure, the others' cause."""
+        greeting: list[Reply] = []
+        try:
+            if not self._greeted:
+                greeting = self._greet()
+            replies = [self._send(method, **params) for method, params in calls]
+        except ConnectionLost:
+            # A server that turned us away may have said why before it hung up.
+            self._hear(greeting)
+            raise
+        self._hear(greeting)
+        return [reply.result() for reply in replies]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._connection.close()
+
+    def _greet(self) -> list[Reply]:
+        self._greeted = True
+        return [self._send("server.hello", token=self._where.token)]
+
+    def _hear(self, greeting: list[Reply]) -> None:
+        try:
+            for reply in greeting:
+                reply.result()
+        except ConnectionLost as error:
+            raise Unreachable(f"no answer to server.hello: {error}") from None
