@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from support.debuggee import until
+from support.debuggee import await_settled, until
 from support.server import PATIENCE
 
 DEFAULT_CAPABILITIES = (
@@ -152,6 +152,7 @@ class Container:
         if ready is not None:
             self.first_line = self.process.stdout.readline()
             assert self.first_line.startswith(ready), f"{self.first_line!r}\n{self.log}"
+            await_settled(self.pid)
 
     def _delete(self):
         subprocess.run(self.runc("delete", "--force", self.id), capture_output=True)

@@ -20,6 +20,19 @@ def proc_status(pid, field):
     return next(line.split()[1] for line in lines if line.startswith(f"{field}:"))
 
 
+def await_settled(pid):
+    """Until its main thread blocks, or has spun for a while.
+
+    A program that has just said "ready" may still be on its way out of that call.
+    """
+
+    def nanoseconds_run():
+        return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0])
+
+    enough = nanoseconds_run() + 20_000_000
+    until(lambda: proc_status(pid, "State") not in "Rt" or nanoseconds_run() > enough)
+
+
 def raw_memory(pid, address, size):
     """As the CPU sees it, patches and all."""
     with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:

@@ -7,7 +7,7 @@ import signal
 import subprocess
 from pathlib import Path
 
-from support.debuggee import proc_status, raw_memory, until
+from support.debuggee import await_settled, proc_status, raw_memory, until
 from support.programs import build
 from support.server import PATIENCE
 from support.subject import PR_SET_PTRACER
@@ -57,6 +57,7 @@ class Ledger:
         )
         self.pid = self.process.pid
         assert self.process.stdout.readline() == "ready\n"
+        await_settled(self.pid)
         self.code = code_of(self.pid)
 
     def await_release(self):

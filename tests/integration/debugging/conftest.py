@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support.debuggee import Debuggee
+from support.debuggee import Debuggee, await_settled
 from support.programs import build
 from support.server import Server
 from support.subject import PR_SET_PTRACER
@@ -67,6 +67,7 @@ def start():
         )
         started.append(process)
         assert process.stdout.readline() == "ready\n"
+        await_settled(process.pid)
         return process
 
     yield start

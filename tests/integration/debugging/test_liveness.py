@@ -211,8 +211,8 @@ def test_a_resume_token_is_no_credential(remote, call_in):
         other.fails("NOT_FOUND", "server.hello", resume=secret[:-1], token=TOKEN)
         other.fails("UNAUTHENTICATED", "session.list")
     owner.call("server.ping")
-    observer = call_in(token=READ_ONLY, grace=1)
-    again = call_in(resume=observer.hello["resumeToken"])
+    observer = call_in(token=READ_ONLY, grace=60)
+    again = call_in(resume=observer.hello["resumeToken"], grace=0)
     assert again.call("capability.potential") == {"capabilities": ["inspect"]}
     observer.read_to_end()
 
