@@ -24,6 +24,7 @@ class ConnectOptions(TypedDict, total=False):
 class LaunchOptions(TypedDict, total=False):
     """The parameters of `session.launch`."""
 
+    container: str | None
     env: Mapping[str, str | None] | None
     inherit_env: bool
     cwd: StrPath | None
@@ -37,6 +38,7 @@ class LaunchOptions(TypedDict, total=False):
 class AttachOptions(TypedDict, total=False):
     """The parameters of `session.attach`."""
 
+    container: str | None
     session: int
     suspend: bool
     after: int

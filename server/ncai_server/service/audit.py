@@ -35,7 +35,7 @@ METHODS = frozenset(
 )
 
 _COPIED = (
-    *("pid", "session", "argv", "cwd", "followForks", "all"),
+    *("pid", "container", "session", "argv", "cwd", "followForks", "all"),
     *("thread", "address", "expression", "signal"),
 )
 _REFUSALS = (Code.ACCESS_DENIED, Code.MUST_POSSESS_CAPABILITY, Code.LIMIT_EXCEEDED)

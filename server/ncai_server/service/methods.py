@@ -9,7 +9,6 @@ from ncai_protocol import NCAI_VERSION, PROTOCOL, limits, openrpc
 from ncai_protocol.errors import Code, RpcError
 from ncai_protocol.schema import contract
 from ncai_server import arch
-from ncai_server.linux import procfs
 from ncai_server.service.access import Capabilities
 from ncai_server.service.calls import CANCEL
 from ncai_server.service.client import Client, Standing
@@ -34,7 +33,6 @@ class Methods:
             "server.hello": self._hello,
             "server.ping": lambda client, session, params: {},
             "server.errorName": _error_name,
-            "server.processes": self._processes,
             "rpc.discover": lambda client, session, params: openrpc.document(_version()),
             CANCEL: _cancel,
             "register.list": _registers,
@@ -72,30 +70,6 @@ class Methods:
             "clientId": client.id,
             **terms,
         }
-
-    def _processes(self, client: Client, session: Session | None, params: Wire) -> Wire:
-        reach, held = self._options.reach, self._sessions.by_pid
-        return {
-            "processes": [
-                self._process(entry)
-                for entry in procfs.processes()
-                if reach is None or entry.pid in held or reach.covers(entry.pid)
-            ]
-        }
-
-    def _process(self, entry: procfs.ProcessEntry) -> Wire:
-        process: Wire = {
-            "pid": entry.pid,
-            "parent": entry.parent,
-            "name": entry.name,
-            "argv": entry.argv,
-            "uid": entry.uid,
-        }
-        if entry.tracer:
-            process["tracer"] = entry.tracer
-        if session := self._sessions.by_pid.get(entry.pid):
-            process["session"] = session.id
-        return process
 
     def _add(self, client: Client, session: Session | None, params: Wire) -> Wire:
         standing = _standing(client, session)

@@ -10,10 +10,13 @@ import msgpack
 
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.link import messages
+from ncai_server.linux import containers
 from ncai_server.service.access import require
 from ncai_server.service.calls import Call
 from ncai_server.service.client import Client
+from ncai_server.service.errands import Errands
 from ncai_server.service.options import Options
+from ncai_server.service.processes import visibility
 from ncai_server.service.sessions import Session, Sessions, tracer_died
 from ncai_server.service.tracers import Tracer
 
@@ -67,8 +70,9 @@ class _Entry:
 
 
 class Opening:
-    def __init__(self, options: Options, sessions: Sessions) -> None:
+    def __init__(self, options: Options, sessions: Sessions, errands: Errands) -> None:
         self._options = options
+        self._errands = errands
         self._sessions = sessions
         self._opening: set[int] = set()
         """Sessions that have been asked for, and that their tracers have yet to answer for."""
@@ -79,18 +83,31 @@ class Opening:
     def launch(self, client: Client, call: Call) -> None:
         if not self._options.launch:
             raise RpcError(Code.ACCESS_DENIED, "this server launches nothing; see --no-launch")
-        self._open(client, call, self._tracers.warm_up)
+        if "container" not in call.params:
+            self._open(client, call, self._tracers.warm_up)
+            return
+
+        def found(pid: int) -> None:
+            # Whoever starts a program beside a process can do to it all that an attach could.
+            self._require_in_reach(pid, call)
+            call.params = call.params | {"beside": pid}
+            self._open(client, call, self._tracers.warm_up)
+
+        self._find(call, found)
 
     def attach(self, client: Client, call: Call) -> None:
         if call.answered:  # It was cancelled, or its client lost, while it waited its turn.
             return
         pid, session_id = call.params.get("pid"), call.params.get("session")
-        if (pid is None) == (session_id is None):
+        if (pid is None and "container" not in call.params) == (session_id is None):
             raise RpcError(
                 Code.INVALID_PARAMS,
-                "session.attach: give either pid or session",
-                path=["pid" if pid is None else "session"],
+                "session.attach: give either pid or session, or a container and perhaps its pid",
+                path=["pid" if session_id is None else "session"],
             )
+        if "container" in call.params:
+            self._find(call, partial(self._attach_found, client, call))
+            return
         known = self._sessions.by_pid.get(pid) if pid else self._sessions.by_id.get(session_id or 0)
         if known and known.id in client.feeds and client.feeds[known.id].held is not None:
             self._rejoin(known, client, call)
@@ -109,6 +126,16 @@ class Opening:
             self._join(session, client, call, partial(self._attach_afresh, session, client))
         else:
             self._attach(pid, client, call)
+
+    def _find(self, call: Call, then: Callable[[int], None]) -> None:
+        name, inner_id = call.params["container"], call.params.get("pid")
+        visible = visibility(self._options, self._sessions)
+        self._errands.run(call, partial(containers.resolve, name, inner_id, visible), then)
+
+    def _attach_found(self, client: Client, call: Call, pid: int) -> None:
+        others = {name: value for name, value in call.params.items() if name != "container"}
+        call.params = others | {"pid": pid}
+        self.attach(client, call)
 
     def _attach(self, pid: int, client: Client, call: Call) -> None:
         require("control", client.standing.held, f"process {pid} has no session, and starting one")

@@ -10,12 +10,14 @@ from ncai_server.service.access import EVERYTHING, require
 from ncai_server.service.calls import Call
 from ncai_server.service.client import Client
 from ncai_server.service.door import Door
+from ncai_server.service.errands import Errands
 from ncai_server.service.listing import Listing
 from ncai_server.service.loop import Loop
 from ncai_server.service.methods import Methods
 from ncai_server.service.opening import Opening
 from ncai_server.service.options import Options
 from ncai_server.service.presence import Presence
+from ncai_server.service.processes import Processes
 from ncai_server.service.sessions import Session, Sessions
 
 
@@ -29,8 +31,10 @@ class Router:
         self._sessions = sessions
         self.presence = Presence(loop, sessions)
         self._at_once = Methods(options, door, sessions, self.presence).handlers
-        opening = Opening(options, sessions)
+        errands = Errands(loop)
+        opening = Opening(options, sessions, errands)
         self._later: dict[str, Callable[[Client, Call], None]] = {
+            "server.processes": Processes(options, sessions, errands).start,
             "session.launch": opening.launch,
             "session.attach": opening.attach,
             "session.list": lambda client, call: Listing(loop, sessions, client, call).start(),

@@ -241,6 +241,12 @@ class Process(Record):
     name: Field[str] = Field("name")
     argv: Field[list[str]] = Field("argv")
     uid: Field[int] = Field("uid")
+    container: Field[str | None] = Field("container")
+    """The id of the container that it is in."""
+    container_name: Field[str | None] = Field("containerName")
+    """With `names`, that container's name; in Kubernetes, `NAMESPACE/POD/CONTAINER`."""
+    inner_id: Field[int | None] = Field("innerId")
+    """Its pid as its container sees it or, outside any, in its own PID namespace."""
     tracer: Field[int | None] = Field("tracer")
     """The process that traces it."""
     session: Field[int | None] = Field("session")

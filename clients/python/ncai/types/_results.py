@@ -153,6 +153,8 @@ class ServerProcessesResult(Record):
     processes: Field[list[types.Process]] = Field(
         "processes", lambda raw: [types.Process(item) for item in raw]
     )
+    warnings: Field[list[str] | None] = Field("warnings")
+    """With `names`: the engines that gave none, and why."""
 
 
 class RpcDiscoverResult(Record):

@@ -62,8 +62,18 @@ class ServerMethods:
             self._caller._connection.call("server.errorName", {"code": code})
         )
 
-    def processes(self) -> types.ServerProcessesResult:
+    def processes(
+        self, *, container: str | None = None, names: bool | None = None
+    ) -> types.ServerProcessesResult:
         """Lists the processes that the server can see and its rules let it attach to, without
         kernel threads.
+
+        - `container`: Only those of this container, given by name, id or the start of an id.
+        - `names`: Ask the container engines for `containerName`, which takes longer. Default:
+          `false`.
         """
-        return types.ServerProcessesResult(self._caller._connection.call("server.processes", {}))
+        return types.ServerProcessesResult(
+            self._caller._connection.call(
+                "server.processes", {"container": container, "names": names}
+            )
+        )

@@ -62,10 +62,18 @@ class ServerMethods:
             await self._caller._connection.call("server.errorName", {"code": code})
         )
 
-    async def processes(self) -> types.ServerProcessesResult:
+    async def processes(
+        self, *, container: str | None = None, names: bool | None = None
+    ) -> types.ServerProcessesResult:
         """Lists the processes that the server can see and its rules let it attach to, without
         kernel threads.
+
+        - `container`: Only those of this container, given by name, id or the start of an id.
+        - `names`: Ask the container engines for `containerName`, which takes longer. Default:
+          `false`.
         """
         return types.ServerProcessesResult(
-            await self._caller._connection.call("server.processes", {})
+            await self._caller._connection.call(
+                "server.processes", {"container": container, "names": names}
+            )
         )

@@ -19,6 +19,7 @@ class SessionMethods:
         self,
         *,
         argv: Sequence[str],
+        container: str | None = None,
         env: Mapping[str, str | None] | None = None,
         inherit_env: bool | None = None,
         cwd: str | None = None,
@@ -33,7 +34,10 @@ class SessionMethods:
 
         - `argv`: The program and its arguments. A name without a slash is looked up in the
           program's `PATH`.
-        - `env`: Variables to set over the server's; null unsets one.
+        - `container`: Start it inside this running container, given by name, id or the start of
+          an id. It then has the namespaces, cgroups, root, working directory, user, capabilities
+          and environment of the container's main process, and nothing of the server's.
+        - `env`: Variables to set over the server's, or the container's; null unsets one.
         - `inherit_env`: Default: `true`.
         - `tty`: Give it a terminal instead of three pipes. Default: `false`.
         - `aslr`: Default: `true`.
@@ -47,6 +51,7 @@ class SessionMethods:
                 "session.launch",
                 {
                     "argv": argv,
+                    "container": container,
                     "env": env,
                     "inheritEnv": inherit_env,
                     "cwd": cwd,
@@ -63,6 +68,7 @@ class SessionMethods:
         self,
         *,
         pid: int | None = None,
+        container: str | None = None,
         session: int | None = None,
         suspend: bool | None = None,
         max_pause: float | None = None,
@@ -72,7 +78,10 @@ class SessionMethods:
         """Attaches to a process, or joins the session that it has. Starting a session, and
         suspending, need `control`.
 
-        - `pid`: The process. Give this or `session`.
+        - `pid`: The process; with `container`, as that container sees it. Give `pid`,
+          `container` or both, or else `session`.
+        - `container`: A running container's name, id or the start of its id. Without `pid`, its
+          main process is meant.
         - `session`: The session to join.
         - `suspend`: Suspend all threads; by default true, unless joining.
         - `max_pause`: When any thread has been suspended for this many seconds, resume all. It
@@ -85,6 +94,7 @@ class SessionMethods:
                 "session.attach",
                 {
                     "pid": pid,
+                    "container": container,
                     "session": session,
                     "suspend": suspend,
                     "maxPause": max_pause,
