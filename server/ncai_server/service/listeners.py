@@ -27,6 +27,8 @@ class Listener:
     """With the real port."""
     identity: certificates.Identity | None = None
     """For TLS."""
+    health: bool = False
+    """It only says that the server is alive, and lets nobody in."""
 
 
 @contextlib.contextmanager
@@ -47,7 +49,22 @@ def listening(options: Options) -> Iterator[list[Listener]]:
             except (OSError, UnicodeError) as error:
                 reason = getattr(error, "strerror", None) or error
                 raise StartupError(f"cannot listen on {address}: {reason}") from None
+        # Last, so that a server is never healthy before it listens everywhere.
+        if options.health_socket is not None:
+            listeners.append(_for_health(stack, UnixAddress(str(options.health_socket))))
         yield listeners
+
+
+def _for_health(stack: contextlib.ExitStack, address: UnixAddress) -> Listener:
+    try:
+        return replace(stack.enter_context(_unix(address)), health=True)
+    except OSError as error:
+        problem = f"cannot listen on {address}: {error.strerror or error}"
+    except StartupError as error:
+        problem = str(error)
+    raise StartupError(
+        f"{problem}; that is the health socket, which --health-socket or NCAI_HEALTH_SOCKET moves"
+    )
 
 
 def _listen(

@@ -49,6 +49,7 @@ class Options:
     """None stands for every process that the kernel allows."""
     launch: bool = True
     audit_log: Path | None = None
+    health_socket: Path | None = None
     limits: Limits = field(kw_only=True)
 
     def __post_init__(self) -> None:

@@ -42,6 +42,8 @@ def serve(options: Options) -> None:
     """Serves until a signal or, on standard input, end-of-file. Raises `StartupError`."""
     if options.stdio and options.listen:
         raise StartupError("--stdio serves one client, and cannot be combined with --listen")
+    if options.stdio and options.health_socket:
+        raise StartupError("--stdio serves one client, and has no --health-socket")
     with contextlib.ExitStack() as stack:
         stdio = stack.enter_context(over_stdio()) if options.stdio else None
         listeners = [] if options.stdio else stack.enter_context(listening(options))
@@ -77,6 +79,12 @@ def _announce(listener: Listener) -> None:
     print(f"listening on {listener.address}", flush=True)
 
 
+def _say_healthy(sock: socket.socket) -> None:
+    """A probe is no client: it takes no place, and leaves no line in the audit log."""
+    with sock, contextlib.suppress(OSError):
+        sock.send(b"ok\n", socket.MSG_DONTWAIT)
+
+
 class _Server:
     def __init__(self, loop: Loop, options: Options, audit_log: audit.Audit | None) -> None:
         self._loop = loop
@@ -98,7 +106,8 @@ class _Server:
             async with trio.open_nursery() as nursery:
                 for listener in listeners:
                     nursery.start_soon(self._accept, listener)
-                    _announce(listener)
+                    if not listener.health:
+                        _announce(listener)
                 await trio.sleep_forever()
         await self._sessions.tracers.shut_down(_DETACH_SECONDS)
         with trio.move_on_after(_FLUSH_SECONDS):
@@ -121,7 +130,10 @@ class _Server:
                 log.warning("cannot accept on %s: %s", listener.address, error.strerror)
                 await trio.sleep(_ACCEPT_RETRY_SECONDS)
             else:
-                self._loop.start_soon(self._serve_socket, listener, sock, remote)
+                if listener.health:
+                    _say_healthy(sock)
+                else:
+                    self._loop.start_soon(self._serve_socket, listener, sock, remote)
 
     async def _serve_stdio(self, channel: Channel) -> None:
         peer = access.Peer(next(self._client_ids), "standard input", trusted=True)

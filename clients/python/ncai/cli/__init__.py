@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from ncai.cli.health import health
 from ncai.cli.serve import serve
 from ncai.cli.stack import stack
 
@@ -15,6 +16,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(serve)
+app.command()(health)
 app.command()(stack)
 
 

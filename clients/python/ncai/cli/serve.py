@@ -6,6 +6,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from ncai.cli.health import SOCKET_VARIABLE, socket_in_environment
 from ncai.cli.stack_text import printable
 
 
@@ -97,6 +98,14 @@ def serve(
             " By default, $DEBUGINFOD_URLS; an empty URL turns that off.",
         ),
     ] = None,
+    health_socket: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="PATH",
+            help="Answer ncai health on this Unix socket, which gives no access."
+            f" By default, ${SOCKET_VARIABLE}, except with --stdio.",
+        ),
+    ] = None,
     verbose: Annotated[
         bool, typer.Option("--verbose", "-v", help="Log sessions as they open and close.")
     ] = False,
@@ -125,6 +134,7 @@ def serve(
             reach=options.attach_rules(allow_attach),
             launch=not no_launch,
             audit_log=audit_log,
+            health_socket=health_socket or (None if stdio else socket_in_environment()),
             limits=options.Limits(max_connections, max_sessions, max_requests, auth_timeout),
         )
         server.serve(chosen)
