@@ -9,7 +9,7 @@ import os
 import stat
 import struct
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 from ncai_server.linux.libc import checked, libc
 
@@ -22,6 +22,7 @@ _MOST_LINKS = 40
 # proc, sysfs, debugfs and tracefs. Their files pass for regular, but reading one may block or
 # take events from another reader, and /proc/self would be the server.
 _KERNEL_FILE_SYSTEMS = (0x9FA0, 0x62656572, 0x64626720, 0x74726163)
+_OVERLAY = 0x794C7630
 _STATFS_WORDS = 32
 
 
@@ -39,7 +40,7 @@ class Root:
         """A descriptor for reading a regular file. Raises OSError."""
         if b"\0" in path:
             raise _error(errno.ENOENT)
-        with _closing(os.open(self._location, os.O_PATH | os.O_DIRECTORY)) as root:
+        with _closing(self._enter()) as root:
             try:
                 found = _resolve(root, path)
             except OSError as error:
@@ -66,8 +67,14 @@ class Root:
         """That of a file opened here, without symbolic links."""
         return self.inner_path(_shown_path(descriptor))
 
+    def _enter(self) -> int:
+        try:
+            return os.open(self._location, os.O_PATH | os.O_DIRECTORY)
+        except FileNotFoundError:
+            raise _error(errno.ESRCH) from None
+
     def _prefix(self) -> bytes:
-        with _closing(os.open(self._location, os.O_PATH | os.O_DIRECTORY)) as root:
+        with _closing(self._enter()) as root:
             return _shown_path(root).rstrip(b"/")
 
 
@@ -76,6 +83,11 @@ def open_regular(path: bytes) -> int:
     if b"\0" in path:
         raise _error(errno.ENOENT)
     return _for_reading(os.open(path, os.O_PATH))
+
+
+def is_on_overlay(descriptor: int) -> bool:
+    """There a file keeps its inode number when a write replaces it with a copy."""
+    return _file_system(descriptor) == _OVERLAY
 
 
 def _resolve(root: int, path: bytes) -> int:
@@ -88,8 +100,7 @@ def _walk(root: int, path: bytes) -> int:
     trail: list[int] = []
     names = path.split(b"/")[::-1]
     links = 0
-    with ExitStack() as cleanup:
-        cleanup.callback(_close_all, trail)
+    try:
         while names:
             name, here = names.pop(), trail[-1] if trail else root
             if not stat.S_ISDIR(os.fstat(here).st_mode):
@@ -109,6 +120,8 @@ def _walk(root: int, path: bytes) -> int:
                     _close_all(trail)
                 names += target.split(b"/")[::-1]
         return os.dup(trail[-1] if trail else root)
+    finally:
+        _close_all(trail)
 
 
 def _for_reading(handle: int) -> int:
@@ -121,9 +134,13 @@ def _for_reading(handle: int) -> int:
 
 
 def _is_the_kernels(handle: int) -> bool:
+    return _file_system(handle) in _KERNEL_FILE_SYSTEMS
+
+
+def _file_system(handle: int) -> int:
     facts = (ctypes.c_long * _STATFS_WORDS)()
     checked(libc.fstatfs(handle, facts))
-    return facts[0] in _KERNEL_FILE_SYSTEMS
+    return int(facts[0])
 
 
 def _shown_path(descriptor: int) -> bytes:

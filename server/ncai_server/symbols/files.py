@@ -2,9 +2,9 @@
 
 import lzma
 import os
-import stat
 import zlib
-from typing import BinaryIO
+from collections.abc import Callable
+from typing import BinaryIO, NamedTuple, Protocol
 
 from ncai_server.symbols.compression import find_section
 from ncai_server.symbols.elf import BadElfError, Elf, Reader
@@ -13,14 +13,25 @@ _CHUNK = 1 << 20
 _LARGEST_MINI = 256 << 20
 
 
-def open_regular(path: bytes) -> BinaryIO | None:
+class FileSystem(Protocol):
+    def open(self, path: bytes) -> int:
+        """A descriptor of a regular file. Raises OSError."""
+
+    def real_path(self, descriptor: int) -> bytes | None: ...
+
+
+class Home(NamedTuple):
+    """Where a file is, or was."""
+
+    files: FileSystem
+    path: bytes
+
+
+def try_open(opener: Callable[[bytes], int], path: bytes) -> BinaryIO | None:
     try:
-        # Opening a FIFO or a device could block, or do something.
-        if stat.S_ISREG(os.stat(path).st_mode):
-            return os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0)
+        return os.fdopen(opener(path), "rb", buffering=0)
     except OSError:
-        pass
-    return None
+        return None
 
 
 def reader(file: BinaryIO) -> Reader:

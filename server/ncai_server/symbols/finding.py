@@ -5,19 +5,23 @@ import posixpath
 from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
+from ncai_server.linux.roots import Root
 from ncai_server.symbols import files
 from ncai_server.symbols.compression import find_section
 from ncai_server.symbols.dwarf.cursor import CorruptError, Cursor
 from ncai_server.symbols.elf import BadElfError, Elf
+from ncai_server.symbols.files import Home
 from ncai_server.symbols.sources import SYSTEM_FOLDER
 from ncai_server.text import decode
 
-Opener = Callable[[bytes], BinaryIO | None]
+_OURS = Root(b"/")
 
 
 class DebugFile(NamedTuple):
     path: bytes
     elf: Elf
+    real: Home | None = None
+    """Where a separate file is, past any symbolic links."""
 
 
 class Link(NamedTuple):
@@ -45,18 +49,23 @@ def shared_link(file: Elf) -> Link | None:
 
 
 class Finder:
-    """Looks in the target's file system first, and then in the server's."""
+    """Looks in the target's file system, and then in the server's debug folders.
+
+    A path that the target or its DWARF gives is never opened in the server's file system, where
+    it may mean something quite different.
+    """
 
     def __init__(
         self,
         module_path: bytes,
-        open_in_target: Opener,
+        home: Callable[[], Home | None],
         folders: Iterable[bytes],
         reject: Callable[[str], None],
     ) -> None:
-        self._folder, self._name = posixpath.split(module_path)
-        self._openers = (open_in_target, files.open_regular)
-        self._folders = (*folders, SYSTEM_FOLDER)
+        self._name = posixpath.basename(module_path)
+        self._home = home
+        self._given = tuple(folders)
+        self._folders = (*self._given, SYSTEM_FOLDER)
         self._reject = reject
         self._open: list[BinaryIO] = []
         self._rejected: set[tuple[int, int]] = set()
@@ -67,7 +76,7 @@ class Finder:
 
     def debug_file(self, build_id: bytes | None, link: Link | None) -> DebugFile | None:
         if build_id:
-            return self.with_build_id(build_id, self._debug_paths(build_id, link))
+            return self._with_build_id(build_id, self._debug_places(build_id, link))
         if not link:
             return None
 
@@ -75,56 +84,73 @@ class Finder:
             if files.checksum(file).to_bytes(4, "little") != link.identity:
                 raise BadElfError("its checksum is not the one that the module asks for")
 
-        return self._first(self._debug_paths(None, link), check)
+        return self._first(self._debug_places(None, link), check)
 
-    def shared_file(self, link: Link, referrer: bytes) -> DebugFile | None:
+    def shared_file(self, link: Link, referrer: DebugFile) -> DebugFile | None:
+        home = self._home()
         # A relative name starts from the real file, not from a link to it in `.build-id`.
-        homes = dict.fromkeys(map(posixpath.dirname, (os.path.realpath(referrer), referrer)))
-        paths = [posixpath.join(home, link.name) for home in homes]
+        start = referrer.real or home
+        places = []
+        if link.name.startswith(b"/"):
+            places += _in(home, link.name)
+        elif start:
+            places += _in(start, posixpath.join(posixpath.dirname(start.path), link.name))
+        tails = (link.name.removeprefix(SYSTEM_FOLDER), posixpath.basename(link.name))
         for folder in self._folders:
-            tails = (link.name.removeprefix(SYSTEM_FOLDER), posixpath.basename(link.name))
-            paths += (_by_build_id(folder, link.identity), *(_under(folder, t) for t in tails))
-        return self.with_build_id(link.identity, paths)
+            places += _in_both(home, folder, _by_build_id(link.identity), *tails)
+        return self._with_build_id(link.identity, places)
 
-    def with_build_id(self, build_id: bytes, paths: Iterable[bytes]) -> DebugFile | None:
-        return self._first(paths, lambda file: check_build_id(file, build_id))
+    def downloaded(self, build_id: bytes, path: bytes) -> DebugFile | None:
+        return self._with_build_id(build_id, [Home(_OURS, os.path.abspath(path))])
 
     def split_files(self, name: bytes, directory: bytes) -> Iterator[DebugFile]:
         """Those that may hold a split unit: its own `.dwo`, then the module's `.dwp`."""
-        nearby = (self._folder, *self._folders[:-1])
-        paths = [posixpath.join(directory, name)]
-        for tail in (name, posixpath.basename(name), self._name + b".dwp"):
-            paths += (_under(folder, tail) for folder in nearby)
-        paths.append(_under(SYSTEM_FOLDER, self._folder, self._name + b".dwp"))
-        for path, file in self._existing(paths):
+        home = self._home()
+        beside = posixpath.dirname(home.path) if home else b""
+        package = self._name + b".dwp"
+        places = _in(home, posixpath.join(beside, directory, name))
+        for tail in (name, posixpath.basename(name), package):
+            places += _in(home, _under(beside, tail))
+            for folder in self._given:
+                places += _in_both(home, folder, tail)
+        places += _in(home, _under(SYSTEM_FOLDER, beside, package))
+        for place, file in self._existing(places):
             with file:
                 try:
-                    yield DebugFile(path, Elf(files.reader(file)))
+                    yield DebugFile(place.path, Elf(files.reader(file)))
                 except BadElfError as error:
-                    self._refuse(path, file, error)
+                    self._refuse(place.path, file, error)
 
-    def _debug_paths(self, build_id: bytes | None, link: Link | None) -> Iterator[bytes]:
+    def _with_build_id(self, build_id: bytes, places: Iterable[Home]) -> DebugFile | None:
+        return self._first(places, lambda file: check_build_id(file, build_id))
+
+    def _debug_places(self, build_id: bytes | None, link: Link | None) -> list[Home]:
+        home = self._home()
+        beside = posixpath.dirname(home.path) if home else b""
+        names = (*([link.name] if link else []), self._name + b".debug", self._name)
+        by_name = [tail for name in names for tail in (_under(beside, name), name)]
+        by_id = [_by_build_id(build_id)] if build_id else []
+        places = []
         if link:
-            yield posixpath.join(self._folder, link.name)
-            yield posixpath.join(self._folder, b".debug", link.name)
-        for folder in self._folders:
-            if build_id:
-                yield _by_build_id(folder, build_id)
-            for name in (*([link.name] if link else []), self._name + b".debug", self._name):
-                yield _under(folder, self._folder, name)
-                yield _under(folder, name)
+            places += _in(home, _under(beside, link.name), _under(beside, b".debug", link.name))
+        for folder in self._given:
+            places += _in_both(home, folder, *by_id, *by_name)
+        places += _in(home, *(_under(SYSTEM_FOLDER, tail) for tail in (*by_id, *by_name)))
+        # By name, ours has the debug files of our own distribution's programs.
+        places += _in_ours(SYSTEM_FOLDER, *by_id)
+        return [place for place in places if place != home]
 
-    def _first(self, paths: Iterable[bytes], check: Callable[[Elf], None]) -> DebugFile | None:
-        for path, file in self._existing(paths):
+    def _first(self, places: Iterable[Home], check: Callable[[Elf], None]) -> DebugFile | None:
+        for place, file in self._existing(places):
             try:
                 image = Elf(files.reader(file))
                 check(image)
                 # The module itself has the right build id too, and so does a stripped copy.
                 if any(find_section(image, name) for name in _WORTH_HAVING):
                     self._open.append(file)
-                    return DebugFile(path, image)
+                    return DebugFile(place.path, image, _real(place, file))
             except BadElfError as error:
-                self._refuse(path, file, error)
+                self._refuse(place.path, file, error)
             file.close()
         return None
 
@@ -132,17 +158,15 @@ class Finder:
         self._rejected.add(_identity(file))
         self._reject(f"{decode(path)} is not used for {decode(self._name)}: {error}")
 
-    def _existing(self, paths: Iterable[bytes]) -> Iterator[tuple[bytes, BinaryIO]]:
+    def _existing(self, places: Iterable[Home]) -> Iterator[tuple[Home, BinaryIO]]:
         seen = set(self._rejected)
-        for path in dict.fromkeys(paths):
-            if path == posixpath.join(self._folder, self._name):
-                continue
-            for file in filter(None, (opener(path) for opener in self._openers)):
+        for place in dict.fromkeys(places):
+            if file := files.try_open(place.files.open, place.path):
                 if _identity(file) in seen:
                     file.close()
                 else:
                     seen.add(_identity(file))
-                    yield path, file
+                    yield place, file
 
 
 _WORTH_HAVING = (b".debug_info", b".debug_str", b".debug_frame", b".symtab")
@@ -175,9 +199,28 @@ def _identity(file: BinaryIO) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
-def _by_build_id(folder: bytes, build_id: bytes) -> bytes:
+def _real(place: Home, file: BinaryIO) -> Home:
+    try:
+        return Home(place.files, place.files.real_path(file.fileno()) or place.path)
+    except OSError:
+        return place
+
+
+def _in(home: Home | None, *paths: bytes) -> list[Home]:
+    return [Home(home.files, path) for path in paths] if home else []
+
+
+def _in_ours(folder: bytes, *tails: bytes) -> list[Home]:
+    return [Home(_OURS, _under(folder, tail)) for tail in tails if b".." not in tail.split(b"/")]
+
+
+def _in_both(home: Home | None, folder: bytes, *tails: bytes) -> list[Home]:
+    return _in(home, *(_under(folder, tail) for tail in tails)) + _in_ours(folder, *tails)
+
+
+def _by_build_id(build_id: bytes) -> bytes:
     digits = build_id.hex().encode()
-    return _under(folder, b".build-id", digits[:2], digits[2:] + b".debug")
+    return b".build-id/%s/%s.debug" % (digits[:2], digits[2:])
 
 
 def _under(folder: bytes, *tails: bytes) -> bytes:

@@ -12,7 +12,8 @@ from ncai_server.symbols.dwarf.call_frames import CallFrames
 from ncai_server.symbols.dwarf.image import Image
 from ncai_server.symbols.dwarf.info import DebugInfo
 from ncai_server.symbols.elf import BadElfError, Elf
-from ncai_server.symbols.finding import DebugFile, Finder, Opener
+from ncai_server.symbols.files import Home
+from ncai_server.symbols.finding import DebugFile, Finder
 from ncai_server.symbols.sources import SYSTEM_FOLDER
 from ncai_server.symbols.table import SymbolTable
 from ncai_server.target.background import Job, patron
@@ -34,21 +35,23 @@ class DebugFiles:
         path: bytes,
         build_id: bytes | None,
         own: Elf | None,
-        open_in_target: Opener,
+        home: Callable[[], Home | None],
         warn: Callable[[str], None],
+        loss: str | None,
     ) -> None:
+        """`loss` says why there is no `own` file, which may well have had debug information."""
         self._path = path
         self._name = decode(os.path.basename(path))
         self._build_id = build_id
         self._own = DebugFile(path, own) if own else None
         self._warn = warn
-        self._finder = Finder(path, open_in_target, patron().sources.folders, self._report)
+        self._finder = Finder(path, home, patron().sources.folders, self._report)
         self._jobs: dict[object, Job[Any]] = {}
         self._downloaded: dict[bytes, DebugFile | None] = {}
         self._symbols: SymbolTable | None = None
         self._debug_frame: list[CallFrames | None] = []
         self._blamed: set[bytes] = set()
-        self._trouble: str | None = None
+        self._trouble = loss and f"{self._name} has no debug information: {loss}"
         self._info: DebugInfo | None = None
         self._settled = False
         self._closed = False
@@ -120,7 +123,7 @@ class DebugFiles:
             return
         shared = None
         if link := self._read(file, finding.shared_link):
-            shared = self._finder.shared_file(link, file.path) or self._download(link.identity)
+            shared = self._finder.shared_file(link, file) or self._download(link.identity)
             if not shared:
                 self._blame(file, f"it needs {decode(link.name)}, which is not to be found")
                 return
@@ -169,7 +172,7 @@ class DebugFiles:
         path = os.fsencode(debuginfod.cached_path(build_id))
         found = None
         if build_id not in self._jobs and debuginfod.is_cached(build_id):
-            found = self._finder.with_build_id(build_id, [path])
+            found = self._finder.downloaded(build_id, path)
         try:
             if not found and self._run(
                 build_id,
@@ -177,7 +180,7 @@ class DebugFiles:
                 lambda job: debuginfod.download(servers, build_id, job.say),
                 is_download=True,
             ):
-                found = self._finder.with_build_id(build_id, [path])
+                found = self._finder.downloaded(build_id, path)
         except DownloadError as error:
             if build_id not in self._downloaded:
                 self._report(f"cannot download the debug information of {self._name}: {error}")

@@ -140,8 +140,13 @@ def _bound(modules: Modules, module: Module, symbol: Symbol) -> Iterator[int]:
 def _filled(modules: Modules, module: Module, slot: int) -> int | None:
     """The value of a relocated word, unless it still leads to the loader's lazy binding."""
     arch = modules.view.machine.arch
-    initial = int.from_bytes(module.unrelocated(slot, arch.word_size), arch.byte_order)
     value = read_word(modules.view, module.bias + slot)
+    in_file = module.unrelocated(slot, arch.word_size)
+    if in_file is None:
+        # Lazy binding starts in the module's own code, and only a name is bound lazily.
+        may_be_lazy = value in module and slot not in module.relocations.resolvers
+        return value if modules.at(value) and not may_be_lazy else None
+    initial = int.from_bytes(in_file, arch.byte_order)
     return None if value in (0, initial, module.bias + initial) else value
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import BinaryIO, NamedTuple, TypeVar
 
 from ncai_server.linux.procfs import Region
@@ -11,10 +11,12 @@ from ncai_server.symbols.dwarf import call_frames, libdw
 from ncai_server.symbols.dwarf.call_frames import CallFrames
 from ncai_server.symbols.dwarf.info import DebugInfo
 from ncai_server.symbols.dwarf.lines import Line
+from ncai_server.symbols.dynamic import DynamicElf
 from ncai_server.symbols.elf import BadElfError, Elf, Segment
 from ncai_server.symbols.relocations import Relocations, read_relocations
 from ncai_server.symbols.table import Symbol, SymbolTable
 from ncai_server.target.debug_files import DebugFiles
+from ncai_server.target.images import mapped_file
 from ncai_server.target.view import View
 from ncai_server.text import decode
 
@@ -42,6 +44,7 @@ class Module:
         self._tell = warn
         self._told: set[str] = set()
         self._file: BinaryIO | None = None
+        self._loss: str | None = None
         self.id = 0
         self.region = region
         self.path = decode(region.path)
@@ -53,7 +56,7 @@ class Module:
         self.bias = region.start - self.segments[0].address // _PAGE * _PAGE
         self.start = region.start
         self.end = self.bias + max(segment.address + segment.size for segment in self.segments)
-        self.build_id = self._in_memory.build_id(lambda at, size: view.read(self.bias + at, size))
+        self.build_id = self._in_memory.build_id(self._read_address)
         self._header = view.read(self.start, _HEADERS_AND_NOTES)
         self.ifunc_choices: dict[int, int] = {}
         """By the address of each resolver seen to have run, the address that it returned."""
@@ -97,7 +100,7 @@ class Module:
 
     @cached_property
     def symbols(self) -> SymbolTable:
-        """Those in its own file."""
+        """Those in its own file or, without that, the ones that it exports."""
         return self._from_file(self._read_symbols)
 
     @cached_property
@@ -112,7 +115,8 @@ class Module:
     @cached_property
     def debug_files(self) -> DebugFiles:
         own = self._from_file(lambda image: image if image and image.named_sections else None)
-        return DebugFiles(self.region.path, self.build_id, own, self._view.open, self._warn)
+        home = partial(self._view.home, self.region)
+        return DebugFiles(self.region.path, self.build_id, own, home, self._warn, self._loss)
 
     def owns(self, debug_files: object) -> bool:
         return self.__dict__.get("debug_files") is debug_files
@@ -136,9 +140,7 @@ class Module:
         ):
             return found
         try:
-            return call_frames.loaded_eh_frame(
-                self._in_memory, lambda at, size: self._view.read(self.bias + at, size)
-            )
+            return call_frames.loaded_eh_frame(self._in_memory, self._read_address)
         except BadElfError:
             return None
 
@@ -147,9 +149,10 @@ class Module:
         """For code that `eh_frame` does not cover. It may have to find the debug file."""
         return self.debug_files.debug_frame
 
-    def unrelocated(self, address: int, size: int) -> bytes:
-        """What the file holds for one of the module's own addresses."""
-        return self._from_file(lambda image: image.at_address(address, size) if image else b"")
+    def unrelocated(self, address: int, size: int) -> bytes | None:
+        """What the file holds for one of the module's own addresses. None without the file."""
+        data = self._from_file(lambda image: image.at_address(address, size) if image else None)
+        return None if self._loss else data
 
     def place(self, address: int) -> Place | None:
         if symbol := self.symbols.covering(address - self.bias):
@@ -179,14 +182,19 @@ class Module:
 
     def _stub(self, address: int) -> Place | None:
         sections = self._from_file(lambda image: image.named_sections if image else {})
+        if not sections and self.has_code_at(self.bias + address):
+            # Nothing says where the stubs are, but little else starts with such a jump.
+            return self._stub_at(address - address % _STUB_SIZE, _STUB_SIZE)
         for section in filter(None, map(sections.get, _STUB_SECTIONS)):
             if 0 <= address - section.address < section.size:
                 size = section.entry_size or _STUB_SIZE
-                start = address - (address - section.address) % size
-                slot = self._view.machine.stub_slot(self.unrelocated(start, size), start)
-                if slot and (name := self.relocations.names.get(slot)):
-                    return Place(f"{names.demangle(name)}@plt", self.bias + start)
+                return self._stub_at(address - (address - section.address) % size, size)
         return None
+
+    def _stub_at(self, start: int, size: int) -> Place | None:
+        slot = self._view.machine.stub_slot(self._read_address(start, size), start)
+        name = self.relocations.names.get(slot) if slot else None
+        return Place(f"{names.demangle(name)}@plt", self.bias + start) if name else None
 
     def _warn(self, message: str) -> None:
         if message not in self._told:
@@ -194,30 +202,30 @@ class Module:
             self._tell(message)
 
     def _from_file(self, read: Callable[[Elf | None], _T]) -> _T:
-        """A bad file costs this module's names, and is reported once."""
-        try:
-            return read(self._image)
-        except BadElfError as error:
-            self._warn(f"{self.path} has no symbols: {error}")
-            self._image = None
-            return read(None)
+        """A bad file costs the names that this module does not export, and is reported once."""
+        while True:
+            try:
+                return read(self._image)
+            except BadElfError as error:
+                if self._loss:
+                    self._warn(f"{self.path} has no symbols: {error}")
+                    self._image = None
+                    return read(None)
+                self._loss = str(error)
+                self._image = DynamicElf(self._in_memory, self._read_address, self.bias)
+                self._warn(f"{self.path} is read from memory, with only its exports: {error}")
 
     @cached_property
     def _image(self) -> Elf | None:
         if self.region.path == VDSO:
             return self._in_memory
-        problem = "its file is deleted, or the server may not read it"
-        for file in self._view.files(self.region):
-            try:
-                image = Elf(files.reader(file))
-                if image.segments == self._in_memory.segments and image.build_id() == self.build_id:
-                    self._file = file
-                    return image
-                problem = "the file at that path is not the one that was loaded"
-            except BadElfError as error:
-                problem = str(error)
-            file.close()
-        raise BadElfError(problem)
+        self._file, image = mapped_file(
+            self._view, self.region, self._in_memory, self._read_address
+        )
+        return image if image.sections else DynamicElf(image, image.at_address)
+
+    def _read_address(self, address: int, size: int) -> bytes:
+        return self._view.read(self.bias + address, size)
 
     def _read_mapping(self, offset: int, size: int) -> bytes:
         room = self.region.end - self.region.start - offset

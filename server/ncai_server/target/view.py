@@ -1,10 +1,17 @@
 """What this layer needs to know of a target."""
 
 from collections.abc import Iterator
-from typing import BinaryIO, Protocol
+from typing import BinaryIO, NamedTuple, Protocol
 
 from ncai_server.arch.machine import Machine
 from ncai_server.linux.procfs import Region
+from ncai_server.symbols.files import Home
+
+
+class Candidate(NamedTuple):
+    file: BinaryIO
+    is_mapped: bool | None
+    """Whether it is the very file that is mapped. None if that is not known."""
 
 
 class View(Protocol):
@@ -18,11 +25,11 @@ class View(Protocol):
 
     def auxiliary_vector(self) -> dict[int, int]: ...
 
-    def files(self, region: Region) -> Iterator[BinaryIO]:
+    def files(self, region: Region) -> Iterator[Candidate]:
         """Files that may be the one mapped there, the surest first."""
 
-    def open(self, path: bytes) -> BinaryIO | None:
-        """A regular file, as the target would see it."""
+    def home(self, region: Region) -> Home | None:
+        """The file system, of the target's, in which that file and its debug files belong."""
 
     def open_file(self, path: bytes) -> int:
         """A descriptor, which the caller closes, of a regular file in the target's root.
