@@ -85,7 +85,7 @@ class Controller:
         )
         self.tracing = Tracing(self.program, self.breakpoints, self._event_for)
         self._syscalls = SyscallEvents(self._syscall_interest)
-        space.processes.append(process)
+        space.join(process)
         process.on_collect, process.on_stop = self._on_collect, self._on_stop
 
     def warn(self, message: str) -> None:
@@ -145,8 +145,10 @@ class Controller:
         return self.observer.report(report)
 
     def _on_collect(self, task: Task, stop: Stop) -> Stop:
-        thread = self.threads.by_task.get(task)
-        return normalise(self.program.space, thread, stop) if thread else stop
+        space, thread = self.program.space, self.threads.by_task.get(task)
+        if space.poked:
+            space.poked.catch_up()
+        return normalise(space, thread, stop) if thread else stop
 
     def _on_stop(self, task: Task, stop: Stop) -> None:
         thread = self.threads.by_task.get(task)
@@ -269,7 +271,7 @@ class Controller:
             self.release()
             return False
         old.space.leave(self.process)
-        space.processes.append(self.process)
+        space.join(self.process)
         self.program = Program(
             self.tracees,
             self.process,

@@ -107,6 +107,8 @@ class Family:
     @property
     def needed(self) -> bool:
         """Whether we would leave something behind if we exited: these outlive a tracer."""
+        if any(c.program.space.poked and c.program.space.poked.owes for c in self._controllers):
+            return True
         return any(process.live for process in self._repairing) or any(
             thread.task.slots or thread.task.how is ptrace.Run.ONE_INSTRUCTION or thread.copy
             for controller in self._controllers

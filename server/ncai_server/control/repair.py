@@ -8,9 +8,10 @@ from signal import SIGTRAP
 from ncai_protocol.errors import RpcError
 from ncai_server.arch.machine import Trap
 from ncai_server.linux import procfs, signals
-from ncai_server.linux.memory import ProcessMemory
+from ncai_server.linux.rights import Capability, grant
 from ncai_server.patching.journal import Entry
 from ncai_server.process.attach import examine, seize
+from ncai_server.process.memory import Memory, PokedMemory, open_memory
 from ncai_server.process.stops import Forked, Signalled, Stop, Trapped
 from ncai_server.process.tasks import Process, State, Task
 from ncai_server.process.tracees import Tracees
@@ -47,28 +48,43 @@ class _Repair:
             {number: data for kind, _, number, data in records if kind == wanted}
             for wanted in (Entry.TRAP, Entry.PADDING, Entry.SIGNAL)
         )
-        trap = process.machine.trap
-        with closing(self._memory()) as memory:
-            for address, original in self._traps.items():
-                if memory.read(address, len(trap)) == trap:
-                    memory.write(address, original)
+        memory = self._memory()
+        self._poked = memory if isinstance(memory, PokedMemory) else None
+        if not self._poked:
+            with closing(memory):
+                self._lift_traps(memory)
 
     def finish(self) -> None:
         tracees, process = self._tracees, self.process
         process.on_stop = self._release
         try:
             seize(tracees, process)
+            if self._poked:
+                self._lift_traps(self._poked)
             self._give_back_padding()
             for tid, (number,) in self._signals.items():
-                with suppress(ProcessLookupError):
-                    signals.send_to_thread(process.pid, tid, number)
+                self._send_again(tid, number)
         finally:
             tracees.halt_process(process)
             tracees.dispatch()
 
-    def _memory(self) -> ProcessMemory:
+    def _lift_traps(self, memory: Memory) -> None:
+        trap = self.process.machine.trap
+        for address, original in self._traps.items():
+            if memory.read(address, len(trap)) == trap:
+                memory.write(address, original)
+
+    def _send_again(self, tid: int, number: int) -> None:
+        try:
+            with suppress(ProcessLookupError):
+                signals.send_to_thread(self.process.pid, tid, number)
+        except PermissionError:
+            name, remedy = signals.name(number), grant(Capability.KILL)
+            log.warning("thread %d has lost the %s held for it; %s", tid, name, remedy)
+
+    def _memory(self) -> Memory:
         live = (tid for tid in procfs.threads(self.process.pid) if procfs.status(tid).state != "Z")
-        return ProcessMemory(next(live, self.process.pid))
+        return open_memory(self.process, next(live, self.process.pid))
 
     def _give_back_padding(self) -> None:
         """A copy that a thread is in has to stay. It leads back, and does no harm."""
@@ -87,6 +103,8 @@ class _Repair:
                 stop.child.on_stop = self._release
             if task.state is not State.STOPPED:
                 return
+            if self._poked:
+                self._poked.catch_up()
             if isinstance(stop, Trapped | Signalled) and not self._take_back(task, stop):
                 task.signal = stop.info
             machine.debug_registers.load(task, ())

@@ -3,11 +3,11 @@
 from functools import lru_cache
 
 from ncai_server.arch.machine import Flow, Instruction, Machine
-from ncai_server.linux.memory import ProcessMemory
 from ncai_server.patching.copies import Copies
 from ncai_server.patching.journal import Journal
 from ncai_server.patching.sites import Sites
-from ncai_server.process.tasks import Process, State
+from ncai_server.process.memory import PokedMemory, open_memory
+from ncai_server.process.tasks import Process, State, Task
 from ncai_server.process.tracees import Tracees
 
 # A thread that has been interrupted runs no further instruction, whether or not it has stopped
@@ -18,11 +18,23 @@ _PAUSE_BOUND = 0.05
 class Space:
     def __init__(self, process: Process, journal: Journal) -> None:
         self.machine = process.machine
-        self.sites = Sites(
-            ProcessMemory(process.live_tid), process.machine.trap, journal, process.pid
-        )
+        memory = open_memory(process, process.live_tid)
+        self.poked = memory if isinstance(memory, PokedMemory) else None
+        """Its memory, if that can be written only through a thread that we trace."""
+        self.sites = Sites(memory, process.machine.trap, journal, process.pid)
         self.copies = Copies(self.sites, process.machine)
         self.processes: list[Process] = []
+
+    def join(self, process: Process) -> None:
+        self.processes.append(process)
+        if self.poked:
+            self.poked.share_with(process)
+
+    def before_detach(self, task: Task) -> None:
+        """The last thread to be detached is the last way into poked memory."""
+        tasks = (each for process in self.processes for each in process.tasks.values())
+        if self.poked and all(each is task or each.state is State.GONE for each in tasks):
+            self.sites.give_back()
 
     def leave(self, process: Process) -> None:
         self.processes.remove(process)

@@ -20,7 +20,10 @@ class Call(NamedTuple):
     INVALID_ENVIRONMENT if it has just closed. `session.list` describes the one session named, to
     any client. Every other method is INVALID_ENVIRONMENT unless the client is in the session.
 
+    `server.diagnose` goes to a tracer that holds nothing, and has no session.
+
     A join with `resumed` is that of a client that is back, whose events the service has kept.
+    A launch with `container` also has `beside`, our pid for that container's main process.
     """
 
     ticket: int

@@ -1,17 +1,21 @@
 """Readers for /proc. Each raises ProcessLookupError if the task has gone."""
 
+import mmap
 import os
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ncai_server.linux.memory import read_vector
 from ncai_server.text import decode
 
 _KERNEL_THREAD = 0x00200000
 _DELETED = b" (deleted)"
 
 AT_PHDR, AT_BASE, AT_ENTRY, AT_HWCAP = 3, 7, 9, 16
+_AT_PAGESZ, _AT_LIMIT = 6, 256
+_PAIR = struct.Struct("QQ")
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,9 +75,13 @@ def read(tid: int, name: str) -> bytes:
         raise ProcessLookupError(f"no task {tid}") from None
 
 
-def status(tid: int) -> Status:
+def status_fields(tid: int) -> dict[bytes, list[bytes]]:
     lines = read(tid, "status").split(b"\n")
-    fields = {key: value.split() for key, _, value in (line.partition(b":") for line in lines)}
+    return {key: value.split() for key, _, value in (line.partition(b":") for line in lines)}
+
+
+def status(tid: int) -> Status:
+    fields = status_fields(tid)
     return Status(
         state=fields[b"State"][0].decode(),
         tgid=int(fields[b"Tgid"][0]),
@@ -146,8 +154,39 @@ def blocked_in(tid: int) -> list[int]:
 
 
 def auxiliary_vector(tid: int) -> dict[int, int]:
-    raw = read(tid, "auxv")
-    return dict(struct.iter_unpack("QQ", raw[: len(raw) // 16 * 16]))
+    try:
+        raw = read(tid, "auxv")
+    except PermissionError:  # The file is its user's alone.
+        return _auxiliary_vector_on_stack(tid)
+    return dict(_PAIR.iter_unpack(raw[: len(raw) // _PAIR.size * _PAIR.size]))
+
+
+def _auxiliary_vector_on_stack(tid: int) -> dict[int, int]:
+    """The program's own copy, which lies between the first stack pointer and the arguments' text.
+
+    `argv` and `envp` come first, but programs shorten both, so it is found by one of its entries.
+    """
+    fields = read(tid, "stat").rpartition(b")")[2].split()
+    start, end = int(fields[25]), int(fields[45])
+    if not start:  # It has no memory any more, or has put it out of our reach.
+        return {}
+    # A program that sets its title may have moved the arguments anywhere.
+    stack = bytearray(end - start if 0 < end - start < 8 << 20 else 8 << 20)
+    del stack[read_vector(tid, start, memoryview(stack)) :]
+    first = last = stack.find(_PAIR.pack(_AT_PAGESZ, mmap.PAGESIZE))
+    if first < 0:
+        raise PermissionError(f"task {tid} has overwritten its auxiliary vector")
+
+    def is_entry(at: int) -> bool:
+        return (
+            0 <= at <= len(stack) - _PAIR.size and 0 < _PAIR.unpack_from(stack, at)[0] < _AT_LIMIT
+        )
+
+    while is_entry(first - _PAIR.size):
+        first -= _PAIR.size
+    while is_entry(last):
+        last += _PAIR.size
+    return dict(_PAIR.iter_unpack(stack[first:last]))
 
 
 def regions(tid: int) -> list[Region]:
@@ -178,7 +217,11 @@ def cpu_features() -> set[str]:
 
 def original_environment() -> dict[bytes, bytes]:
     """Our environment as it was at exec, before Python's locale coercion added to it."""
-    entries = (entry.partition(b"=") for entry in read(os.getpid(), "environ").split(b"\0"))
+    return parse_environment(read(os.getpid(), "environ"))
+
+
+def parse_environment(block: bytes) -> dict[bytes, bytes]:
+    entries = (entry.partition(b"=") for entry in block.split(b"\0"))
     return {key: value for key, equals, value in entries if key and equals}
 
 

@@ -16,7 +16,7 @@ with warnings.catch_warnings():
     from ptrace.binding.linux_struct import iovec_struct
     from ptrace.error import PtraceError
 
-_PEEKUSER, _POKEUSER, _DETACH = 3, 6, 17
+_PEEKDATA, _PEEKUSER, _POKEDATA, _POKEUSER, _KILL, _DETACH = 2, 3, 5, 6, 8, 17
 _SETOPTIONS, _GETEVENTMSG, _GETSIGINFO, _SETSIGINFO, _GETREGSET, _SETREGSET = range(0x4200, 0x4206)
 _SEIZE, _INTERRUPT, _LISTEN, _PEEKSIGINFO, _GETSIGMASK, _SETSIGMASK = range(0x4206, 0x420C)
 
@@ -68,6 +68,11 @@ def seize(tid: int, reports_exit: bool = True) -> None:
     _request(_SEIZE, tid, 0, _OPTIONS if reports_exit else _OPTIONS & ~_TRACEEXIT)
 
 
+def seize_quietly(tid: int) -> None:
+    """With no event that would stop it. Unlike the rest, any thread may ask this."""
+    _request(_SEIZE, tid)
+
+
 def report_exit(tid: int) -> None:
     _request(_SETOPTIONS, tid, 0, _OPTIONS)
 
@@ -86,6 +91,11 @@ def resume(tid: int, how: Run = Run.FREELY, signal: int = 0) -> None:
 
 def detach(tid: int, signal: int = 0) -> None:
     _request(_DETACH, tid, 0, signal)
+
+
+def kill(tid: int) -> None:
+    """Needs no right to signal. Only since Linux 5.19 is it sure to kill."""
+    _request(_KILL, tid)
 
 
 def event_message(tid: int) -> int:
@@ -137,6 +147,14 @@ def set_register_set(tid: int, note: int, data: bytes) -> None:
     _view[: len(data)] = data
     _vector.len = len(data)
     _request(_SETREGSET, tid, note, _vector_address)
+
+
+def peek_word(tid: int, address: int) -> bytes:
+    return _U64.pack(_request(_PEEKDATA, tid, address, peek=True) % (1 << 64))
+
+
+def poke_word(tid: int, address: int, word: bytes) -> None:
+    _request(_POKEDATA, tid, address, _U64.unpack(word)[0])
 
 
 def peek_user(tid: int, offset: int) -> int:

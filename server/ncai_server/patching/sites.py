@@ -4,8 +4,8 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
 from ncai_protocol.errors import Code, RpcError
-from ncai_server.linux.memory import ProcessMemory
 from ncai_server.patching.journal import Entry, Journal
+from ncai_server.process.memory import Memory
 
 
 @dataclass(slots=True)
@@ -21,7 +21,7 @@ class Sites:
     program has rewritten that code, or mapped other code in its place.
     """
 
-    def __init__(self, memory: ProcessMemory, trap: bytes, journal: Journal, pid: int) -> None:
+    def __init__(self, memory: Memory, trap: bytes, journal: Journal, pid: int) -> None:
         self.memory = memory
         self._journal = journal
         self._pid = pid
@@ -127,7 +127,7 @@ class Sites:
         """Whether the program has a trap instruction of its own under this site."""
         return address in self._sites and self._sites[address].original == self._trap
 
-    def scrub(self, copy: ProcessMemory) -> None:
+    def scrub(self, copy: Memory) -> None:
         """Takes our traps out of the copy of this memory that a fork made."""
         live = {address: site.original for address, site in self._sites.items()}
         for address, original in (self.retired | live).items():
@@ -184,7 +184,7 @@ class Sites:
     def _erase(self, kind: Entry, address: int) -> None:
         self._journal.erase((self, kind, address))
 
-    def _restore(self, memory: ProcessMemory, address: int, original: bytes) -> bool:
+    def _restore(self, memory: Memory, address: int, original: bytes) -> bool:
         patched = memory.read(address, len(self._trap)) == self._trap
         return patched and memory.write(address, original) > 0
 

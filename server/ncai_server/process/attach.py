@@ -25,7 +25,7 @@ def examine(pid: int) -> Process:
             except ProcessLookupError:
                 continue
             except PermissionError:
-                raise refusals.not_permitted(pid, procfs.status(tid)) from None
+                raise refusals.unreadable_program(pid, tid) from None
     except ProcessLookupError:
         raise refusals.no_such_process(pid) from None
     raise refusals.zombie(pid)
@@ -74,7 +74,7 @@ def _seize(pid: int, tid: int) -> bool:
             time.sleep(0.001)
         else:
             return True
-    raise refusals.not_permitted(pid, status)
+    raise refusals.not_permitted(pid, tid)
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from contextlib import closing
 
 from ncai_server.linux import syscalls
-from ncai_server.linux.memory import ProcessMemory
+from ncai_server.process.memory import open_memory
 from ncai_server.process.tasks import Task
 
 _CLONE_VM = 0x100
@@ -16,7 +16,7 @@ def shares_memory(parent: Task) -> bool:
     flags = context.syscall_arguments[0]
     if name == "clone3":
         try:
-            with closing(ProcessMemory(parent.tid)) as memory:
+            with closing(open_memory(parent.process, parent.tid)) as memory:
                 flags = int.from_bytes(
                     memory.read(flags, 8), parent.process.machine.arch.byte_order
                 )

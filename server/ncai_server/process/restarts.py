@@ -7,7 +7,7 @@ from time import monotonic
 
 from ncai_server.arch.machine import ERESTARTNOHAND, Context
 from ncai_server.linux import sockets, syscalls
-from ncai_server.linux.memory import ProcessMemory
+from ncai_server.process.memory import open_memory
 from ncai_server.process.stops import Stop, SyscallEntered, SyscallLeft
 from ncai_server.process.tasks import Task, TimedCall
 
@@ -54,7 +54,7 @@ def _timed(task: Task, context: Context) -> TimedCall | None:
     if name in ("epoll_wait", "epoll_pwait") and not arguments[3] & 1 << 31:
         seconds = (arguments[3] & 0xFFFFFFFF) / 1000
     elif name in _TIMESPECS and (address := arguments[_TIMESPECS[name][0]]):
-        with closing(ProcessMemory(task.tid)) as memory:
+        with closing(open_memory(task.process, task.tid)) as memory:
             whole, nanoseconds = _TIMESPEC.unpack(memory.read(address, _TIMESPEC.size))
         seconds, result = whole + nanoseconds / 1e9, _TIMESPECS[name][1]
     elif name in _RECEIVES or name in _SENDS:

@@ -48,6 +48,8 @@ class Process:
     def __init__(self, pid: int, machine: Machine) -> None:
         self.pid = pid
         self.machine = machine
+        self.execs = 0
+        """How many we have collected. Each gives it a new address space."""
         self.tasks: dict[int, Task] = {}
         """Those that we have neither reaped nor detached."""
         self.reflex: Callable[[Task], bool] = lambda task: False

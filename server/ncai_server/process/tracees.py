@@ -291,6 +291,7 @@ class Tracees:
                 self._push(other, stops.TaskEnded(alone=False))
             self.forget(other)
         task.tid = pid
+        task.process.execs += 1
         self._tasks[pid] = task.process.tasks[pid] = task
         task.state, task.interrupted, task.in_syscall = State.STOPPED, False, True
         task.can_listen = False

@@ -154,6 +154,11 @@ class Tracer:
         self._process.kill()
         self._process.wait()
 
+    def abandon(self) -> None:
+        """Like `kill`, for one that may be stuck in the kernel and so cannot be waited for."""
+        self.hang_up()
+        self._process.kill()
+
     async def relay(self, on_message: "Callable[[Tracer, Any, memoryview], None]") -> None:
         """Serves the link until either side hangs up."""
         decoder = codec.Decoder()

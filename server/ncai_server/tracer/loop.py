@@ -134,6 +134,10 @@ class Loop:
     def _route(self, call: Call) -> Result | None:
         host = self._host
         session = host.sessions.get(call.session)
+        if call.method == "server.diagnose":
+            from ncai_server.tracer.diagnosis import diagnose  # Few tracers are ever asked.
+
+            return diagnose(call.params)
         if call.method == "session.launch":
             opening.launch(host, call)
             return None

@@ -1,4 +1,3 @@
-import os
 from dataclasses import replace
 from signal import SIGKILL
 from typing import Any
@@ -7,6 +6,7 @@ from ncai_protocol.errors import Code, RpcError
 from ncai_server.control.reports import Policy
 from ncai_server.control.signal_policies import SignalPolicy
 from ncai_server.linux import signals
+from ncai_server.process import signalling
 from ncai_server.tracer.outbox import Result
 from ncai_server.tracer.request import Request, handles
 
@@ -41,16 +41,7 @@ def set_policy(request: Request) -> Result:
 @handles("signal.send")
 def send(request: Request) -> Result:
     number, thread = signals.parse(request.params["signal"]), request.optional_thread()
-    pid = request.control.process.pid
-    try:
-        if thread:
-            signals.send_to_thread(pid, thread.id, number)
-        else:
-            os.kill(pid, number)
-    except PermissionError:
-        raise RpcError(
-            Code.ACCESS_DENIED, f"the server may not signal process {pid}; it needs CAP_KILL"
-        ) from None
+    signalling.send(request.control.process, number, thread.id if thread else None)
     return {}
 
 
