@@ -21,7 +21,7 @@ VERSION = 1
 _NAME = re.compile(r"\w[\w.-]*")
 _TOP_KEYS = ("version", "servers")
 _SERVER_KEYS = ("address", "token-file", "path-mappings")
-_KINDS = {str: "a string in quotes", dict: "a table"}
+_KINDS: dict[type, str] = {str: "a string in quotes", dict: "a table"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +29,8 @@ class NamedServer:
     address: Address
     token_file: str | None
     path_mappings: Mapping[str, str]
+    folder: str
+    """The config file's, which relative folders in `path_mappings` start from."""
 
 
 def named_server(name: str) -> NamedServer:
@@ -115,11 +117,8 @@ def _server(name: str, table: dict[str, Any], folder: Path) -> NamedServer:
                 f'each line of [{where}.path-mappings] must be "BUILD FOLDER" = "YOUR FOLDER",'
                 f" both in quotes; {build!r} is not"
             )
-    return NamedServer(
-        address,
-        token_file and _path(token_file, folder),
-        {build: _path(client, folder) for build, client in mappings.items()},
-    )
+        _check_escapes(client)
+    return NamedServer(address, token_file and _path(token_file, folder), mappings, str(folder))
 
 
 def _check_keys(table: dict[str, Any], allowed: tuple[str, ...], where: str) -> None:
@@ -150,9 +149,11 @@ def _anchored(address: Address, folder: Path) -> Address:
 
 
 def _path(text: str, folder: Path) -> str:
-    if not text.isprintable():
-        raise ValueError(f"{text!r} has a control character; put a Windows path in single quotes")
-    # Under WSL, the editor that is given the paths may be on the Windows side.
-    if re.match(r"[A-Za-z]:[\\/]|\\\\", text):
-        return text
+    _check_escapes(text)
     return os.path.join(folder, os.path.expanduser(text))
+
+
+def _check_escapes(path: str) -> None:
+    """In double quotes, `C:\\temp` has a tab."""
+    if any(character < " " for character in path):
+        raise ValueError(f"{path!r} has a control character; put a Windows path in single quotes")

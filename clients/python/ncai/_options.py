@@ -9,6 +9,8 @@ Argv = Sequence[StrPath]
 Suspend = Literal["all", "thread", "none"]
 Place = int | str | tuple[StrPath, int]
 """An address, a function's name, `"file.c:12"`, or a file and a line."""
+PathMappings = Mapping[str, StrPath]
+"""For each folder of the build, the same folder on this machine."""
 Assignable = int | float | bytes | str
 
 

@@ -1,6 +1,5 @@
 """Reaches a server. Whatever the address, the result is a non-blocking socket."""
 
-import os
 import select
 import socket
 import sys
@@ -8,16 +7,10 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from ncai._core.exchange import Exchange
+from ncai._destination import Destination
 from ncai._failures import Unreachable
 from ncai._options import ConnectOptions
-from ncai_protocol.address import (
-    Address,
-    ExecAddress,
-    TcpAddress,
-    UnixAddress,
-    default_address,
-    parse_address,
-)
+from ncai_protocol.address import Address, ExecAddress, TcpAddress, UnixAddress
 
 if TYPE_CHECKING:
     from ssl import SSLSocket
@@ -92,18 +85,12 @@ class _TlsTransport(Transport):
             super().fill(exchange)
 
 
-def resolve(address: str | None) -> Address:
-    return default_address() if address is None else parse_address(address)
-
-
-def hello(address: Address | None, token: str | None, options: ConnectOptions) -> dict[str, Any]:
-    """The parameters of `server.hello`. `NCAI_TOKEN` goes only where a token is needed."""
-    if token is None and isinstance(address, TcpAddress):
-        token = os.environ.get("NCAI_TOKEN")
+def hello(where: Destination, options: ConnectOptions) -> dict[str, Any]:
+    """The parameters of `server.hello`."""
     if unknown := options.keys() - ConnectOptions.__optional_keys__:
         raise TypeError(f"connect() has no parameter {min(unknown)!r}")
-    remote = isinstance(address, TcpAddress | ExecAddress)
-    return {"token": token, "heartbeat": HEARTBEAT_SECONDS if remote else None, **options}
+    remote = isinstance(where.address, TcpAddress | ExecAddress)
+    return {"token": where.token, "heartbeat": HEARTBEAT_SECONDS if remote else None, **options}
 
 
 def dial(address: Address | None) -> Transport:

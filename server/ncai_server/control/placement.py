@@ -1,6 +1,6 @@
 """Where a breakpoint belongs now, and which mechanism is safe there."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -103,16 +103,21 @@ def on_function(
 
 
 def on_line(
-    modules: Modules, file: str, line: int, mechanism: str, module: str | None = None
+    modules: Modules,
+    file: str,
+    line: int,
+    mechanism: str,
+    module: str | None = None,
+    paths: Sequence[str] = (),
 ) -> Placement:
     if not libdw.available():
         raise RpcError(Code.NOT_AVAILABLE, f"cannot find source lines: {libdw.MISSING}")
 
     def search() -> naming.LineMatch | None:
         if module is not None:
-            return naming.find_line((m for m in modules if m.is_called(module)), file, line)
+            return naming.find_line((m for m in modules if m.is_called(module)), file, line, paths)
         near, far = modules.by_nearness()
-        return naming.find_line(near, file, line) or naming.find_line(far, file, line)
+        return naming.find_line(near, file, line, paths) or naming.find_line(far, file, line, paths)
 
     match = naming.settled(modules, search)
     if match is None:

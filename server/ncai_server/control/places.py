@@ -17,12 +17,16 @@ class Place:
     line: int | None = None
     entry: bool = False
     """The very first instruction of `function` or, without one, of all that `module` has."""
+    paths: tuple[str, ...] = ()
+    """If a path mapping has made `file`: the whole paths that it stands for."""
 
     def find(self, modules: Modules, mechanism: str, call: Caller | None) -> Placement:
         if self.address is not None:
             return placement.at_address(modules, self.address, mechanism)
         if self.file is not None and self.line is not None:
-            return placement.on_line(modules, self.file, self.line, mechanism, self.module)
+            return placement.on_line(
+                modules, self.file, self.line, mechanism, self.module, self.paths
+            )
         if self.function is not None:
             return placement.on_function(
                 modules, self.function, self.module, mechanism, call, at_entry=self.entry

@@ -57,6 +57,7 @@ class Client:
         self.id, self.name, self.standing = former.id, former.name, former.standing
         self.default_session, self.overflow = former.default_session, former.overflow
         self.grace, self.resume_token = former.grace, former.resume_token
+        self.output.paths = former.output.paths
         self.sessions, former.sessions = former.sessions, {}
         self.feeds, former.feeds = former.feeds, {}
         self.slowing, former.slowing = former.slowing, set()

@@ -14,6 +14,7 @@ from ncai_server.service.calls import CANCEL
 from ncai_server.service.client import Client, Standing
 from ncai_server.service.door import Door
 from ncai_server.service.options import Options
+from ncai_server.service.paths import PathMappings
 from ncai_server.service.presence import Presence
 from ncai_server.service.sessions import Session, Sessions
 
@@ -36,6 +37,7 @@ class Methods:
             "rpc.discover": lambda client, session, params: openrpc.document(_version()),
             CANCEL: _cancel,
             "register.list": _registers,
+            "source.setMappings": _set_mappings,
             "capability.potential": _potential,
             "capability.list": _held,
             "capability.add": self._add,
@@ -108,6 +110,11 @@ def _cancel(client: Client, session: Session | None, params: Wire) -> Wire:
 def _registers(client: Client, session: Session | None, params: Wire) -> Wire:
     cpu = arch.find(params["arch"]) if "arch" in params else arch.host()
     return {"arch": cpu.name, "registers": [register.to_wire() for register in cpu.registers]}
+
+
+def _set_mappings(client: Client, session: Session | None, params: Wire) -> Wire:
+    client.output.paths = PathMappings(params["mappings"]) if params["mappings"] else None
+    return {}
 
 
 def _potential(client: Client, session: Session | None, params: Wire) -> Wire:

@@ -19,6 +19,7 @@ from ncai_protocol.jsonrpc import Id
 from ncai_protocol.limits import MESSAGE_BYTES
 from ncai_server.service.loop import Loop
 from ncai_server.service.outbox import Outbox
+from ncai_server.service.paths import PathMappings
 
 _REFUSAL_BYTES = 512
 """Room for an error in place of a result, apart from its id."""
@@ -45,6 +46,7 @@ class Output:
     def __init__(self, loop: Loop, outbox: Outbox, framing: Framing) -> None:
         self.encoding = encoding_of(framing)
         self.held_bytes = 0
+        self.paths: PathMappings | None = None
         self._loop = loop
         self._outbox = outbox
         self._framing = framing
@@ -88,6 +90,8 @@ class Output:
             self._send(self.encoding.batch(batch.replies))
 
     def event(self, payload: Buffer, *, bundled: bool) -> None:
+        if self.paths is not None:
+            payload = self.paths.translate_event(payload)
         if self._under_way:
             self._send_bundle()
             self._held += self._under_way
@@ -109,6 +113,8 @@ class Output:
         self._write([json.dumps(notification).encode() if is_json else msgpack.packb(notification)])
 
     def _encode(self, request_id: Id, method: str | None, payload: Buffer, room: int) -> Pieces:
+        if self.paths is not None and method is not None:
+            payload = self.paths.translate_result(method, payload)
         if len(payload) <= room:
             if method is None:
                 pieces = self.encoding.error(request_id, payload)

@@ -9,6 +9,7 @@ from ncai_server.service import audit
 from ncai_server.service.access import EVERYTHING, require
 from ncai_server.service.calls import Call
 from ncai_server.service.client import Client
+from ncai_server.service.diagnosis import Diagnosis
 from ncai_server.service.door import Door
 from ncai_server.service.errands import Errands
 from ncai_server.service.listing import Listing
@@ -35,6 +36,7 @@ class Router:
         opening = Opening(options, sessions, errands)
         self._later: dict[str, Callable[[Client, Call], None]] = {
             "server.processes": Processes(options, sessions, errands).start,
+            "server.diagnose": Diagnosis(loop, options, sessions, errands, opening).start,
             "session.launch": opening.launch,
             "session.attach": opening.attach,
             "session.list": lambda client, call: Listing(loop, sessions, client, call).start(),
@@ -66,6 +68,8 @@ class Router:
             # However this one fails, what was sent after it must not reach the previous target.
             client.default_session = None
         call.params = validate(method, params, json=client.output.encoding.is_json)
+        if client.output.paths is not None:
+            client.output.paths.translate_params(name, call.params)
         session = self._session(client, method, call.params.get("session"))
         if method.capability is not None:
             standing = client.standing if session is None else client.sessions[session.id]

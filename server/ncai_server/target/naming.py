@@ -1,7 +1,7 @@
 """From what a user calls a function, or a line, to code in any of a target's modules."""
 
 import posixpath
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 from ncai_server.symbols import names
@@ -47,15 +47,35 @@ def copies_of(module: Module, name: str) -> list[Function]:
     ]
 
 
-def find_line(modules: Iterable[Module], file: str, line: int) -> LineMatch | None:
-    """The code of the first line that has any, from `line` on. None if no module has the file."""
+def ending_of(file: str) -> str:
     suffix = posixpath.normpath(file)
     while suffix.startswith("../"):
         suffix = suffix[3:]
+    return suffix
+
+
+def find_line(
+    modules: Iterable[Module], file: str, line: int, paths: Sequence[str] = ()
+) -> LineMatch | None:
+    """The code of the first line that has any, from `line` on. None if no module has the file.
+
+    `file` is the end of a path. Given `paths`, the file is exactly one of those instead.
+    """
+
+    def statements_of(debug: DebugInfo) -> list[Statement]:
+        if not paths:
+            return debug.positions.statements_in(ending_of(file))
+        return [
+            statement
+            for path in map(posixpath.normpath, paths)
+            for statement in debug.positions.statements_in(ending_of(path))
+            if statement.file == path
+        ]
+
     known = [
         (module, debug, statements)
         for module in modules
-        if (debug := module.debug) and (statements := debug.positions.statements_in(suffix))
+        if (debug := module.debug) and (statements := statements_of(debug))
     ]
     if not known:
         return None

@@ -21,7 +21,7 @@ from ncai_server.tracer.session import Session
 log = logging.getLogger(__name__)
 
 _INTERRUPTIBLE = (
-    *("symbol.", "code.", "module.", "stack.", "variable.", "expression."),
+    *("symbol.", "code.", "module.", "stack.", "variable.", "expression.", "source."),
     *("breakpoint.set", "watchpoint.set"),
 )
 """These have changed nothing by the time that they read debug information."""
@@ -70,7 +70,7 @@ class Loading(Patron):
 
     def begin(self, session: Session, method: str, params: dict[str, Any]) -> None:
         if method.startswith(_INTERRUPTIBLE):
-            wait = params.get("timeout", 60.0) if method == "module.loadDebugInfo" else None
+            wait = params.get("timeout", 60.0 if method == "module.loadDebugInfo" else None)
             self._call = _Call(session, session.control.program, monotonic(), wait)
 
     def end(self) -> None:

@@ -63,7 +63,8 @@ class Request(NamedTuple):
         if (given == "file") != ("line" in params):
             raise RpcError(Code.INVALID_PARAMS, "`file` and `line` go together", path=["line"])
         names = ("address", "function", "module", "file", "line")
-        return Place(**{name: params[name] for name in names if name in params})
+        fields = {name: params[name] for name in names if name in params}
+        return Place(**fields, paths=tuple(params.get("paths", ())))
 
     def _stale(self, what: str) -> RpcError:
         latest = self.session.events.seq

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Unpack
 
-from ncai._options import Argv, AttachOptions, ConnectOptions, LaunchOptions
-from ncai._transport import dial, hello, resolve
-from ncai_protocol.address import Address, parse_address
+from ncai._destination import Destination, destination, usual_server
+from ncai._options import Argv, AttachOptions, ConnectOptions, LaunchOptions, PathMappings
+from ncai._transport import dial, hello
 
 from .client import Client, greet
 from .connection import Connection
@@ -14,14 +14,20 @@ from .target import Target
 
 
 def connect(
-    address: str | None = None, token: str | None = None, **options: Unpack[ConnectOptions]
+    address: str | None = None,
+    token: str | None = None,
+    *,
+    path_mappings: PathMappings | None = None,
+    **options: Unpack[ConnectOptions],
 ) -> Client:
-    """Connects to `unix:PATH`, `tcp://HOST:PORT`, `tls://HOST:PORT` or `exec:COMMAND`.
+    """Connects to `unix:PATH`, `tcp://HOST:PORT`, `tls://HOST:PORT`, `exec:COMMAND` or a name.
 
-    The address is by default that of a plain `ncai serve`, and the token `NCAI_TOKEN`.
+    A name is one from the config file. The address is by default `NCAI_SERVER` or else that of a
+    plain `ncai serve`, and the token the named server's or else `NCAI_TOKEN`.
     The options are those of `server.hello`; `heartbeat` is 30 seconds except on a Unix socket.
     """
-    return _connect(resolve(address), token, **options)
+    server = usual_server() if address is None else address
+    return _connect(destination(server, token, path_mappings), **options)
 
 
 def launch(
@@ -29,13 +35,15 @@ def launch(
     *,
     address: str | None = None,
     token: str | None = None,
+    path_mappings: PathMappings | None = None,
     **options: Unpack[LaunchOptions],
 ) -> Target:
     """Starts a program, suspended, through the server at `address` or else a private one.
 
     Closing the target kills the program, unless it was detached or has `keep_alive`.
     """
-    return _open(address, token, lambda client: client.launch(argv, **options))
+    where = destination(address, token, path_mappings)
+    return _open(where, lambda client: client.launch(argv, **options))
 
 
 def attach(
@@ -43,29 +51,32 @@ def attach(
     *,
     address: str | None = None,
     token: str | None = None,
+    path_mappings: PathMappings | None = None,
     **options: Unpack[AttachOptions],
 ) -> Target:
     """Attaches to a process through the server at `address`, or else a private one.
 
     Closing the target detaches, and the process runs on.
     """
-    return _open(address, token, lambda client: client.attach(pid, **options))
+    where = destination(address, token, path_mappings)
+    return _open(where, lambda client: client.attach(pid, **options))
 
 
-def _connect(
-    address: Address | None, token: str | None, **options: Unpack[ConnectOptions]
-) -> Client:
-    terms = hello(address, token, options)
+def _connect(where: Destination, **options: Unpack[ConnectOptions]) -> Client:
+    address, terms = where.address, hello(where, options)
     connection = Connection(dial(address), partial(dial, address))
     try:
-        return greet(connection, terms)
+        client = greet(connection, terms)
+        if where.mappings:
+            client.source.set_mappings(mappings=where.mappings)
+        return client
     except BaseException:
         connection.close()
         raise
 
 
-def _open(address: str | None, token: str | None, start: Callable[[Client], Target]) -> Target:
-    client = _connect(None if address is None else parse_address(address), token)
+def _open(where: Destination, start: Callable[[Client], Target]) -> Target:
+    client = _connect(where)
     try:
         target = start(client)
     except BaseException:

@@ -7,10 +7,12 @@ SESSIONLESS = frozenset(
         "server.ping",
         "server.errorName",
         "server.processes",
+        "server.diagnose",
         "rpc.discover",
         "$/cancelRequest",
         "session.launch",
         "session.attach",
         "session.list",
+        "source.setMappings",
     ]
 )

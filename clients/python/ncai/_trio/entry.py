@@ -7,9 +7,9 @@ from typing import Unpack
 
 import trio
 
-from ncai._options import Argv, AttachOptions, ConnectOptions, LaunchOptions
-from ncai._transport import dial, hello, resolve
-from ncai_protocol.address import Address, parse_address
+from ncai._destination import Destination, destination, usual_server
+from ncai._options import Argv, AttachOptions, ConnectOptions, LaunchOptions, PathMappings
+from ncai._transport import dial, hello
 
 from .client import Client, greet
 from .connection import Connection
@@ -17,16 +17,22 @@ from .target import Target
 
 
 def connect(
-    address: str | None = None, token: str | None = None, **options: Unpack[ConnectOptions]
+    address: str | None = None,
+    token: str | None = None,
+    *,
+    path_mappings: PathMappings | None = None,
+    **options: Unpack[ConnectOptions],
 ) -> AbstractAsyncContextManager[Client]:
-    """Connects to `unix:PATH`, `tcp://HOST:PORT`, `tls://HOST:PORT` or `exec:COMMAND`.
+    """Connects to `unix:PATH`, `tcp://HOST:PORT`, `tls://HOST:PORT`, `exec:COMMAND` or a name.
 
     The result is for an `async with` block.
 
-    The address is by default that of a plain `ncai serve`, and the token `NCAI_TOKEN`.
+    A name is one from the config file. The address is by default `NCAI_SERVER` or else that of a
+    plain `ncai serve`, and the token the named server's or else `NCAI_TOKEN`.
     The options are those of `server.hello`; `heartbeat` is 30 seconds except on a Unix socket.
     """
-    return _connect(resolve(address), token, **options)
+    server = usual_server() if address is None else address
+    return _connect(destination(server, token, path_mappings), **options)
 
 
 @asynccontextmanager
@@ -35,6 +41,7 @@ async def launch(
     *,
     address: str | None = None,
     token: str | None = None,
+    path_mappings: PathMappings | None = None,
     **options: Unpack[LaunchOptions],
 ) -> AsyncIterator[Target]:
     """Starts a program, suspended, through the server at `address` or else a private one.
@@ -42,7 +49,7 @@ async def launch(
     Leaving the block kills the program, unless it was detached or has `keep_alive`.
     """
     async with (
-        _connect(None if address is None else parse_address(address), token) as client,
+        _connect(destination(address, token, path_mappings)) as client,
         await client.launch(argv, **options) as target,
     ):
         yield target
@@ -54,6 +61,7 @@ async def attach(
     *,
     address: str | None = None,
     token: str | None = None,
+    path_mappings: PathMappings | None = None,
     **options: Unpack[AttachOptions],
 ) -> AsyncIterator[Target]:
     """Attaches to a process through the server at `address`, or else a private one.
@@ -61,23 +69,23 @@ async def attach(
     Leaving the block detaches, and the process runs on.
     """
     async with (
-        _connect(None if address is None else parse_address(address), token) as client,
+        _connect(destination(address, token, path_mappings)) as client,
         await client.attach(pid, **options) as target,
     ):
         yield target
 
 
 @asynccontextmanager
-async def _connect(
-    address: Address | None, token: str | None, **options: Unpack[ConnectOptions]
-) -> AsyncIterator[Client]:
-    terms = hello(address, token, options)
+async def _connect(where: Destination, **options: Unpack[ConnectOptions]) -> AsyncIterator[Client]:
+    address, terms = where.address, hello(where, options)
     try:
         async with trio.open_nursery(strict_exception_groups=True) as nursery:
             transport = await trio.to_thread.run_sync(dial, address)
             connection = Connection(transport, partial(dial, address), nursery)
             try:
                 async with await greet(connection, terms) as client:
+                    if where.mappings:
+                        await client.source.set_mappings(mappings=where.mappings)
                     yield client
             finally:
                 await connection.close()

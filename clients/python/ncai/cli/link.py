@@ -45,7 +45,10 @@ class Link:
 
     def _greet(self) -> list[Reply]:
         self._greeted = True
-        return [self._send("server.hello", token=self._where.token)]
+        replies = [self._send("server.hello", token=self._where.token)]
+        if mappings := self._where.mappings:
+            replies.append(self._send("source.setMappings", mappings=mappings))
+        return replies
 
     def _hear(self, greeting: list[Reply]) -> None:
         try:

@@ -4,12 +4,32 @@ from typing import Annotated
 
 import typer
 
-from ncai.cli.connecting import SERVER_HELP, Json, TokenFile, connected, show, show_json
+from ncai.cli.connecting import (
+    SERVER_HELP,
+    Json,
+    Status,
+    TokenFile,
+    connected,
+    fail,
+    show,
+    show_json,
+)
 from ncai.cli.stack_text import report
 
 
 def stack(
-    pid: Annotated[int, typer.Argument(metavar="PID", min=1, help="As the server sees it.")],
+    pid: Annotated[
+        int | None,
+        typer.Argument(
+            metavar="[PID]", min=1, help="As the server sees it or, with --container, as that does."
+        ),
+    ] = None,
+    container: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME|ID", help="The process is in this container; by default its main one."
+        ),
+    ] = None,
     server: Annotated[
         str | None, typer.Option("--server", "--connect", metavar="ADDRESS|NAME", help=SERVER_HELP)
     ] = None,
@@ -23,9 +43,11 @@ def stack(
     as_json: Json = False,
 ) -> None:
     """Print the stacks of a running process, which is paused only while they are read."""
+    if pid is None and container is None:
+        fail("give a PID, --container or both; `ncai ps` lists them", Status.USAGE)
     with connected(server, token_file) as link:
         session, result, _ = link.pipeline(
-            ("session.attach", {"pid": pid, "suspend": False}),
+            ("session.attach", {"pid": pid, "container": container, "suspend": False}),
             ("stack.dump", {"depth": depth, "variables": variables}),
             ("session.detach", {}),
         )

@@ -231,6 +231,23 @@ class Limits(Record):
     """One client's requests in flight, waiting calls included."""
 
 
+class Finding(Record):
+    """The outcome of one check of `server.diagnose`."""
+
+    __slots__ = ()
+
+    check: Field[str] = Field("check")
+    """A name that does not change: `server`, `container`, `process`, `capabilities`, `yama`,
+    `namespaces`, `seccomp`, `tracer`, `memory`, `signals`, `aslr`, `libdw`, `files` or
+    `debugInfo`. More may come.
+    """
+    status: Field[str] = Field("status")
+    """With an `error` attach would fail; with a `warning` it would work, with limits."""
+    message: Field[str] = Field("message")
+    remedy: Field[str | None] = Field("remedy")
+    """What to change. Every warning and error has one."""
+
+
 class Process(Record):
     """A process on the server's machine."""
 

@@ -157,6 +157,19 @@ class ServerProcessesResult(Record):
     """With `names`: the engines that gave none, and why."""
 
 
+class ServerDiagnoseResult(Record):
+    """The result of `server.diagnose`."""
+
+    __slots__ = ()
+
+    findings: Field[list[types.Finding]] = Field(
+        "findings", lambda raw: [types.Finding(item) for item in raw]
+    )
+    """At most one for each check. A check that an error has made impossible is left out."""
+    pid: Field[int | None] = Field("pid")
+    """The process that was examined, as the server sees it."""
+
+
 class RpcDiscoverResult(Record):
     """The result of `rpc.discover`."""
 
@@ -206,6 +219,21 @@ class SignalListResult(Record):
     signals: Field[list[types.Signal]] = Field(
         "signals", lambda raw: [types.Signal(item) for item in raw]
     )
+
+
+class SourceReadResult(Record):
+    """The result of `source.read`."""
+
+    __slots__ = ()
+
+    file: Field[str] = Field("file")
+    """Its whole path, as frames give it."""
+    module: Field[int] = Field("module")
+    """The module that names it."""
+    origin: Field[str] = Field("origin")
+    matches: Field[bool | None] = Field("matches")
+    """Whether it is the text that was compiled. Absent if the compiler recorded no checksum."""
+    data: Field[bytes] = Field("data")
 
 
 class StackCountResult(Record):

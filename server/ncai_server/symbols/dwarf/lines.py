@@ -21,7 +21,7 @@ from ncai_server.text import decode
 _COPY, _ADVANCE_PC, _ADVANCE_LINE, _SET_FILE, _SET_COLUMN, _NEGATE_STMT = range(1, 7)
 _CONST_ADD_PC, _FIXED_ADVANCE_PC, _SET_PROLOGUE_END = 8, 9, 10
 _END_SEQUENCE, _SET_ADDRESS = 1, 2
-_PATH, _DIRECTORY_INDEX = 1, 2
+_PATH, _DIRECTORY_INDEX, _MD5 = 1, 2, 5
 _FIXED_SIZES = {dw.FORM_DATA1: 1, dw.FORM_DATA2: 2, dw.FORM_DATA4: 4, dw.FORM_DATA8: 8}
 _STRING_SECTIONS = {dw.FORM_LINE_STRP: b".debug_line_str", dw.FORM_STRP: b".debug_str"}
 
@@ -41,6 +41,11 @@ class Line(NamedTuple):
     """Whether a statement begins at exactly the address asked about."""
     exact: bool = True
     """False if the compiler gave the address no line, and this is the one before it."""
+
+
+class SourceFile(NamedTuple):
+    path: bytes
+    md5: bytes | None
 
 
 class Row(NamedTuple):
@@ -102,6 +107,7 @@ class LineTable:
         self._directory = directory
         self._directories: list[bytes] = []
         self._files: list[tuple[bytes, int]] = []
+        self._checksums: dict[int, bytes] = {}
         self._program = memoryview(b"")
         try:
             self._read_header(Cursor(image.view(b".debug_line"), offset))
@@ -109,12 +115,16 @@ class LineTable:
             complain(f"the header of its line table at {offset:#x} is corrupt")
 
     def file(self, index: int | None) -> str | None:
+        return decode(found.path) if (found := self.source_file(index)) else None
+
+    def source_file(self, index: int | None) -> SourceFile | None:
         if index is None or index >= len(self._files) or not self._files[index][0]:
             return None
         name, folder = self._files[index]
         # Folder 0 is the unit's own, which the others are relative to.
         folders = self._directories[:1] + (self._directories[folder : folder + 1] if folder else [])
-        return decode(posixpath.normpath(posixpath.join(*folders or [b""], name)))
+        path = posixpath.normpath(posixpath.join(*folders or [b""], name))
+        return SourceFile(path, self._checksums.get(index))
 
     def files_called(self, base_name: bytes) -> Iterator[int]:
         for index, (name, _) in enumerate(self._files):
@@ -196,11 +206,14 @@ class LineTable:
 
     def _entries(self, cursor: Cursor) -> Iterator[tuple[bytes, int]]:
         layout = [(cursor.unsigned(), cursor.unsigned()) for _ in range(cursor.fixed(1))]
-        for _ in range(cursor.unsigned()):
+        for index in range(cursor.unsigned()):
             fields = {kind: self._field(cursor, form) for kind, form in layout}
             name, folder = fields.get(_PATH), fields.get(_DIRECTORY_INDEX, 0)
             if not isinstance(name, bytes) or not isinstance(folder, int):
                 raise CorruptError
+            # An assembler writes zeros for the files whose checksums it was not given.
+            if isinstance(checksum := fields.get(_MD5), bytes) and any(checksum):
+                self._checksums[index] = checksum
             yield name, folder
 
     def _field(self, cursor: Cursor, form: int) -> int | bytes:

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from ncai_server.symbols.dwarf import constants as dw
 from ncai_server.symbols.dwarf.die import Die
 from ncai_server.symbols.dwarf.functions import Function
+from ncai_server.symbols.dwarf.lines import SourceFile
 from ncai_server.symbols.dwarf.search import occurrences, word_positions
 from ncai_server.symbols.dwarf.units import INFO, Unit
+from ncai_server.text import decode, encode
 
 if TYPE_CHECKING:
     from ncai_server.symbols.dwarf.info import DebugInfo
@@ -73,9 +75,19 @@ class Positions:
                 return True
         return False
 
+    def files_ending(self, suffix: str) -> list[SourceFile]:
+        """Those that a line table names, with or without code. One may come many times."""
+        base_name = encode(posixpath.basename(suffix))
+        found: list[SourceFile] = []
+        for unit in self._units_naming(base_name) if base_name else ():
+            self._debug.tick()
+            if table := self._debug.table_of(unit):
+                found += filter(None, map(table.source_file, table.files_called(base_name)))
+        return [each for each in found if is_suffix(suffix, decode(each.path))]
+
     def _statements_in(self, suffix: str) -> list[Statement]:
         """Those of the files whose paths end so."""
-        base_name = posixpath.basename(suffix).encode()
+        base_name = encode(posixpath.basename(suffix))
         found: list[Statement] = []
         for unit in self._units_naming(base_name):
             self._debug.tick()

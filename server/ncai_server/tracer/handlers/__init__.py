@@ -11,6 +11,7 @@ from ncai_server.tracer.handlers import (  # noqa: F401
     register,
     session,
     signal,
+    source,
     stack,
     step,
     symbol,

@@ -17,6 +17,7 @@ from .rpc import RpcMethods
 from .server import ServerMethods
 from .session import SessionMethods
 from .signal import SignalMethods
+from .source import SourceMethods
 from .stack import StackMethods
 from .symbol import SymbolMethods
 from .thread import ThreadMethods
@@ -78,6 +79,10 @@ class Api(Caller):
     @cached_property
     def signal(self) -> SignalMethods:
         return SignalMethods(self)
+
+    @cached_property
+    def source(self) -> SourceMethods:
+        return SourceMethods(self)
 
     @cached_property
     def stack(self) -> StackMethods:

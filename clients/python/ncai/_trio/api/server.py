@@ -77,3 +77,19 @@ class ServerMethods:
                 "server.processes", {"container": container, "names": names}
             )
         )
+
+    async def diagnose(
+        self, *, pid: int | None = None, container: str | None = None
+    ) -> types.ServerDiagnoseResult:
+        """Says whether `session.attach` with the same parameters would work, and what to change
+        if not. It stops nothing. With no process it examines the server alone.
+
+        - `pid`: As the server sees it or, with `container`, as that does.
+        - `container`: A container's name, id or the start of its id. Without `pid`, its main
+          process is meant.
+        """
+        return types.ServerDiagnoseResult(
+            await self._caller._connection.call(
+                "server.diagnose", {"pid": pid, "container": container}
+            )
+        )
