@@ -7,6 +7,7 @@ from typing import Self, Unpack
 from ncai._core.encoding import Params, camel_case
 from ncai._core.session_log import SessionLog
 from ncai._options import Argv, AttachOptions, LaunchOptions
+from ncai._transport import HELLO_SECONDS
 from ncai.errors import ConnectionLost, Error, InvalidParams, ServerError, Unreachable
 from ncai.types import ServerHelloResult
 
@@ -15,7 +16,6 @@ from .connection import Connection
 from .events import EventSource
 from .target import Target
 
-_HELLO_SECONDS = 60.0
 _GOODBYE_SECONDS = 2.0
 
 
@@ -116,11 +116,11 @@ async def _hello(connection: Connection, params: Params) -> ServerHelloResult:
     pending = connection.exchange.prepare()
     try:
         await connection.send(pending, "server.hello", params)
-        answered = await connection.wait(pending.answered, _HELLO_SECONDS)
+        answered = await connection.wait(pending.answered, HELLO_SECONDS)
     except ConnectionLost as error:
         raise Unreachable(f"no answer to server.hello: {error}") from None
     if not answered:
-        raise Unreachable(f"no answer to server.hello within {_HELLO_SECONDS:.0f} seconds")
+        raise Unreachable(f"no answer to server.hello within {HELLO_SECONDS:.0f} seconds")
     hello = ServerHelloResult(pending.result())
     if seconds := params.get("heartbeat"):
         connection.keep_pulse(seconds)

@@ -7,7 +7,7 @@ from ncai._blocking.calls import Caller, Reply
 from ncai._blocking.connection import Connection
 from ncai._destination import Destination
 from ncai._failures import ConnectionLost, Unreachable
-from ncai._transport import dial
+from ncai._transport import HELLO_SECONDS, dial
 
 Result = dict[str, Any]
 
@@ -18,6 +18,8 @@ class Link:
         self._connection = Connection(dial(where.address), lambda: dial(where.address))
         self._connection.listen(None, "debugOutput", lambda event: warn(event.message))
         self._send = Caller(self._connection).send
+        self._hello = self._connection.exchange.prepare()
+        self._mapped: Reply | None = None
         self._greeted = False
 
     def call(self, method: str, /, **params: Any) -> Result:
@@ -25,16 +27,15 @@ class Link:
 
     def pipeline(self, *calls: tuple[str, Mapping[str, Any]]) -> list[Result]:
         """Makes the calls in one round trip. It raises the first failure, the others' cause."""
-        greeting: list[Reply] = []
         try:
             if not self._greeted:
-                greeting = self._greet()
+                self._greet()
             replies = [self._send(method, **params) for method, params in calls]
         except ConnectionLost:
             # A server that turned us away may have said why before it hung up.
-            self._hear(greeting)
+            self._await_welcome()
             raise
-        self._hear(greeting)
+        self._await_welcome()
         return [reply.result() for reply in replies]
 
     def __enter__(self) -> Self:
@@ -43,16 +44,19 @@ class Link:
     def __exit__(self, *exception: object) -> None:
         self._connection.close()
 
-    def _greet(self) -> list[Reply]:
+    def _greet(self) -> None:
         self._greeted = True
-        replies = [self._send("server.hello", token=self._where.token)]
+        self._connection.send(self._hello, "server.hello", {"token": self._where.token})
         if mappings := self._where.mappings:
-            replies.append(self._send("source.setMappings", mappings=mappings))
-        return replies
+            self._mapped = self._send("source.setMappings", mappings=mappings)
 
-    def _hear(self, greeting: list[Reply]) -> None:
+    def _await_welcome(self) -> None:
         try:
-            for reply in greeting:
-                reply.result()
+            answered = self._connection.wait(self._hello.answered, HELLO_SECONDS)
         except ConnectionLost as error:
             raise Unreachable(f"no answer to server.hello: {error}") from None
+        if not answered:
+            raise Unreachable(f"no answer to server.hello within {HELLO_SECONDS:.0f} seconds")
+        self._hello.result()
+        if self._mapped is not None:
+            self._mapped.result()
