@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import signal
 import tempfile
 from collections.abc import Callable, Iterator
 from itertools import count
@@ -25,6 +26,15 @@ from support.wire import Wire, dial  # noqa: E402
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("quick")
+
+# A shell's `&` and nohup leave these ignored, in us and in all that we start.
+for _number, _usual in (
+    (signal.SIGINT, signal.default_int_handler),
+    (signal.SIGQUIT, signal.SIG_DFL),
+    (signal.SIGHUP, signal.SIG_DFL),
+):
+    if signal.getsignal(_number) == signal.SIG_IGN:
+        signal.signal(_number, _usual)
 
 HEAVY_FILES = ("test_install", "test_soak", "test_stack_oracles", "test_variables_against_gdb")
 

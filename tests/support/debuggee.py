@@ -16,7 +16,7 @@ def until(condition, what="the condition"):
 
 
 def proc_status(pid, field):
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    lines = Path(f"/proc/{pid}/status").read_text(errors="replace").splitlines()
     return next(line.split()[1] for line in lines if line.startswith(f"{field}:"))
 
 

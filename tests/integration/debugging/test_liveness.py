@@ -107,7 +107,7 @@ def test_the_kernel_probes_an_idle_tcp_client_within_a_minute(remote, call_in):
             (timer,) = (row.split()[5] for row in table if row.split()[2].endswith(f":{own:04X}"))
         return timer.startswith("02:") and int(timer[3:], 16) / os.sysconf("SC_CLK_TCK")
 
-    assert until(seconds_to_probe) <= 60
+    until(lambda: 0 < seconds_to_probe() <= 60, "the kernel's two hours to be shortened")
 
 
 def test_a_lost_client_takes_its_claims_and_its_step_but_not_the_others(attach, connect, ledger):
