@@ -67,7 +67,7 @@ def test_a_read_only_token_is_refused_every_method_that_declares_more(guarded):
 def test_no_method_of_an_observer_takes_a_path(wire):
     """Text reaches these only as a name to look up. Whoever adds to them must make sure of that."""
     names = {"token", "client", "resume", "id", "arch", "expression", "name", "module"}
-    names |= {"names", "registers", "functions", "syscalls", "kinds", "kind"}
+    names |= {"names", "registers", "functions", "syscalls", "kinds", "kind", "container"}
     for method in wire.call("rpc.discover")["methods"]:
         if method["x-capability"] in (None, "inspect"):
             for param in method["params"]:

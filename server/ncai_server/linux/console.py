@@ -14,13 +14,14 @@ _CHUNK = 64 << 10
 class Console:
     """Our ends of the streams, none of which blocks. `child_ends` are the program's."""
 
-    def __init__(self, terminal: bool) -> None:
+    def __init__(self, terminal: bool, pair: tuple[int, int] | None = None) -> None:
+        """`pair` is a master and a slave to take over, instead of a terminal of our own."""
         self.terminal = terminal
         self.unsent = bytearray()
         self.input_closed = False
         self.input: int | None
         if terminal:
-            master, slave = os.openpty()
+            master, slave = pair or os.openpty()
             self.input = os.dup(master)
             self.outputs = {master: "stdout"}
             self.child_ends = (slave, slave, slave)

@@ -6,7 +6,7 @@ this blocks, so the service runs it on a thread.
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -70,6 +70,9 @@ def resolve(name: str, inner_id: int | None = None, visible: Visible | None = No
     wanted = inner_ids[container.main] if inner_id is None else inner_id
     shown = {inner: pid for pid, inner in inner_ids.items() if visible is None or visible(pid)}
     if wanted in shown:
+        # A frozen thread neither stops for us nor can be let go, and a new one freezes as it joins.
+        if cgroups.is_frozen(shown[wanted]):
+            raise RpcError(Code.NOT_AVAILABLE, f"container {name!r} is paused; unpause it first")
         return shown[wanted]
     candidates = [
         {"pid": pid, "innerId": inner, "name": _name_of(pid)}
@@ -117,7 +120,7 @@ def find(name: str, visible: Visible | None = None) -> Container:
         return live[alive[0]]
 
     candidates = _candidates(alive or live, listed)
-    choice = _enumerate(map(_label, candidates))
+    choice = _enumerate(_labels(candidates))
     others = f"these are running: {choice}" if candidates else "none is running"
     if alive:
         code, message = (
@@ -168,14 +171,17 @@ def _candidates(ids: Iterable[str], listed: dict[str, engines.Listed]) -> list[d
     for identity in ids:
         names = listed[identity].names if identity in listed else ()
         found.append({"container": identity} | ({"containerName": names[0]} if names else {}))
-    return sorted(
-        found, key=lambda candidate: ("containerName" not in candidate, _label(candidate))
-    )
+    return sorted(found, key=lambda each: ("containerName" not in each, *reversed(each.values())))
 
 
-def _label(candidate: dict[str, Any]) -> str:
-    short: str = candidate["container"][:_SHORT_ID]
-    return f"{candidate['containerName']} ({short})" if "containerName" in candidate else short
+def _labels(candidates: list[dict[str, Any]]) -> Iterator[str]:
+    """Ids are shortened only as far as they still differ."""
+    length = _SHORT_ID
+    while len({candidate["container"][:length] for candidate in candidates}) < len(candidates):
+        length += 1
+    for candidate in candidates:
+        short = candidate["container"][:length]
+        yield f"{candidate['containerName']} ({short})" if "containerName" in candidate else short
 
 
 def _enumerate(labels: Iterable[str]) -> str:

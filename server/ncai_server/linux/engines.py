@@ -46,8 +46,11 @@ class Answers:
 def _table(engine: str, output: str) -> Iterator[Listed]:
     for line in output.splitlines():
         identity, names, status = line.split("|", 2)
-        # Docker adds the aliases of links, as `other/alias`.
-        own = tuple(name for name in names.split(",") if name and "/" not in name)
+        if names.startswith("k8s://") and names.count("/") == 4:  # nerdctl, on a node.
+            own = _qualified(names.split("/")[2:])
+        else:
+            # Docker adds the aliases of links, as `other/alias`.
+            own = tuple(name for name in names.split(",") if name and "/" not in name)
         yield Listed(identity, own, engine, status, status.startswith(("Up", "Paused")))
 
 
@@ -55,10 +58,13 @@ def _kubernetes(engine: str, output: str) -> Iterator[Listed]:
     for entry in json.loads(output).get("containers") or []:
         labels = entry.get("labels") or {}
         pod = [labels.get(f"io.kubernetes.pod.{key}") for key in ("namespace", "name")]
-        parts = [*filter(None, pod), entry["metadata"]["name"]]
-        names = tuple("/".join(parts[start:]) for start in range(len(parts)))
+        names = _qualified([*filter(None, pod), entry["metadata"]["name"]])
         status = entry["state"].removeprefix("CONTAINER_").capitalize()
         yield Listed(entry["id"], names, engine, status, status == "Running")
+
+
+def _qualified(parts: list[str]) -> tuple[str, ...]:
+    return tuple("/".join(parts[start:]) for start in range(len(parts)))
 
 
 _PS = ("ps", "--all", "--no-trunc", "--format", "{{.ID}}|{{.Names}}|{{.Status}}")
@@ -125,7 +131,12 @@ def _run(argv: list[str]) -> Iterator[_Run]:
         open(os.memfd_create("stderr"), "rb") as stderr,
     ):
         process = subprocess.Popen(
-            argv, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, start_new_session=True
+            argv,
+            stdin=subprocess.DEVNULL,
+            stdout=stdout,
+            stderr=stderr,
+            env={name: value for name, value in os.environ.items() if not name.startswith("NCAI_")},
+            start_new_session=True,
         )
         try:
             yield _Run(process, stdout, stderr)

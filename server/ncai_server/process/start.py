@@ -9,7 +9,8 @@ from ncai_server.arch import machines
 from ncai_server.arch.machine import Machine
 from ncai_server.linux import procfs, spawn
 from ncai_server.linux.console import Console
-from ncai_server.process.stops import Execed, Signalled
+from ncai_server.process import signalling
+from ncai_server.process.stops import Execed, Forked, Signalled
 from ncai_server.process.tasks import Process, State
 from ncai_server.process.tracees import STOP_BOUND, Tracees
 from ncai_server.text import decode
@@ -47,7 +48,12 @@ def launch(tracees: Tracees, program: spawn.Program, console: Console) -> Proces
                 raise RpcError(Code.TIMEOUT, f"{program.argv[0]!r} took over a minute to load")
             task.signal = stop.info if isinstance(stop, Signalled) else None
             task.run()
-        process.machine = machine_of(child.pid)
+            if isinstance(stop, Forked):
+                # That was the usher, which exits now. Its child is in the container.
+                usher, process = process, stop.child
+                task = process.tasks[process.pid]
+                kill(tracees, usher)
+        process.machine = machine_of(process.pid)
         tracees.surface(task)
     except BaseException:
         kill(tracees, process)
@@ -61,5 +67,5 @@ def kill(tracees: Tracees, process: Process) -> None:
     # Until we reap it, the id cannot have passed to another process.
     if process.tasks:
         with contextlib.suppress(ProcessLookupError):
-            os.kill(process.pid, signal.SIGKILL)
+            signalling.send(process, signal.SIGKILL)
     tracees.wait(lambda: not process.tasks, STOP_BOUND)

@@ -137,14 +137,22 @@ class Opening:
         call.params = others | {"pid": pid}
         self.attach(client, call)
 
-    def _attach(self, pid: int, client: Client, call: Call) -> None:
-        require("control", client.standing.held, f"process {pid} has no session, and starting one")
-        self._require_in_reach(pid, call)
+    def require_attachable(self, pid: int, call: Call) -> None:
+        """All that the service itself has against attaching to that process, or joining it."""
+        session = self._sessions.by_pid.get(pid)
+        if session is None or session.attached:
+            self._require_in_reach(pid, call)
         if pid in self._tracers.pids or os.path.exists(f"/proc/self/task/{pid}"):
             raise RpcError(
                 Code.ACCESS_DENIED,
                 f"process {pid} is part of this server, which cannot debug itself",
             )
+        if session is None:
+            self._require_room()
+
+    def _attach(self, pid: int, client: Client, call: Call) -> None:
+        require("control", client.standing.held, f"process {pid} has no session, and starting one")
+        self.require_attachable(pid, call)
 
         def admit_the_rest() -> None:
             for other, waiting in self._attaching.pop(pid):
@@ -172,14 +180,17 @@ class Opening:
         self._sessions.release_pid(over)
         self.attach(client, call)
 
-    def _open(self, client: Client, call: Call, afterwards: Callable[[], None]) -> None:
-        """The next spare is started only `afterwards`, when it slows nobody's opening."""
+    def _require_room(self) -> None:
         most = self._options.limits.sessions
         if len(self._opening | self._sessions.by_id.keys()) >= most:
             raise RpcError(
                 Code.LIMIT_EXCEEDED,
                 f"the server has {most} sessions, which is its limit; see --max-sessions",
             )
+
+    def _open(self, client: Client, call: Call, afterwards: Callable[[], None]) -> None:
+        """The next spare is started only `afterwards`, when it slows nobody's opening."""
+        self._require_room()
         tracer, session_id = self._tracers.take(), self._tracers.new_session_id()
 
         def answered() -> None:

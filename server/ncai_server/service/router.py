@@ -33,7 +33,8 @@ class Router:
         self.presence = Presence(loop, sessions)
         self._at_once = Methods(options, door, sessions, self.presence).handlers
         errands = Errands(loop)
-        opening = Opening(options, sessions, errands)
+        # With threads of its own, an attach never waits behind other clients' listings.
+        opening = Opening(options, sessions, Errands(loop))
         self._later: dict[str, Callable[[Client, Call], None]] = {
             "server.processes": Processes(options, sessions, errands).start,
             "server.diagnose": Diagnosis(loop, options, sessions, errands, opening).start,

@@ -4,6 +4,7 @@ All else about a session is its tracer's. The service answers for one only once 
 """
 
 import logging
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -12,6 +13,7 @@ import msgpack
 
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.link import messages
+from ncai_server.linux import procfs
 from ncai_server.service.calls import Call
 from ncai_server.service.client import Client
 from ncai_server.service.feed import Feed
@@ -184,6 +186,8 @@ class Sessions:
         parent = self.by_id.get(session.parent or 0)
         if parent is not None and parent.description is not None:
             known = {"session": session.id, "pid": session.pid, "innerId": session.pid}
+            with suppress(OSError):
+                known["innerId"] = procfs.status(session.pid).inner_id
             session.description = parent.description | known | {"suspended": True, "unstopped": []}
             session.description.pop("event", None)
         log.info("session %d opened on process %d", session.id, session.pid)

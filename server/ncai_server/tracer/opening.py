@@ -1,8 +1,7 @@
 """session.launch and session.attach."""
 
 import os
-from contextlib import suppress
-from dataclasses import replace
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from ncai_protocol.errors import Code, RpcError
@@ -11,7 +10,7 @@ from ncai_server.control.space import Space
 from ncai_server.control.thread import Thread
 from ncai_server.link import messages
 from ncai_server.link.messages import Call
-from ncai_server.linux import procfs, refusals, spawn
+from ncai_server.linux import namespaces, procfs, refusals, spawn
 from ncai_server.linux.console import Console
 from ncai_server.process import start
 from ncai_server.process.attach import examine, seize
@@ -34,9 +33,7 @@ def attach(host: Host, call: Call) -> Result:
     except BaseException as error:
         host.family.let_go(process)
         if isinstance(error, PermissionError):
-            raise refusals.not_permitted(
-                process.pid, replace(procfs.status(process.pid), tracer=0)
-            ) from None
+            raise refusals.not_permitted(process.pid, process.live_tid) from None
         if isinstance(error, ProcessLookupError):
             raise refusals.no_such_process(process.pid) from None
         raise
@@ -78,13 +75,15 @@ def _enter(host: Host, session: Session, call: Call, joined: bool) -> Result:
 def launch(host: Host, call: Call) -> None:
     """The reply waits until the program has got to where it should stop, or has failed to."""
     params, tracees = call.params, host.family.tracees
-    program = _program(params)
-    console = Console(terminal=params.get("tty", False))
-    try:
-        process = start.launch(tracees, program, console)
-    except BaseException:
-        console.close()
-        raise
+    beside, terminal = params.get("beside"), params.get("tty", False)
+    with namespaces.place_of(beside, params["container"]) if beside else nullcontext() as place:
+        program = _program(params, place)
+        console = Console(terminal, place.open_terminal() if place and terminal else None)
+        try:
+            process = start.launch(tracees, program, console)
+        except BaseException:
+            console.close()
+            raise
     try:
         control = host.family.add(process, Space(process, host.family.journal))
         session = Session(host, call.session, control, launched=True)
@@ -126,7 +125,7 @@ def launch(host: Host, call: Call) -> None:
             hook = control.program.hooks.add(control.program.loader.known.entry_point, at_entry)
 
 
-def _program(params: dict[str, Any]) -> spawn.Program:
+def _program(params: dict[str, Any], place: namespaces.Place | None) -> spawn.Program:
     changes: dict[str, str | None] = params.get("env", {})
     for text in (*params["argv"], params.get("cwd", ""), *changes, *changes.values()):
         if text and "\0" in text:
@@ -135,7 +134,9 @@ def _program(params: dict[str, Any]) -> spawn.Program:
             )
     if not params["argv"][0]:
         raise RpcError(Code.ILLEGAL_ARGUMENT, "the program's name, `argv[0]`, is empty")
-    environment = procfs.original_environment() if params.get("inheritEnv", True) else {}
+    environment = {}
+    if params.get("inheritEnv", True):
+        environment = dict(place.environment) if place else procfs.original_environment()
     for name, value in changes.items():
         if not name or "=" in name:
             raise RpcError(Code.ILLEGAL_ARGUMENT, f"{name!r} cannot name an environment variable")
@@ -143,7 +144,9 @@ def _program(params: dict[str, Any]) -> spawn.Program:
             environment.pop(os.fsencode(name), None)
         else:
             environment[os.fsencode(name)] = os.fsencode(value)
-    return spawn.Program(params["argv"], environment, params.get("cwd"), params.get("aslr", True))
+    return spawn.Program(
+        params["argv"], environment, params.get("cwd"), params.get("aslr", True), place
+    )
 
 
 def _ended_early(session: Session, program: spawn.Program, ending: Event) -> RpcError:

@@ -4,7 +4,9 @@ from typing import Annotated
 
 import typer
 
+from ncai.cli.doctor import doctor
 from ncai.cli.health import health
+from ncai.cli.ps import ps
 from ncai.cli.serve import serve
 from ncai.cli.stack import stack
 
@@ -17,7 +19,9 @@ app = typer.Typer(
 )
 app.command()(serve)
 app.command()(health)
+app.command()(ps)
 app.command()(stack)
+app.command()(doctor)
 
 
 def _show_version(wanted: bool) -> None:
