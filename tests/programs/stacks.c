@@ -106,9 +106,9 @@ OPAQUE void generates(void) {
     sink++;
 }
 
-/* It never returns and keeps no frame pointer, so nothing says how large its frame is. */
-__asm__(".text; .type clueless, @function; clueless: xor %ebp, %ebp; push %rbp; call last_stop;"
-        "ud2; .size clueless, .-clueless");
+/* It never returns, and realigns its stack with no frame pointer, so nothing gives its size. */
+__asm__(".text; .type clueless, @function; clueless: xor %ebp, %ebp; and $-16, %rsp;"
+        "call last_stop; ud2; .size clueless, .-clueless");
 void clueless(void);
 
 OPAQUE void calls_pointer(void (*function)(void)) {

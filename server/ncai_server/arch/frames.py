@@ -1,6 +1,6 @@
 """What unwinding needs of a CPU. Registers go by their DWARF numbers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -57,3 +57,12 @@ class FrameAbi:
     It is told whether that is a return address and, in what may be a prologue, how far the frame
     pointer is above the stack pointer.
     """
+    infer_from_start: Callable[[Read, int, int], Iterator[Inferred]]
+    """What the code before an address allows, the likeliest first, if it never returns.
+
+    It is told the stack pointer modulo `alignment`.
+    """
+    alignment: int
+    """Of the stack, at a call."""
+    starts_thread: Callable[[Read, int], bool]
+    """Whether an address is where a new thread's first call would return to."""

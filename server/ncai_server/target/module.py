@@ -13,6 +13,7 @@ from ncai_server.symbols.dwarf.info import DebugInfo
 from ncai_server.symbols.dwarf.lines import Line
 from ncai_server.symbols.dynamic import DynamicElf
 from ncai_server.symbols.elf import BadElfError, Elf, Segment
+from ncai_server.symbols.go import GoFrame, GoTable, go_table
 from ncai_server.symbols.relocations import Relocations, read_relocations
 from ncai_server.symbols.table import Symbol, SymbolTable
 from ncai_server.target.debug_files import DebugFiles
@@ -149,6 +150,13 @@ class Module:
         """For code that `eh_frame` does not cover. It may have to find the debug file."""
         return self.debug_files.debug_frame
 
+    def go_frame(self, address: int) -> GoFrame | None:
+        try:
+            return self._go.frame_at(address - self.bias) if self._go else None
+        except BadElfError as error:
+            self._warn(f"{self.path} is used only in part: {error}")
+            return None
+
     def unrelocated(self, address: int, size: int) -> bytes | None:
         """What the file holds for one of the module's own addresses. None without the file."""
         data = self._from_file(lambda image: image.at_address(address, size) if image else None)
@@ -178,7 +186,21 @@ class Module:
                 return SymbolTable(image, mini)
         except BadElfError as error:
             self._warn(f"the MiniDebugInfo of {self.path} cannot be read: {error}")
+        try:
+            if self._go and image and not any(image.of_type(elf.SHT_SYMTAB)):
+                return SymbolTable(image, self._go.as_symbols())
+        except BadElfError as error:
+            self._warn(f"{self.path} is used only in part: {error}")
         return SymbolTable(image)
+
+    @cached_property
+    def _go(self) -> GoTable | None:
+        image = self._from_file(lambda image: image if image and image.named_sections else None)
+        try:
+            return go_table(image, self._read_address, self.bias) if image else None
+        except BadElfError as error:
+            self._warn(f"{self.path} is used only in part: {error}")
+            return None
 
     def _stub(self, address: int) -> Place | None:
         sections = self._from_file(lambda image: image.named_sections if image else {})

@@ -253,11 +253,19 @@ class NativeFrame:
 
     def _guess(self) -> Rule:
         spot, abi, survey = self.spot, self.walk.abi, self.walk.survey
+        if spot.switches_stacks:
+            raise BrokenStack(f"{self._name} is where the Go runtime has switched stacks")
         if not spot.in_call and not survey.is_code(spot.pc):
             # A call through a bad pointer faults before anything else touches the stack.
             return guessed(abi.just_called, "code", complete=True)
         if (rule := spot.infer(self.sp, self.fp)) and self._is_plausible(rule, after_call=True):
             return rule
+        if spot.in_call and abi.starts_thread(survey.view.read, spot.pc):
+            return Rule(abi.sp, 0, {}, outermost=True)
+        # Generated code need not align its stack, and has no functions of the usual kind.
+        for rule in spot.infer_from_start(self.sp) if spot.module else ():
+            if self._is_plausible(rule, after_call=True):
+                return rule
         rule = guessed(abi.chained, "framePointer")
         # Generated code may push a return address that no call instruction made.
         if self._is_plausible(rule, after_call=spot.module is not None):

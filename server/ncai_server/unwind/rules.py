@@ -7,6 +7,7 @@ from typing import Literal
 from ncai_server.arch.frames import FrameAbi, Inferred, Layout
 from ncai_server.symbols.dwarf import constants as dw
 from ncai_server.symbols.dwarf.operations import Op
+from ncai_server.symbols.go import GoFrame
 
 Guess = Literal["code", "framePointer"]
 
@@ -36,6 +37,12 @@ class Rule:
 
 def guessed(layout: Layout, guess: Guess, complete: bool = False) -> Rule:
     return Rule(layout.base, layout.offset, layout.saved, complete=complete, guess=guess)
+
+
+def of_go(frame: GoFrame, abi: FrameAbi) -> Rule:
+    """Go has no callee-saved registers."""
+    base, offset, saved = abi.just_called
+    return Rule(base, offset + frame.size, saved, outermost=frame.outermost, complete=False)
 
 
 def inferred(shape: Inferred, abi: FrameAbi) -> Rule:

@@ -1,14 +1,15 @@
 """Code addresses, with what stays true of each for as long as its module is loaded."""
 
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
+from itertools import tee
 
 from ncai_server.linux.procfs import Region
 from ncai_server.target.module import Module
 from ncai_server.target.view import View
 from ncai_server.unwind import cfi
-from ncai_server.unwind.rules import Rule, inferred
+from ncai_server.unwind.rules import Rule, inferred, of_go
 
 MOST_CACHED = 1 << 15
 _SAVE_AREA = 256
@@ -17,16 +18,26 @@ _SAVE_AREA = 256
 class Spot:
     """Hashed by identity, so that the layers above can cache what they learn of it."""
 
-    __slots__ = ("_inferred", "_view", "in_call", "is_signal", "lookup_pc", "module", "pc", "rule")
+    __slots__ = (
+        *("_from_start", "_inferred", "_view", "in_call", "is_signal", "lookup_pc", "module"),
+        *("pc", "rule", "switches_stacks"),
+    )
 
     def __init__(self, view: View, module: Module | None, pc: int, in_call: bool) -> None:
         abi = view.machine.frames
         self._view = view
         self._inferred: dict[int | None, Rule | None] = {}
+        self._from_start: dict[int, Iterator[Rule]] | None = None
         self.module = module
         self.pc = pc
         # A call that never returns may be the last instruction of its function.
-        rule = cfi.rule_at(module, pc - in_call, abi) if module else None
+        go = module.go_frame(pc - in_call) if module else None
+        self.switches_stacks = bool(go and go.switches_stacks and in_call and not go.outermost)
+        """Its caller is on another stack, and only its runtime knows where."""
+        if go:
+            rule = None if self.switches_stacks else of_go(go, abi)
+        else:
+            rule = cfi.rule_at(module, pc - in_call, abi) if module else None
         if not (rule and rule.signal) and abi.returns_from_signal(view.read, pc):
             rule = Rule(*abi.signal, signal=True)
         self.rule = rule
@@ -43,6 +54,17 @@ class Spot:
             shape = abi.infer(self._view.read, self.pc, self.in_call, distance)
             self._inferred[distance] = inferred(shape, abi) if shape else None
         return self._inferred[distance]
+
+    def infer_from_start(self, sp: int) -> Iterator[Rule]:
+        """Each is worked out when it is first wanted."""
+        abi = self._view.machine.frames
+        key, known = sp % abi.alignment, self._from_start or {}
+        if key not in known:
+            shapes = abi.infer_from_start(self._view.read, self.pc, key)
+            known[key] = (inferred(shape, abi) for shape in shapes)
+        known[key], rules = tee(known[key])
+        self._from_start = known
+        return rules
 
 
 spot_in_module: Callable[..., Spot] = lru_cache(MOST_CACHED)(Spot)

@@ -4,6 +4,7 @@ import re
 
 from ncai_server.arch.frames import FrameAbi, Layout, Read
 from ncai_server.arch.x86_64.inference import CALLEE_SAVED, infer
+from ncai_server.arch.x86_64.prologues import infer_from_start, starts_thread
 from ncai_server.arch.x86_64.registers import X86_64
 
 _DWARF = {r.name: r.dwarf for r in X86_64.registers if r.dwarf is not None}
@@ -64,4 +65,7 @@ FRAMES = FrameAbi(
     follows_call=_follows_call,
     syscall_before=_syscall_before,
     infer=infer,
+    infer_from_start=infer_from_start,
+    alignment=16,
+    starts_thread=starts_thread,
 )

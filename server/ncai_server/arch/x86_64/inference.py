@@ -18,7 +18,7 @@ from ncai_server.arch.x86_64.registers import X86_64
 
 CALLEE_SAVED = ("rbx", "rbp", "r12", "r13", "r14", "r15")
 
-_GENERAL = {X86_64.by_dwarf[dwarf].name: dwarf for dwarf in range(16)}
+GENERAL = {X86_64.by_dwarf[dwarf].name: dwarf for dwarf in range(16)}
 _WHOLE = {
     **{f"r{n}{part}": f"r{n}" for n in range(8, 16) for part in ("", "d", "w", "b")},
     **{p: f"r{n}x" for n in "abcd" for p in (f"r{n}x", f"e{n}x", f"{n}x", f"{n}l", f"{n}h")},
@@ -28,38 +28,42 @@ _MOST_INSTRUCTIONS = 400
 _NUMBER = re.compile(r"-?(0x[0-9a-f]+|\d+)")
 _ADDRESS = re.compile(r"(?:qword ptr )?\[(\w+)(?: ([-+]) (0x[0-9a-f]+|\d+))?\]")
 _ONLY_READ = ("cmp", "test", "call", "bt")
-_DEAD_ENDS = ("hlt", "ud2", "int3", "(bad)")
+DEAD_ENDS = ("hlt", "ud2", "int3", "(bad)")
 _PADDING_OR_PROLOGUE = ("nop ", "endbr64", "push rbp")
 _PLT_HEADER = re.compile(rb"\xff\x35.{4}\xf2?\xff\x25", re.DOTALL)
 
 
-class _Value(NamedTuple):
-    base: int | _Value | str
+class Value(NamedTuple):
+    base: int | Value | str
     """A register at the start, the word then at an address, or a name for what cannot be known."""
     offset: int = 0
 
-    def plus(self, amount: int) -> _Value:
-        return _Value(self.base, self.offset + amount)
+    def plus(self, amount: int) -> Value:
+        return Value(self.base, self.offset + amount)
 
 
 @dataclass(slots=True)
-class _Path:
+class Path:
     """One way onward from the instruction in question."""
 
     pc: int
-    registers: dict[str, _Value]
+    registers: dict[str, Value]
     distance: int | None
     """From the stack pointer up to the frame pointer, at the start."""
-    stored: dict[_Value, _Value] = field(default_factory=dict)
+    stored: dict[Value, Value] = field(default_factory=dict)
 
-    def fork(self, pc: int) -> _Path:
-        return _Path(pc, dict(self.registers), self.distance, dict(self.stored))
+    @classmethod
+    def at(cls, pc: int, distance: int | None = None) -> Path:
+        return cls(pc, {name: Value(dwarf) for name, dwarf in GENERAL.items()}, distance)
+
+    def fork(self, pc: int) -> Path:
+        return Path(pc, dict(self.registers), self.distance, dict(self.stored))
 
     def run(self, instruction: Instruction) -> None:
         mnemonic, _, operands = instruction.text.partition(" ")
         target, _, source = operands.partition(", ")
-        registers, unknown = self.registers, _Value(f"at {instruction.address}")
-        result: _Value | None = None
+        registers, unknown = self.registers, Value(f"at {instruction.address}")
+        result: Value | None = None
         if mnemonic in ("push", "pushfq"):
             value = registers.get(target, unknown)
             registers["rsp"] = registers["rsp"].plus(-8)
@@ -95,48 +99,48 @@ class _Path:
         for name in CALLEE_SAVED:
             value = self.registers[name]
             if slot := _slot(value):
-                slots[_GENERAL[name]] = slot
-            elif value != (_GENERAL[name], 0):
+                slots[GENERAL[name]] = slot
+            elif value != (GENERAL[name], 0):
                 complete = False
         if isinstance(base, int):
             return Inferred((base, offset), False, slots, complete)
         # A function that realigns its stack keeps the frame's address in a slot.
-        slot = _slot(_Value(base, offset))
+        slot = _slot(Value(base, offset))
         return Inferred(slot, True, slots, complete) if slot else None
 
-    def _address(self, operand: str) -> _Value | None:
+    def _address(self, operand: str) -> Value | None:
         match = _ADDRESS.fullmatch(operand)
         if not match or match[1] not in self.registers:
             return None
         return self.registers[match[1]].plus(int(match[2] + match[3], 0) if match[2] else 0)
 
-    def _load(self, address: _Value) -> _Value:
-        return self.stored.get(self._unalias(address), _Value(address))
+    def _load(self, address: Value) -> Value:
+        return self.stored.get(self._unalias(address), Value(address))
 
-    def _unalias(self, address: _Value) -> _Value:
+    def _unalias(self, address: Value) -> Value:
         """A prologue pushes through one register what its epilogue pops through the other."""
-        if address.base == _GENERAL["rbp"] and self.distance is not None:
-            return _Value(_GENERAL["rsp"], address.offset + self.distance)
+        if address.base == GENERAL["rbp"] and self.distance is not None:
+            return Value(GENERAL["rsp"], address.offset + self.distance)
         return address
 
 
-def _slot(value: _Value) -> tuple[int, int] | None:
+def _slot(value: Value) -> tuple[int, int] | None:
     """If it is a word that memory held at the start, the register and offset that reach it."""
     address = value.base
-    if value.offset or not isinstance(address, _Value) or not isinstance(address.base, int):
+    if value.offset or not isinstance(address, Value) or not isinstance(address.base, int):
         return None
     return address.base, address.offset
 
 
 def infer(read: Read, pc: int, in_call: bool, distance: int | None) -> Inferred | None:
-    paths = [_Path(pc, {name: _Value(dwarf) for name, dwarf in _GENERAL.items()}, distance)]
+    paths = [Path.at(pc, distance)]
     seen: set[int] = set()
     if in_call and not _returns_here(read, pc):
         return None
     while paths and len(seen) < _MOST_INSTRUCTIONS:
         path = paths.pop()
-        instruction = None if path.pc in seen else _decode(read, path.pc)
-        if instruction is None or instruction.text in _DEAD_ENDS:
+        instruction = None if path.pc in seen else decode(read, path.pc)
+        if instruction is None or instruction.text in DEAD_ENDS:
             continue
         seen.add(path.pc)
         flow = instruction.flow
@@ -160,13 +164,13 @@ def infer(read: Read, pc: int, in_call: bool, distance: int | None) -> Inferred 
 def _is_misaligned(frame: Inferred) -> bool:
     """Calls are made on an aligned stack. If not, one that never returns has led us astray."""
     base, offset = frame.address
-    return base == _GENERAL["rsp"] and not frame.indirect and offset % 16 != 0
+    return base == GENERAL["rsp"] and not frame.indirect and offset % 16 != 0
 
 
 def _returns_here(read: Read, pc: int) -> bool:
-    after = _decode(read, pc)
+    after = decode(read, pc)
     return bool(after and not after.text.startswith(_PADDING_OR_PROLOGUE))
 
 
-def _decode(read: Read, pc: int) -> Instruction | None:
+def decode(read: Read, pc: int) -> Instruction | None:
     return next(disassemble(read(pc, LONGEST), pc, "intel"), None)
