@@ -138,7 +138,7 @@ class Finder:
         places += _in(home, *(_under(SYSTEM_FOLDER, tail) for tail in (*by_id, *by_name)))
         # By name, ours has the debug files of our own distribution's programs.
         places += _in_ours(SYSTEM_FOLDER, *by_id)
-        return [place for place in places if place != home]
+        return [place for place in places if not home or place.path != home.path]
 
     def _first(self, places: Iterable[Home], check: Callable[[Elf], None]) -> DebugFile | None:
         for place, file in self._existing(places):
