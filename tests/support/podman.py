@@ -46,7 +46,8 @@ class Podman:
         assert shutil.which("podman"), "podman is missing; run scripts/setup --all"
         # Podman refuses a run root of more than 50 characters, which pytest's folders exceed.
         self.folder = Path(tempfile.mkdtemp(prefix="ncai-podman-", dir="/tmp"))
-        self.env: dict[str, str] = {}
+        # Health is checked when a test asks, and never by a timer of the host's systemd.
+        self.env = {"DISABLE_HC_SYSTEMD": "true"}
         """What another process, a server say, needs in its environment to use this podman."""
         for variable, text in (
             ("CONTAINERS_CONF", _CONTAINERS),
