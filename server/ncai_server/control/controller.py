@@ -138,6 +138,7 @@ class Controller:
     def release(self) -> None:
         """Has each thread detached once it has stopped, and its trap, if any, is taken back."""
         self.scheduler.releasing = True
+        self.program.space.released.add(self.process)
         self.tracees.halt_process(self.process)
         self.scheduler.ready |= dict.fromkeys(self.threads.live)
 

@@ -72,6 +72,11 @@ class Family:
 
     def advance(self) -> None:
         """Handles the collected stops, and runs whatever should run."""
+        for controller in self._controllers:
+            # The next request may be slow, and the thread is not to stand still through that.
+            if (poked := controller.program.space.poked) and poked.left_a_stop:
+                poked.left_a_stop = False
+                self.tracees.collect()
         for _ in range(_ROUNDS):
             self.tracees.dispatch()
             for controller in self._controllers:

@@ -80,7 +80,7 @@ class Scheduler:
     def _detach(self, thread: Thread) -> None:
         self._signals.apply(thread)
         self.program.trap_signal.before_detach(thread)
-        self.program.space.before_detach(thread.task)
+        self.program.space.before_detach()
         self._tracees.detach(thread.task)
 
     def _prepare(self, thread: Thread) -> None:

@@ -7,7 +7,7 @@ from ncai_server.patching.copies import Copies
 from ncai_server.patching.journal import Journal
 from ncai_server.patching.sites import Sites
 from ncai_server.process.memory import PokedMemory, open_memory
-from ncai_server.process.tasks import Process, State, Task
+from ncai_server.process.tasks import Process, State
 from ncai_server.process.tracees import Tracees
 
 # A thread that has been interrupted runs no further instruction, whether or not it has stopped
@@ -24,20 +24,22 @@ class Space:
         self.sites = Sites(memory, process.machine.trap, journal, process.pid)
         self.copies = Copies(self.sites, process.machine)
         self.processes: list[Process] = []
+        self.released: set[Process] = set()
+        """Those that are being detached, and so take no more copies."""
 
     def join(self, process: Process) -> None:
         self.processes.append(process)
         if self.poked:
             self.poked.share_with(process)
 
-    def before_detach(self, task: Task) -> None:
-        """The last thread to be detached is the last way into poked memory."""
-        tasks = (each for process in self.processes for each in process.tasks.values())
-        if self.poked and all(each is task or each.state is State.GONE for each in tasks):
+    def before_detach(self) -> None:
+        """Poked memory is out of reach by the time that the last process leaves."""
+        if self.poked and self.released.issuperset(self.processes) and not self.copies.in_use:
             self.sites.give_back()
 
     def leave(self, process: Process) -> None:
         self.processes.remove(process)
+        self.released.discard(process)
         if not self.processes:
             self.sites.give_back()
             self.sites.memory.close()

@@ -14,7 +14,6 @@ class Capability(IntEnum):
     DAC_OVERRIDE = 1
     KILL = 5
     SYS_PTRACE = 19
-    SYS_ADMIN = 21
     CHECKPOINT_RESTORE = 40
 
 

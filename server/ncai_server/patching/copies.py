@@ -30,6 +30,10 @@ class Copies:
         self._by_site: dict[int, Copy] = {}
         self._by_address: dict[int, Copy] = {}
 
+    @property
+    def in_use(self) -> bool:
+        return any(copy.users for copy in self._by_address.values())
+
     def of(
         self, instruction: Instruction, paddings: Callable[[int], Iterable[range]]
     ) -> Copy | None:

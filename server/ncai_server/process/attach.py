@@ -72,6 +72,13 @@ def _seize(pid: int, tid: int) -> bool:
             if status.state in "ZX" or status.tracer == os.getpid():
                 return False
             time.sleep(0.001)
+        except OSError as error:
+            # A seccomp filter chooses its own errno, and podman's default is ENOSYS.
+            if not isinstance(error, ProcessLookupError) and (
+                refusal := refusals.ptrace_filtered()
+            ):
+                raise refusal from None
+            raise
         else:
             return True
     raise refusals.not_permitted(pid, tid)

@@ -74,7 +74,8 @@ def _excursion(task: Task) -> Iterator[Context]:
         task.store_extended(extended)
         task.store(task.process.machine.context(raw))
         task.load_slots(slots)
-        task.stop, task.signal, task.timed = stop, held, timed
+        task.stop, task.signal, task.timed = stop, held or task.unsent, timed
+        task.unsent = None
 
 
 def _run(tracees: Tracees, task: Task, how: Run) -> Stop:
@@ -89,6 +90,9 @@ def _run(tracees: Tracees, task: Task, how: Run) -> Stop:
             raise ProcessLookupError(f"thread {task.tid} was killed")
         if isinstance(stop, Signalled) and stop.info.number not in signals.FAULTS:
             # SIGSTOP cannot be held back, so it is sent again.
-            signals.send_to_thread(task.process.pid, task.tid, stop.info.number)
+            try:
+                signals.send_to_thread(task.process.pid, task.tid, stop.info.number)
+            except PermissionError:
+                task.unsent = stop.info
         if late or not isinstance(stop, Paused):
             return stop

@@ -34,6 +34,8 @@ class PokedMemory:
         self._users = {process: process.execs}
         self._latest: Task | None = None
         self._owed: list[tuple[int, bytes]] = []
+        self.left_a_stop = False
+        """Whether a thread waits for the collector because of a write."""
 
     def share_with(self, process: Process) -> None:
         """A vfork child is the only way in while its parent waits for it."""
@@ -148,6 +150,7 @@ class PokedMemory:
         for some, bound in ((tasks[:1], _FIRST_THREAD_BOUND), (tasks, _ANY_THREAD_BOUND)):
             if found := _stop_one(some, bound if patient else 0):
                 self._latest = found
+                self.left_a_stop |= found.state is not State.STOPPED
                 return found
         return None
 

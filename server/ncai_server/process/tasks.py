@@ -98,6 +98,8 @@ class Task:
         """Waiting for a vfork child. It cannot be stopped, but stops before it runs again."""
         self.signal: SignalInfo | None = None
         """Intercepted, and to be delivered when it runs."""
+        self.unsent: SignalInfo | None = None
+        """Met while it ran code of ours, and which we may not send to it again."""
         self.slots: tuple[Slot, ...] = ()
         self.timed: TimedCall | None = None
         self.reports_exit = True

@@ -1,5 +1,6 @@
 """`ncai doctor`: whether attach would work and, if not, what to change."""
 
+import re
 import shutil
 import sys
 import textwrap
@@ -9,6 +10,8 @@ from typing import Annotated, Any
 import typer
 
 from ncai.cli.connecting import Json, Server, Status, TokenFile, connected, show, show_json
+
+_GLUE = "\N{NO-BREAK SPACE}"
 
 
 def doctor(
@@ -55,14 +58,15 @@ def _wrapped(margin: str, text: str) -> list[str]:
     """Only for a terminal, and never inside a flag or a path, which someone will copy."""
     if not sys.stdout.isatty():
         return [margin + text]
-    return textwrap.wrap(
-        text,
+    lines = textwrap.wrap(
+        re.sub(r"(--cap-add|--security-opt|--user) ", rf"\1{_GLUE}", text),
         max(60, shutil.get_terminal_size().columns),
         initial_indent=margin,
         subsequent_indent=" " * len(margin),
         break_long_words=False,
         break_on_hyphens=False,
     )
+    return [line.replace(_GLUE, " ") for line in lines]
 
 
 def _verdict(statuses: list[str], targeted: bool) -> str:
