@@ -30,7 +30,7 @@ class Container:
     """For each of its processes, the pid that the container sees."""
 
 
-@dataclass(frozen=True, slots=True, order=True)
+@dataclass(frozen=True, slots=True)
 class _Member:
     started: int
     pids: tuple[int, ...]
@@ -57,7 +57,8 @@ def pids_of(pid: int) -> tuple[int, ...]:
 def _assemble(identity: str, members: list[_Member]) -> Container:
     # An `exec` passes through the container's group before it enters its PID namespace, and a
     # sandbox has a namespace further down: the first process tells which level is the container's.
-    main = min(members)
+    # Within one tick the container's own numbers tell the order, since ours may have wrapped.
+    main = min(members, key=lambda member: (member.started, member.pids[1:], member.pids))
     level = len(main.pids) - 1
     inner = {member.pids[0]: member.pids[level] for member in members if len(member.pids) > level}
     return Container(identity, main.pids[0], inner)

@@ -5,6 +5,7 @@ reaches a command line. Only ids and names are believed. An engine may be on ano
 another PID namespace, where its pids mean other processes.
 """
 
+import atexit
 import contextlib
 import json
 import os
@@ -23,6 +24,8 @@ _PATIENCE_SECONDS = 10.0
 _MOST_OUTPUT = 32 << 20
 _QUOTED = 200
 _ID = re.compile(r"[0-9a-f]{64}")
+
+_running: set[subprocess.Popen[bytes]] = set()
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,13 +141,26 @@ def _run(argv: list[str]) -> Iterator[_Run]:
             env={name: value for name, value in os.environ.items() if not name.startswith("NCAI_")},
             start_new_session=True,
         )
+        _running.add(process)
         try:
             yield _Run(process, stdout, stderr)
         finally:
-            if process.poll() is None:
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
-                process.wait()
+            _end(process)
+            process.wait()
+            _running.discard(process)
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    if process.poll() is None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+@atexit.register
+def _end_all() -> None:
+    """The server does not wait for the threads that watch them."""
+    for process in list(_running):
+        _end(process)
 
 
 def _contents(file: IO[bytes]) -> str:

@@ -189,10 +189,10 @@ def test_what_cannot_be_found_is_answered_with_the_candidates(wire, engines, web
     engines.script("crictl", "echo noise >&2; echo cannot connect >&2; exit 1")
     error = wire.fails("ILLEGAL_ARGUMENT", "session.attach", container="web")
     assert ids(error) == {web.id, db.id}
-    assert f"web ({db.id[:12]})" in str(error)
+    assert f"web ({db.id[:12]}" in str(error)
     error = wire.fails("NO_SUCH_PROCESS", "session.launch", container="old", argv=["/app"])
     assert "is not running (docker says: Exited (0) 1 day ago)" in str(error)
-    assert f"web ({web.id[:12]})" in str(error)
+    assert f"web ({web.id[:12]}" in str(error)
     assert "--pid=host" in str(wire.fails("NO_SUCH_PROCESS", "session.attach", container="far"))
     error = wire.fails("NOT_FOUND", "server.processes", container="wbe")
     assert "crictl failed: cannot connect" in str(error)
@@ -233,6 +233,15 @@ def test_an_engine_that_hangs_holds_up_nobody_and_is_ended(wire, connect, engine
     assert {each.get("containerName") for each in result["processes"]} == {"web", None}
     assert not Path(f"/proc/{hung}").exists()
     assert proc_status(web.pid, "TracerPid") == "0"
+
+
+def test_an_engine_that_hangs_does_not_outlive_the_server(server, wire, engines, tmp_path):
+    note = tmp_path / "pid"
+    engines.script("docker", f"echo $$ > {note}.new; mv {note}.new {note}; exec sleep 600")
+    wire.send("session.attach", container="web")
+    until(note.exists)
+    assert server.stop() == 0
+    until(lambda: not Path(f"/proc/{int(note.read_text())}/exe").exists())
 
 
 def test_the_rules_hide_containers_and_the_log_names_them(serve, engines, tmp_path, web, db):

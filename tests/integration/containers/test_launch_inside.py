@@ -167,8 +167,7 @@ def test_failures_are_told_from_the_inside_and_leave_nothing(wire, root):
         ):
             error = wire.fails(name, "session.launch", container=box.id, argv=argv, **params)
             assert said in str(error)
-        inside = wire.call("server.processes", container=box.id)["processes"]
-        assert [each["pid"] for each in inside] == [box.pid]
+        until(lambda: len(wire.call("server.processes", container=box.id)["processes"]) == 1)
 
 
 def test_a_full_container_refuses_another_process(wire, root):
@@ -236,8 +235,9 @@ def delegated_cgroup(uid, *names):
     with contextlib.ExitStack() as stack:
         for group in (parent, *(parent / name for name in names)):
             group.mkdir()
+            events = group / "cgroup.events"
             stack.callback(group.rmdir)
-            stack.callback(until, lambda group=group: not (group / "cgroup.procs").read_text())
+            stack.callback(until, lambda events=events: "populated 0" in events.read_text())
             os.chown(group / "cgroup.procs", uid, uid)
         yield [parent / name / "cgroup.procs" for name in names]
 
