@@ -53,6 +53,12 @@ def infer_from_start(read: Read, pc: int, sp: int) -> Iterator[Inferred]:
             for path in _arrivals(instruction_at, start, pc, tried):
                 if frame := _frame(path, sp):
                     yield frame
+                    if path.pc != pc:
+                        # A jump table further back could only be another function's.
+                        return
+                elif path.pc == pc and path.registers["rsp"].base != _SP:
+                    # The stack pointer is lost on the way, wherever the function starts.
+                    return
         if len(tried) >= _MOST_INSTRUCTIONS:
             return
 
@@ -110,7 +116,8 @@ def _arrivals(
             path.pc = instruction.end
             paths.append(path)
         elif instruction.target is None:
-            if path.registers["rsp"] != (_SP, 0) and path.pc < pc:
+            is_switch = "[rip" not in instruction.text and path.registers["rsp"] != (_SP, 0)
+            if is_switch and path.pc < pc:
                 switches.append(path)
         else:
             onward = [instruction.target, *[instruction.end] * ("jmp" not in instruction.text)]
