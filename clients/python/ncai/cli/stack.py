@@ -21,7 +21,7 @@ def stack(
     pid: Annotated[
         int | None,
         typer.Argument(
-            metavar="[PID]", min=1, help="As the server sees it or, with --container, as that does."
+            metavar="PID", min=1, help="As the server sees it or, with --container, as that does."
         ),
     ] = None,
     container: Annotated[
