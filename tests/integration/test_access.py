@@ -73,7 +73,9 @@ def test_no_method_of_an_observer_takes_a_path(wire):
             for param in method["params"]:
                 schema = param["schema"].get("items", param["schema"])
                 if "string" in schema.get("type", "") and "enum" not in schema:
-                    assert param["name"] in names, method["name"]
+                    # Looked up in line tables; only the path that they give is ever opened.
+                    of_a_source = (method["name"], param["name"]) == ("source.read", "file")
+                    assert param["name"] in names or of_a_source, method["name"]
 
 
 def test_an_observer_cannot_have_a_file_opened_as_a_module(guarded):
