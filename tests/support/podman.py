@@ -4,6 +4,7 @@ It pulls nothing, and gives containers no network but their own loopback.
 """
 
 import json
+import os
 import shutil
 import subprocess
 import tarfile
@@ -66,7 +67,7 @@ class Podman:
             capture_output=True,
             text=True,
             errors="replace",
-            env=environment(**self.env),
+            env=environment(PATH=os.environ["PATH"], **self.env),
             **{"timeout": PATIENCE, **options},
         )
 

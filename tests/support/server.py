@@ -14,12 +14,15 @@ PATIENCE = 30.0
 
 SERVE = (sys.executable, "-m", "ncai", "serve")
 
+_NO_ENGINES = Path(__file__).resolve().with_name("no-engines")
+
 
 def environment(**extra: str) -> dict[str, str]:
-    """Ours, without a token or sources of debug files that the developer may have set."""
+    """Ours, without the token, debug files or containers that the developer may have."""
     personal = ("NCAI_TOKEN", "NCAI_READ_ONLY_TOKEN", "NCAI_DEBUG_DIRS", "DEBUGINFOD_URLS")
     personal += ("NCAI_SERVER", "NCAI_CONFIG")
-    return {name: value for name, value in os.environ.items() if name not in personal} | extra
+    kept = {name: value for name, value in os.environ.items() if name not in personal}
+    return kept | {"PATH": f"{_NO_ENGINES}:{os.environ['PATH']}"} | extra
 
 
 class Server:
