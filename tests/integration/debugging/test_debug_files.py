@@ -280,13 +280,15 @@ def test_without_libdw_each_answer_that_lacks_something_names_the_package(serve,
         *target.wire.batch(
             (method, {"thread": thread, **params})
             for method, params in (
-                ("stack.trace", {}),
                 ("stack.variables", {}),
                 ("expression.evaluate", {"expression": "factor"}),
             )
         ),
     ]
     assert [answer for answer in answers if "install libdw1" not in str(answer)] == []
+    trace = target.call("stack.trace", thread=thread)
+    assert not trace["truncated"]
+    assert (trace["frames"][1]["function"], trace["frames"][1]["foundBy"]) == ("main", "code")
     target.call("breakpoint.clear", breakpoint=breakpoint["breakpoint"])
     assert target.finish() == "between\n"
 
