@@ -94,6 +94,13 @@ class _Rows:
             start = self.strings.rfind(b"\0", 0, at) + 1
             yield from map(self.symbol, self._by_name.between(start, at))
 
+    def mentioning(self, part: bytes) -> Iterator[Symbol]:
+        """Unlike `containing`, it takes each string once, and an empty part is in them all."""
+        end = 0
+        while 0 <= (at := self.strings.find(part, end)) < len(self.strings):
+            start, end = self.strings.rfind(b"\0", 0, at) + 1, self.strings.find(b"\0", at) + 1
+            yield from map(self.symbol, self._by_name.between(start, end - 1))
+
     def covering(self, address: int) -> tuple[list[Symbol], int]:
         """Those with a size that hold the address, and how far those at or before it reach."""
         order, reach = self._sized
@@ -164,6 +171,10 @@ class SymbolTable:
     def __iter__(self) -> Iterator[Symbol]:
         """One that is in both sections comes twice."""
         return (rows.symbol(row) for rows in self._sections for row in rows.defined)
+
+    def mentioning(self, part: bytes) -> Iterator[Symbol]:
+        """Those with that in their names, and perhaps a few more. One may come twice."""
+        return (symbol for rows in self._sections for symbol in rows.mentioning(part))
 
     @cached_property
     def imports(self) -> dict[bytes, bytes | None]:

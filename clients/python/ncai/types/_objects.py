@@ -152,6 +152,17 @@ class SyscallArgument(Record):
     """Decoded: a path, the start of a buffer, flags by name, or a number."""
 
 
+class Completion(Record):
+    """A name that may come next."""
+
+    __slots__ = ()
+
+    name: Field[str] = Field("name")
+    kind: Field[str] = Field("kind")
+    type: Field[str | None] = Field("type")
+    """That of a member, or of one of the frame's variables."""
+
+
 class Region(Record):
     """One mapping of the address space."""
 

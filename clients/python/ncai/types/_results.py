@@ -41,6 +41,21 @@ class EventSubscriptionsResult(Record):
     )
 
 
+class ExpressionCompleteResult(Record):
+    """The result of `expression.complete`."""
+
+    __slots__ = ()
+
+    start: Field[int] = Field("start")
+    """A completion replaces `text` from here on, counted in characters from 0."""
+    completions: Field[list[types.Completion]] = Field(
+        "completions", lambda raw: [types.Completion(item) for item in raw]
+    )
+    """The nearest first."""
+    truncated: Field[bool] = Field("truncated")
+    """There may be more."""
+
+
 class MemoryReadResult(Record):
     """The result of `memory.read`."""
 

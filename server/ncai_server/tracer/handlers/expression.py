@@ -9,7 +9,7 @@ from ncai_server.control.thread import Thread
 from ncai_server.tracer import references
 from ncai_server.tracer.outbox import Result
 from ncai_server.tracer.request import Request, handles
-from ncai_server.values.expressions import BadExpression, assignment, parse
+from ncai_server.values.expressions import BadExpression, assignment, completion, parse
 from ncai_server.values.storage import InMemory, InRegister, Pieces, Storage
 from ncai_server.values.value import Value
 
@@ -20,6 +20,20 @@ def evaluate(request: Request) -> Result:
     scope = scope_of(request.control.program, thread, request.params.get("frame", 0))
     value = expression.evaluate(scope)
     return references.describe(request.session, thread, value, expression.text, expression.text)
+
+
+@handles("expression.complete")
+def complete(request: Request) -> Result:
+    params = request.params
+    scope = scope_of(request.control.program, _thread(request), params.get("frame", 0))
+    start, found, truncated = completion.complete(
+        params["text"], scope, params.get("only") == "functions", params.get("limit", 200)
+    )
+    completions = [
+        {"name": name, "kind": kind} | ({"type": type} if type else {})
+        for name, kind, type in found
+    ]
+    return {"start": start, "completions": completions, "truncated": truncated}
 
 
 @handles("variable.set")

@@ -3,6 +3,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from ncai import types
 
 from ..calls import Caller
@@ -37,6 +39,44 @@ class ExpressionMethods:
                 "expression.evaluate",
                 {
                     "expression": expression,
+                    "thread": thread,
+                    "frame": frame,
+                    "stop": stop,
+                    "session": session,
+                },
+            )
+        )
+
+    def complete(
+        self,
+        *,
+        text: str,
+        only: Literal["functions"] | None = None,
+        limit: int | None = None,
+        thread: int | None = None,
+        frame: int | None = None,
+        stop: int | None = None,
+        session: int | None = None,
+    ) -> types.ExpressionCompleteResult:
+        """Lists the names that may end a half-typed expression: the frame's variables and then
+        the modules' symbols, members after `.` and `->`, registers after `$`. Text that leads
+        nowhere has none, and is no error. Without a thread, the process may be running.
+
+        - `text`: All that precedes the cursor; up to 4,096 characters.
+        - `only`: Complete the name of a function, as `breakpoint.set` takes it.
+        - `limit`: Default: `200`.
+        - `frame`: An index into the thread's default trace. Default: `0`.
+        - `stop`: The event that the caller believes current; STALE if the thread, or without one
+          anything, has run since.
+        - `session`: The session; by default the connection's latest attach or launch.
+        """
+        return types.ExpressionCompleteResult(
+            self._caller._call(
+                "expression.complete",
+                {
+                    "text": text,
+                    "only": only,
+                    "limit": limit,
                     "thread": thread,
                     "frame": frame,
                     "stop": stop,
