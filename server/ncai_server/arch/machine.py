@@ -172,6 +172,10 @@ class Context(ABC):
         """At a function's first instruction, the sp that it will return with."""
 
     @abstractmethod
+    def may_have_returned(self, memory: Memory) -> bool:
+        """At a return address: False if it has certainly come here some other way."""
+
+    @abstractmethod
     def hide_stepping(self, memory: Memory) -> None:
         """After a step of a `SAVES_FLAGS` instruction, corrects what it saved."""
 

@@ -27,6 +27,8 @@ class Placement:
     message: str | None = None
     lines: dict[int, tuple[str, int]] = field(default_factory=dict)
     """The file and line of each address that has them."""
+    skipped_inlines: bool = False
+    """Only real calls were asked for, and the function has inlined copies too."""
 
 
 class Anchor(NamedTuple):
@@ -94,7 +96,7 @@ def on_function(
         near, far = modules.by_nearness()
         found = lookup(modules, name, None, call, any_scope=True, near_only=True)
         placement = _on_function(modules, name, found, near, _chosen(mechanism), at_entry)
-        if found or placement.locations:
+        if found or placement.locations or placement.skipped_inlines:
             return placement
         found = lookup(modules, name, far, call, any_scope=True)
         return _on_function(modules, name, found, far, _chosen(mechanism), at_entry)
@@ -187,8 +189,10 @@ def _on_function(
                 entries.append(address)
             elif function.inlined and not at_entry:
                 placement.locations[address] = mechanism
+            elif function.inlined:
+                placement.skipped_inlines = True
     for entry in entries:
-        placement.locations[entry if at_entry else _after_prologue(modules, entry)] = mechanism
+        placement.locations[entry if at_entry else after_prologue(modules, entry)] = mechanism
     if found and not code and not placement.locations:
         raise RpcError(
             Code.INVALID_LOCATION, f"{name!r} is data, not a function; watchpoint.set watches data"
@@ -208,7 +212,7 @@ def _chosen(mechanism: str) -> str:
     return "trap" if mechanism == "auto" else mechanism
 
 
-def _after_prologue(modules: Modules, entry: int) -> int:
+def after_prologue(modules: Modules, entry: int) -> int:
     home = modules.at(entry)
     debug = home.debug if home else None
     return home.bias + debug.after_prologue(entry - home.bias) if home and debug else entry

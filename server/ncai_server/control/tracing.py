@@ -1,13 +1,8 @@
-"""The events that come from the server's own breakpoints: calls, returns and throws."""
-
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+"""The events that come from the server's own breakpoints: returns, throws and calls."""
 
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.control.breakpoints import Breakpoint, Breakpoints
+from ncai_server.control.method_events import METHOD_KINDS, MakeReport, MethodEvents, identify
 from ncai_server.control.program import Program
 from ncai_server.control.reports import Report
 from ncai_server.control.returns import Returns, return_value
@@ -15,15 +10,9 @@ from ncai_server.control.stacks import stack_of
 from ncai_server.control.stepping.whereabouts import chain_of, real_caller
 from ncai_server.control.thread import Thread
 from ncai_server.control.watchpoints import Watchpoint
-from ncai_server.stacks import Frame
 from ncai_server.symbols.names import demangle
-from ncai_server.target.lookup import Caller
 from ncai_server.target.view import read_word
 
-MakeReport = Callable[[str, Thread, set[int] | None, dict[str, Any]], Report]
-"""Takes a kind, a thread, the only clients that it is for, and fields."""
-
-METHOD_KINDS = ("methodEntry", "methodExit")
 _THROW = "__cxa_throw"
 _OUT_OF_SCOPE = "the frame of the variable that it watched has returned"
 _RED_ZONE = 256
@@ -32,47 +21,18 @@ _LONGEST_NAME = 4096
 _DEEPEST_SEARCH = 100_000
 
 
-@dataclass(frozen=True, slots=True)
-class Choice:
-    """The functions that a client wants to hear of; without any, all those of the module."""
-
-    functions: tuple[str, ...]
-    module: str | None
-
-
 class Tracing:
     def __init__(self, program: Program, breakpoints: Breakpoints, report: MakeReport) -> None:
         self._breakpoints = breakpoints
         self._report = report
-        self._choices: dict[tuple[int, str], tuple[Choice, list[Breakpoint]]] = {}
+        self.methods = MethodEvents(breakpoints, report)
         self._throws: Breakpoint | None = None
         self.move_in(program)
 
     def move_in(self, program: Program) -> None:
         self._program = program
         self.returns = Returns(program)
-
-    def choose(
-        self, client: int, kind: str, choice: Choice | None, call: Caller | None = None
-    ) -> None:
-        before, old = self._choices.get((client, kind), (None, []))
-        if choice == before:
-            return
-        new: list[Breakpoint] = []
-        try:
-            action = partial(self._entered if kind == "methodEntry" else self._await_exit, client)
-            for function in (choice.functions or (None,)) if choice else ():
-                assert choice
-                new.append(self._breakpoints.set_internal(function, choice.module, action, call))
-        except BaseException:
-            self._clear(new)
-            raise
-        self._clear(old)
-        self._choices.pop((client, kind), None)
-        if choice:
-            self._choices[client, kind] = choice, new
-        if kind == "methodExit":
-            self.returns.cancel(lambda _, purpose: purpose[:2] == (kind, client))
+        self.methods.move_in(program, self.returns)
 
     def report_throws(self, wanted: bool) -> None:
         if wanted and not self._throws:
@@ -96,7 +56,13 @@ class Tracing:
             raise RpcError(
                 Code.DUPLICATE, f"the frame at {frame_address:#x} will be reported already"
             )
-        self._await("framePop", client, thread, frame, None)
+        function, fields = chain_of(frame)[0].function, identify(frame)
+
+        def returned(thread: Thread) -> list[Report]:
+            value = return_value(self._program, thread, function)
+            return [self._report("framePop", thread, {client}, fields | value)]
+
+        self.returns.add(thread, caller.pc, caller.sp, ("framePop", client, None), returned)
 
     def tie_to_frame(self, watchpoint: Watchpoint, thread: Thread) -> None:
         """If it watches part of one of the thread's frames, it goes when that frame returns."""
@@ -121,35 +87,8 @@ class Tracing:
 
     def withdraw(self, client: int) -> None:
         for kind in METHOD_KINDS:
-            self.choose(client, kind, None)
+            self.methods.choose(client, kind, None, None)
         self.returns.cancel(lambda _, purpose: purpose[1] == client)
-
-    def _clear(self, breakpoints: list[Breakpoint]) -> None:
-        for breakpoint in breakpoints:
-            self._breakpoints.clear(breakpoint)
-
-    def _entered(self, client: int, thread: Thread) -> list[Report]:
-        frame = stack_of(self._program, thread).top
-        return [self._report("methodEntry", thread, {client}, _identify(frame))]
-
-    def _await_exit(self, client: int, thread: Thread) -> list[Report]:
-        frame = stack_of(self._program, thread).top
-        # What starts a thread or the program has no return address to put a trap on.
-        with suppress(RpcError):
-            self._await("methodExit", client, thread, frame, frame.pc)
-        return []
-
-    def _await(
-        self, kind: str, client: int, thread: Thread, frame: Frame, entry: int | None
-    ) -> None:
-        caller, function, fields = real_caller(frame), chain_of(frame)[0].function, _identify(frame)
-
-        def returned(thread: Thread) -> list[Report]:
-            value = return_value(self._program, thread, function)
-            return [self._report(kind, thread, {client}, fields | value)]
-
-        if caller and "frameAddress" in fields:
-            self.returns.add(thread, caller.pc, caller.sp, (kind, client, entry), returned)
 
     def _throwing(self, thread: Thread) -> list[Report]:
         view = self._program.view
@@ -161,8 +100,3 @@ class Tracing:
         shown = demangle(b"_Z1f" + name, parameters=True).removeprefix("f(").removesuffix(")")
         fields = {"exception": thrown, "type": shown}
         return [self._report("exception", thread, None, fields)]
-
-
-def _identify(frame: Frame) -> dict[str, Any]:
-    fields = {"function": chain_of(frame)[0].name, "frameAddress": frame.cfa}
-    return {name: value for name, value in fields.items() if value is not None}

@@ -10,6 +10,7 @@ import struct
 from collections.abc import Callable, Sized
 from enum import Enum, auto
 from signal import SIGTRAP
+from time import monotonic
 from typing import NamedTuple, TypeVar
 
 from ncai_server.arch.machine import Context, Extended, Machine, Slot
@@ -103,6 +104,9 @@ class Task:
         self.slots: tuple[Slot, ...] = ()
         self.timed: TimedCall | None = None
         self.reports_exit = True
+        self.resumed_at = monotonic()
+        self.ran = 0.0
+        """The seconds, up to its latest stop, for which we have not held it."""
         self._context: Context | None = None
         self._own_mask: int | None = None
 
@@ -177,12 +181,14 @@ class Task:
             self.reports_exit = True
         self.state, self.how, self._context = State.RUNNING, how, None
         self.in_syscall &= how is Run.TO_SYSCALL
+        self.resumed_at = monotonic()
         ptrace.resume(self.tid, how, signal)
 
     def stay_group_stopped(self) -> None:
         """Leaves it to job control. A plain resume would run what its shell believes stopped."""
         if self.can_listen:
             self.state, self._context = State.LISTENING, None
+            self.resumed_at = monotonic()
             ptrace.listen(self.tid)
         else:
             self.run_to_pause()

@@ -199,6 +199,7 @@ class Tracees:
             return
         was_in_syscall = task.in_syscall
         task.state, task.interrupted = State.STOPPED, False
+        task.ran += time.monotonic() - task.resumed_at
         task.in_syscall = task.can_listen = task.vforking = False
         task.release_signals()
         if event == Event.STOP:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ncai_server.tracer.session import Session
 
 _VALUES = frozenset({"returnValue", "oldValue", "newValue"})
+_LISTS = frozenset({"collected", "variables"})
 
 
 def fields_of(session: "Session", report: Report) -> dict[str, Any]:
@@ -25,8 +26,8 @@ def fields_of(session: "Session", report: Report) -> dict[str, Any]:
             fields["frame"] = top_frame(session.control.program, thread)
     for name in _VALUES.intersection(fields):
         fields[name] = _variable(session, report, name, fields[name])
-    if "collected" in fields:
-        fields["collected"] = [_variable(session, report, *each) for each in fields["collected"]]
+    for name in _LISTS.intersection(fields):
+        fields[name] = [_variable(session, report, *each) for each in fields[name]]
     return fields
 
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from ncai_protocol.schema import contract
+from ncai_server.control.method_events import Choice
 from ncai_server.control.reports import Policy
-from ncai_server.control.tracing import Choice
 
 _KINDS = contract().event_kinds
 _STARTS_WITH = [name for name, kind in _KINDS.items() if kind.subscribed]

@@ -7,10 +7,10 @@ from typing import Any
 
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.control.controller import Controller
+from ncai_server.control.method_events import METHOD_KINDS
 from ncai_server.control.operations import before_arming, call_resolver
 from ncai_server.control.reports import Observer, Policy, Report, strongest
 from ncai_server.control.thread import Thread
-from ncai_server.control.tracing import METHOD_KINDS
 from ncai_server.link import messages, session_ids
 from ncai_server.linux import procfs, signals
 from ncai_server.linux.console import Console
@@ -162,7 +162,8 @@ class Session(Observer):
             for kind in METHOD_KINDS:
                 wanted = member.control and member.subscriptions.wants(kind)
                 choice = member.subscriptions.methods.get(kind) if wanted else None
-                control.tracing.choose(member.id, kind, choice, partial(call_resolver, control))
+                call = partial(call_resolver, control)
+                control.tracing.methods.choose(member.id, kind, choice, call)
         control.reconsider_syscalls()
 
     # What run control tells us.

@@ -68,6 +68,7 @@ from ._objects import (
 from ._results import (
     BreakpointListResult,
     CodeDisassembleResult,
+    EventSetModeResult,
     EventSubscriptionsResult,
     ExpressionCompleteResult,
     MemoryMapResult,
@@ -112,6 +113,7 @@ __all__ = [
     "DebugOutputEvent",
     "DetachEvent",
     "Event",
+    "EventSetModeResult",
     "EventSubscriptionsResult",
     "ExceptionEvent",
     "ExecEvent",

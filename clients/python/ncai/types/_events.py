@@ -55,11 +55,11 @@ class Event(EventRecord):
     stream: Field[str | None] = Field("stream")
     data: Field[bytes | None] = Field("data")
     message: Field[str | None] = Field("message")
-    """In a hit: why its condition could not be evaluated."""
+    """In a hit or a call: why its condition could not be evaluated."""
     collected: Field[list[types.Variable] | None] = Field(
         "collected", lambda raw: [types.Variable(item) for item in raw]
     )
-    """The values of the breakpoints' `collect`, in order."""
+    """The values of `collect`, in order."""
     old_value: Field[types.Variable | None] = Field("oldValue", lambda raw: types.Variable(raw))
     """For a watchpoint on an expression, `old` as a value."""
     new_value: Field[types.Variable | None] = Field("newValue", lambda raw: types.Variable(raw))
@@ -71,6 +71,20 @@ class Event(EventRecord):
     """The function that was entered, or has returned."""
     frame_address: Field[int | None] = Field("frameAddress")
     """That of its frame, which pairs an entry with its exit."""
+    return_address: Field[int | None] = Field("returnAddress")
+    """Where the call will return to. A tail call has its caller's, and its caller's
+    `frameAddress`.
+    """
+    variables: Field[list[types.Variable] | None] = Field(
+        "variables", lambda raw: [types.Variable(item) for item in raw]
+    )
+    """The function's arguments, if they were asked for and it has debug information."""
+    time: Field[float | None] = Field("time")
+    """When the server saw it, in seconds of the server's `CLOCK_MONOTONIC`."""
+    duration: Field[float | None] = Field("duration")
+    """The seconds that the call took, less those for which the server or a client held its
+    thread.
+    """
     exception: Field[int | None] = Field("exception")
     """The address of the thrown object."""
     type: Field[str | None] = Field("type")
@@ -80,7 +94,9 @@ class Event(EventRecord):
         "arguments", lambda raw: [types.SyscallArgument(item) for item in raw]
     )
     result: Field[int | None] = Field("result")
-    """What a system call that succeeded returned."""
+    """What a system call that succeeded returned. In `methodExit`, for a function with no debug
+    information, its integer result register, whether or not it returns anything there.
+    """
     error: Field[str | None] = Field("error")
     """The errno of one that failed, such as `ENOENT`; `ERESTART` if a signal's handler
     interrupted it.
@@ -151,7 +167,9 @@ class FramePopEvent(Event, kind="framePop"):
 
 
 class MethodEntryEvent(Event, kind="methodEntry"):
-    """A thread is at the first instruction of a function chosen with `event.setMode`."""
+    """A thread is at the first instruction of a function chosen with `event.setMode` or, with
+    `condition`, `variables` or `collect`, where its arguments can first be read.
+    """
 
     __slots__ = ()
 
@@ -263,7 +281,7 @@ class DebugOutputEvent(Event, kind="debugOutput"):
     __slots__ = ()
 
     message: Field[str] = Field("message")
-    """In a hit: why its condition could not be evaluated."""
+    """In a hit or a call: why its condition could not be evaluated."""
 
 
 class SuspendEvent(Event, kind="suspend"):

@@ -41,6 +41,19 @@ class EventSubscriptionsResult(Record):
     )
 
 
+class EventSetModeResult(Record):
+    """The result of `event.setMode`."""
+
+    __slots__ = ()
+
+    pending: Field[list[str] | None] = Field("pending")
+    """Those of `functions`, or else the `module`, that have no code to call. They are looked for
+    again whenever a module loads.
+    """
+    inlined: Field[list[str] | None] = Field("inlined")
+    """Those of `functions` that have inlined copies, whose calls are not reported."""
+
+
 class ExpressionCompleteResult(Record):
     """The result of `expression.complete`."""
 

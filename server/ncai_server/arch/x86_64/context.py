@@ -108,6 +108,10 @@ class X86Context(Context):
     def return_sp(self) -> int:
         return self.sp + 8
 
+    def may_have_returned(self, memory: Memory) -> bool:
+        # The word that `ret` popped lies in the red zone, so no signal frame has overwritten it.
+        return int.from_bytes(memory.read(self.sp - 8, 8), "little") == self.pc
+
     def hide_stepping(self, memory: Memory) -> None:
         # ptrace shows the trap flag only if the program set it itself.
         if not self._values[_FLAGS] & _TRAP_FLAG and (pushed := memory.read(self.sp + 1, 1)):

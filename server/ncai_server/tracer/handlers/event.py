@@ -1,9 +1,10 @@
 from functools import partial
 
 from ncai_protocol.errors import Code, RpcError
+from ncai_server.control.method_events import ENTRY, METHOD_KINDS, Choice
 from ncai_server.control.operations import call_resolver
 from ncai_server.control.reports import Policy
-from ncai_server.control.tracing import METHOD_KINDS, Choice
+from ncai_server.control.triggers import Trigger
 from ncai_server.linux import syscalls
 from ncai_server.tracer.members import default_policy
 from ncai_server.tracer.outbox import Result
@@ -14,7 +15,11 @@ _CAN_SUSPEND = (
     *("step", "framePop", "threadStart", "threadEnd", "moduleLoad", "moduleUnload", "fork", "exec"),
     *_TAKE_STOPS,
 )
-_GOES_WITH = {"functions": METHOD_KINDS, "module": METHOD_KINDS, "syscalls": ("syscall",)}
+_GOES_WITH = {
+    **dict.fromkeys(("functions", "module", "condition"), METHOD_KINDS),
+    **dict.fromkeys(("variables", "collect"), (ENTRY,)),
+    "syscalls": ("syscall",),
+}
 
 
 @handles("event.subscriptions", outlives_target=True)
@@ -54,6 +59,8 @@ def set_mode(request: Request) -> Result:
         _choose(request, kind)
     request.member.subscriptions.set(kind, thread.id if thread else None, policy)
     _apply(request)
+    if enabled and kind in METHOD_KINDS:
+        return request.control.tracing.methods.shortfalls(request.member.id, kind)
     return {}
 
 
@@ -67,9 +74,14 @@ def _choose(request: Request, kind: str) -> None:
                 raise RpcError(Code.ILLEGAL_ARGUMENT, f"there is no system call {name!r}") from None
         subscriptions.syscalls = frozenset(params["syscalls"]) if "syscalls" in params else None
     elif kind in METHOD_KINDS:
-        choice = Choice(tuple(dict.fromkeys(params.get("functions", ()))), params.get("module"))
+        choice = Choice(
+            tuple(dict.fromkeys(params.get("functions", ()))),
+            params.get("module"),
+            Trigger(params.get("condition") or None, tuple(params.get("collect", ()))),
+            params.get("variables", False),
+        )
         call = partial(call_resolver, request.control)
-        request.control.tracing.choose(request.member.id, kind, choice, call)
+        request.control.tracing.methods.choose(request.member.id, kind, choice, call)
         subscriptions.methods[kind] = choice
 
 

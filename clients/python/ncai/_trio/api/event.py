@@ -110,8 +110,11 @@ class EventMethods:
         functions: Sequence[str] | None = None,
         module: str | None = None,
         syscalls: Sequence[str] | None = None,
+        condition: str | None = None,
+        variables: bool | None = None,
+        collect: Sequence[str] | None = None,
         session: int | None = None,
-    ) -> None:
+    ) -> types.EventSetModeResult:
         """Turns one kind on or off for this client, and says what it suspends. Suspending needs
         `control`. Breakpoints, watchpoints and signals have policies of their own.
 
@@ -122,18 +125,28 @@ class EventMethods:
         - `module`: For the same: the name, soname or path of the module whose functions to
           report. Without either, it is the executable.
         - `syscalls`: For `syscall`: the calls to report; by default all.
+        - `condition`: For `methodEntry` and `methodExit`: report only the calls at whose start
+          this expression holds. One for which it cannot be evaluated is reported, with a
+          `message`.
+        - `variables`: For `methodEntry`: send the function's arguments.
+        - `collect`: For `methodEntry`: expressions whose values to send.
         - `session`: The session; by default the connection's latest attach or launch.
         """
-        await self._caller._call(
-            "event.setMode",
-            {
-                "kind": kind,
-                "enabled": enabled,
-                "thread": thread,
-                "suspend": suspend,
-                "functions": functions,
-                "module": module,
-                "syscalls": syscalls,
-                "session": session,
-            },
+        return types.EventSetModeResult(
+            await self._caller._call(
+                "event.setMode",
+                {
+                    "kind": kind,
+                    "enabled": enabled,
+                    "thread": thread,
+                    "suspend": suspend,
+                    "functions": functions,
+                    "module": module,
+                    "syscalls": syscalls,
+                    "condition": condition,
+                    "variables": variables,
+                    "collect": collect,
+                    "session": session,
+                },
+            )
         )
