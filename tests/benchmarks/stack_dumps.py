@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from benchmarks.delay import far_away
 from benchmarks.drivers import MARK, SETTLE_SECONDS
-from ncai.cli.stack import fetch
+from ncai._destination import destination
+from ncai.cli.link import Link
 
 ROUND_TRIP = 0.020
 DESCENTS = 20
@@ -50,7 +51,12 @@ def with_ncai(contenders, target, round_trip=0):
     ):
         sleep(SETTLE_SECONDS)
         start = perf_counter()
-        result = fetch(target.pid, f"tcp://127.0.0.1:{port}", contenders.token, 1024, False)
+        with Link(destination(f"tcp://127.0.0.1:{port}", contenders.token), print) as link:
+            _, result, _ = link.pipeline(
+                ("session.attach", {"pid": target.pid, "suspend": False}),
+                ("stack.dump", {}),
+                ("session.detach", {}),
+            )
         seconds = perf_counter() - start
     frames = [frame for thread in result["threads"] for frame in thread["frames"]]
     target.check(sum(frame.get("function") == "descend" and "line" in frame for frame in frames))

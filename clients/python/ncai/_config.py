@@ -49,6 +49,10 @@ def named_server(name: str) -> NamedServer:
     )
 
 
+def named_servers() -> dict[str, NamedServer]:
+    return _load(_location()) or {}
+
+
 def _location() -> Path:
     if chosen := os.environ.get(VARIABLE):
         return Path(chosen).absolute()

@@ -1,14 +1,21 @@
 """The `ncai` command."""
 
+import io
+import sys
 from typing import Annotated
 
 import typer
 
+from ncai.cli.call import call
+from ncai.cli.completion import completion
+from ncai.cli.debug import attach, debug
 from ncai.cli.doctor import doctor
 from ncai.cli.health import health
 from ncai.cli.ps import ps
 from ncai.cli.serve import serve
+from ncai.cli.sessions import sessions
 from ncai.cli.stack import stack
+from ncai.cli.trace import trace
 
 app = typer.Typer(
     add_completion=False,
@@ -21,7 +28,13 @@ app.command()(serve)
 app.command()(health)
 app.command()(ps)
 app.command()(stack)
+app.command(context_settings={"allow_interspersed_args": False})(debug)
+app.command()(attach)
+app.command()(trace)
+app.command()(call)
+app.command()(sessions)
 app.command()(doctor)
+app.command()(completion)
 
 
 def _show_version(wanted: bool) -> None:
@@ -45,4 +58,7 @@ def _options(
 
 
 def main() -> None:
+    # A target's text need not fit the terminal's encoding.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="ncai")

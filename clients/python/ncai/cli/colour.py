@@ -10,8 +10,6 @@ import os
 from enum import StrEnum
 from typing import IO, Any, Protocol
 
-from ncai.cli.stack_text import printable
-
 
 class Style(StrEnum):
     """SGR parameters. These sixteen colours follow the terminal's theme; the roles are gdb's."""
@@ -37,6 +35,13 @@ class Painted(str):
 
 class Paint(Protocol):
     def __call__(self, text: str, style: Style = Style.PLAIN, /) -> Painted: ...
+
+
+def printable(text: str) -> str:
+    """Names and values come from the target, and must not reach a terminal as its commands."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def wanted(stream: IO[Any] | None) -> bool:

@@ -8,6 +8,7 @@
 `ncai --help` imports every command, so the client is imported only once one runs.
 """
 
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from enum import IntEnum
@@ -16,7 +17,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
-from ncai.cli.stack_text import printable
+from ncai.cli.colour import Style, joined, painter
 
 if TYPE_CHECKING:
     from ncai.cli.link import Link
@@ -46,11 +47,16 @@ class Status(IntEnum):
 
 
 @contextmanager
-def connected(server: str | None, token_file: Path | None) -> Iterator["Link"]:
-    """A failure to connect, or of a call in the block, ends the command with one line."""
+def connected(
+    server: str | None, token_file: Path | None, *, shared: bool = False, **hello: Any
+) -> Iterator["Link"]:
+    """A failure to connect, or of a call in the block, ends the command with one line.
+
+    A private server has no sessions, so with `shared` the default is a plain `ncai serve`.
+    """
     import os
 
-    from ncai._destination import SERVER_VARIABLE, destination
+    from ncai._destination import SERVER_VARIABLE, destination, usual_server
     from ncai.cli.link import Link
     from ncai.errors import ConnectionLost, Error, Unauthenticated, Unreachable
     from ncai_protocol.tokens import read_token
@@ -58,13 +64,15 @@ def connected(server: str | None, token_file: Path | None) -> Iterator["Link"]:
     origin = ""
     if server is None and (server := os.environ.get(SERVER_VARIABLE) or None):
         origin = f" ({SERVER_VARIABLE} chose the server)"
+    elif server is None and shared:
+        server, origin = usual_server(), " (that is the default; --server chooses another)"
     try:
         token = read_token(token_file) if token_file else None
         where = destination(server, token)
     except ValueError as error:
         fail(f"{error}{origin}", Status.USAGE)
     try:
-        with Link(where, warn) as link:
+        with Link(where, warn, **hello) as link:
             yield link
     except Unauthenticated as error:
         hint = "" if where.token else "; give --token-file or set NCAI_TOKEN"
@@ -76,24 +84,35 @@ def connected(server: str | None, token_file: Path | None) -> Iterator["Link"]:
 
 
 def show(lines: Iterable[str]) -> None:
-    typer.echo("\n".join(map(printable, lines)))
+    """Whatever `colour` has not painted is made printable."""
+    typer.echo("\n".join(map(joined, lines)), color=True)
 
 
-def show_json(method: str, result: dict[str, Any]) -> None:
+def show_json(method: str, result: dict[str, Any], indent: int | None = None) -> None:
     """Prints a result of `method` as a JSON client would get it."""
+    import binascii
     import json
 
     from ncai_protocol.schema import contract
     from ncai_protocol.spelling import outgoing_json
 
-    respell = outgoing_json(contract().methods[method].result)
-    typer.echo(json.dumps(respell(result) if respell else result))
+    def base64(data: bytes) -> str:
+        """For a field or a method that is newer than this client."""
+        return binascii.b2a_base64(data, newline=False).decode()
+
+    known = contract().methods.get(method)
+    respell = outgoing_json(known.result) if known else None
+    typer.echo(json.dumps(respell(result) if respell else result, indent=indent, default=base64))
 
 
 def warn(message: str) -> None:
-    typer.echo(printable(f"ncai: {message}"), err=True)
+    _say(message, Style.WARNING)
 
 
 def fail(message: str, status: Status = Status.FAILED) -> NoReturn:
-    warn(message)
+    _say(message, Style.ERROR)
     raise typer.Exit(int(status))
+
+
+def _say(message: str, style: Style) -> None:
+    typer.echo(joined(painter(sys.stderr)("ncai:", style), " ", message), err=True, color=True)

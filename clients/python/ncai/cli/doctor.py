@@ -9,9 +9,11 @@ from typing import Annotated, Any
 
 import typer
 
+from ncai.cli.colour import Style, joined, painter
 from ncai.cli.connecting import Json, Server, Status, TokenFile, connected, show, show_json
 
 _GLUE = "\N{NO-BREAK SPACE}"
+_STYLES = {"ok": Style.GOOD, "warning": Style.WARNING, "error": Style.ERROR}
 
 
 def doctor(
@@ -32,6 +34,11 @@ def doctor(
     """Say whether attach would work, and what to change if not. Nothing is stopped.
 
     With no process it examines the server alone. The status is 1 if attach would fail.
+
+    \b
+    Examples:
+      ncai doctor 1234
+      ncai doctor --container web --server prod
     """
     with connected(server, token_file) as link:
         result = link.call("server.diagnose", pid=pid, container=container)
@@ -47,9 +54,13 @@ def doctor(
 
 def _table(findings: list[dict[str, Any]]) -> Iterator[str]:
     width = max(len(finding["check"]) for finding in findings)
+    paint = painter(sys.stdout)
     for finding in findings:
         margin = f"{finding['status']:<7}  {finding['check']:<{width}}  "
-        yield from _wrapped(margin, finding["message"])
+        status = finding["status"]
+        first, *rest = _wrapped(margin, finding["message"])
+        yield joined(paint(status, _STYLES.get(status, Style.PLAIN)), first[len(status) :])
+        yield from rest
         if "remedy" in finding:
             yield from _wrapped(" " * len(margin) + "fix: ", finding["remedy"])
 

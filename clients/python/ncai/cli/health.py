@@ -22,7 +22,14 @@ def health(
         float, typer.Option(metavar="SECONDS", min=0.001, max=3600, help="How long to wait.")
     ] = 5.0,
 ) -> None:
-    """Exit with 0 if the server on this machine answers, or else with 1."""
+    """Check that the server on this machine answers.
+
+    The status is 0 if it does, and else 1.
+
+    \b
+    Examples:
+      ncai health --health-socket /run/ncai/health
+    """
     import socket
 
     # Docker gives a meaning only to the statuses 0 and 1, so every failure here is 1.

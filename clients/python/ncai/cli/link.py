@@ -7,16 +7,17 @@ from ncai._blocking.calls import Caller, Reply
 from ncai._blocking.connection import Connection
 from ncai._destination import Destination
 from ncai._failures import ConnectionLost, Unreachable
-from ncai._transport import HELLO_SECONDS, dial
+from ncai._transport import HELLO_SECONDS, dial, hello
 
 Result = dict[str, Any]
 
 
 class Link:
-    def __init__(self, where: Destination, warn: Callable[[str], None]) -> None:
+    def __init__(self, where: Destination, warn: Callable[[str], None], **greeting: Any) -> None:
         self._where = where
+        self._greeting = hello(where, {}) | greeting
         self._connection = Connection(dial(where.address), lambda: dial(where.address))
-        self._connection.listen(None, "debugOutput", lambda event: warn(event.message))
+        self._warnings = self._connection.listen(None, "debugOutput", lambda e: warn(e.message))
         self._send = Caller(self._connection).send
         self._hello = self._connection.exchange.prepare()
         self._mapped: Reply | None = None
@@ -38,6 +39,23 @@ class Link:
         self._await_welcome()
         return [reply.result() for reply in replies]
 
+    def send(self, method: str, /, **params: Any) -> Reply:
+        """After the first `call`: does not wait, and may be used from any thread."""
+        return self._send(method, **params)
+
+    def next_event(self, timeout: float) -> dict[str, Any] | None:
+        return self._connection.wait(self._connection.exchange.backlog.take, timeout)
+
+    @property
+    def has_events(self) -> bool:
+        return bool(self._connection.exchange.backlog)
+
+    def hand_over(self) -> tuple[Connection, int]:
+        """The greeted connection and the client's id, for a command that shows every event."""
+        self.pipeline()
+        self._warnings.remove()
+        return self._connection, self._hello.result()["clientId"]
+
     def __enter__(self) -> Self:
         return self
 
@@ -46,7 +64,7 @@ class Link:
 
     def _greet(self) -> None:
         self._greeted = True
-        self._connection.send(self._hello, "server.hello", {"token": self._where.token})
+        self._connection.send(self._hello, "server.hello", self._greeting)
         if mappings := self._where.mappings:
             self._mapped = self._send("source.setMappings", mappings=mappings)
 
@@ -58,5 +76,7 @@ class Link:
         if not answered:
             raise Unreachable(f"no answer to server.hello within {HELLO_SECONDS:.0f} seconds")
         self._hello.result()
+        if seconds := self._greeting.pop("heartbeat", None):
+            self._connection.keep_pulse(seconds)
         if self._mapped is not None:
             self._mapped.result()

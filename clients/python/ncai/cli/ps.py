@@ -1,20 +1,17 @@
 """`ncai ps`: the processes that a server could attach to, and their containers."""
 
 import shlex
-import shutil
 import sys
-from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
 
 from ncai.cli.connecting import Json, Server, TokenFile, connected, fail, show, show_json, warn
-from ncai.cli.stack_text import printable
+from ncai.cli.tables import table
 
 Process = dict[str, Any]
 
 _SHORT_ID = 12
-_LEAST_COMMAND = 20
 _NUMBERS = ("PID", "UID", "INNER")
 
 
@@ -33,7 +30,15 @@ def ps(
     token_file: TokenFile = None,
     as_json: Json = False,
 ) -> None:
-    """List the processes that the server can see, with their containers and their pids there."""
+    """List the processes that the server can see.
+
+    Those in containers have the container's name, and their pids there.
+
+    \b
+    Examples:
+      ncai ps nginx
+      ncai ps --container web --server prod --json
+    """
     with connected(server, token_file) as link:
         result = link.call("server.processes", container=container, names=True)
     for warning in result.get("warnings", ()):
@@ -42,8 +47,7 @@ def ps(
     if as_json:
         show_json("server.processes", result | {"processes": processes})
     elif processes:
-        width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
-        show(table(processes, width))
+        show(table([_cells(process) for process in processes], _NUMBERS))
     if not processes:
         fail(f"no process matches {text!r}" if text else "the server's rules cover no process")
 
@@ -56,31 +60,14 @@ def _matches(process: Process, text: str) -> bool:
     return any(text.casefold() in field.casefold() for field in fields)
 
 
-def table(processes: list[Process], width: int | None) -> Iterator[str]:
-    """A column with nothing in it is left out. Only the command is cut to fit."""
-    rows = [_cells(process) for process in processes]
-    titles = [title for title in rows[0] if any(row[title] for row in rows)]
-    rows.insert(0, {title: title for title in titles})
-    widths = {title: max(len(row[title]) for row in rows) for title in titles[:-1]}
-    for row in rows:
-        start = "".join(
-            (row[title].rjust(size) if title in _NUMBERS else row[title].ljust(size)) + "  "
-            for title, size in widths.items()
-        )
-        command = row["COMMAND"]
-        if width is not None and len(command) > (room := max(width - len(start), _LEAST_COMMAND)):
-            command = command[: room - 3] + "..."
-        yield start + command
-
-
-def _cells(process: Process) -> dict[str, str]:
+def _cells(process: Process) -> dict[str, object]:
     inner = process.get("innerId", process["pid"])
     traced = ""
     if "session" in process:
         traced = f"session {process['session']}"
     elif "tracer" in process:
         traced = f"by {process['tracer']}"
-    cells = {
+    return {
         "PID": process["pid"],
         "UID": process["uid"],
         "CONTAINER": process.get("containerName") or process.get("container", "")[:_SHORT_ID],
@@ -88,7 +75,6 @@ def _cells(process: Process) -> dict[str, str]:
         "TRACED": traced,
         "COMMAND": _command(process),
     }
-    return {title: printable(str(value)) for title, value in cells.items()}
 
 
 def _command(process: Process) -> str:

@@ -2,12 +2,12 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 import typer
 
+from ncai.cli.connecting import fail
 from ncai.cli.health import SOCKET_VARIABLE, socket_in_environment
-from ncai.cli.stack_text import printable
 
 
 def serve(
@@ -110,9 +110,16 @@ def serve(
         bool, typer.Option("--verbose", "-v", help="Log sessions as they open and close.")
     ] = False,
 ) -> None:
-    """Run the debug server. Whoever can connect can run code as this user."""
+    """Run the debug server. Whoever can connect can run code as this user.
+
+    \b
+    Examples:
+      ncai serve
+      ncai serve --listen tls://0.0.0.0:7400 --token-file token
+      ncai serve --allow-attach user:www-data --no-launch
+    """
     if sys.platform != "linux":
-        _fail("the server runs only on Linux")
+        fail("the server runs only on Linux")
 
     from ncai_server.service import options, server
 
@@ -139,9 +146,4 @@ def serve(
         )
         server.serve(chosen)
     except options.StartupError as error:
-        _fail(str(error))
-
-
-def _fail(message: str) -> NoReturn:
-    typer.echo(printable(f"ncai: {message}"), err=True)
-    raise typer.Exit(1)
+        fail(str(error))

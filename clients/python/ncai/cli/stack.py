@@ -1,9 +1,11 @@
 """`ncai stack`: every thread's stack, in one round trip."""
 
+import sys
 from typing import Annotated
 
 import typer
 
+from ncai.cli.colour import painter
 from ncai.cli.connecting import (
     SERVER_HELP,
     Json,
@@ -42,7 +44,16 @@ def stack(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Print the stacks of a running process, which is paused only while they are read."""
+    """Print the stacks of a running process.
+
+    It is paused only while they are read.
+
+    \b
+    Examples:
+      ncai stack 1234 --locals
+      ncai stack --container web --server prod
+      ncai stack 1234 --server 'exec:ssh web1 ncai serve --stdio'
+    """
     if pid is None and container is None:
         fail("give a PID, --container or both; `ncai ps` lists them", Status.USAGE)
     with connected(server, token_file) as link:
@@ -54,4 +65,4 @@ def stack(
     if as_json:
         show_json("stack.dump", {"pid": session["pid"]} | result)
     else:
-        show(report(session["pid"], result["threads"]))
+        show(report(session["pid"], result["threads"], painter(sys.stdout)))

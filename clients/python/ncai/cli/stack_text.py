@@ -5,6 +5,9 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any
 
+from ncai.cli.colour import Paint, Style, joined, plain
+from ncai.cli.colour import printable as printable
+
 Thread = dict[str, Any]
 Frame = dict[str, Any]
 
@@ -12,24 +15,18 @@ _MOST_NAMED = 8
 _MOST_REPEATS = 3
 
 
-def printable(text: str) -> str:
-    """Names and values come from the target, and must not reach a terminal as its commands."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-
-
-def report(pid: int, threads: list[Thread]) -> Iterator[str]:
+def report(pid: int, threads: list[Thread], paint: Paint = plain) -> Iterator[str]:
     groups: defaultdict[object, list[Thread]] = defaultdict(list)
     for thread in threads:
         groups[_likeness(thread)].append(thread)
     yield f"Process {pid}: {_count(len(threads), 'thread')}, {_count(len(groups), 'stack')}"
     names = {thread["thread"]: thread["name"] for thread in threads}
     for cycle in _deadlocks(threads):
-        yield "Deadlock: " + " waits for ".join(_label(each, names) for each in (*cycle, cycle[0]))
+        chain = " waits for ".join(_label(each, names) for each in (*cycle, cycle[0]))
+        yield paint(f"Deadlock: {chain}", Style.ERROR)
     for group in groups.values():
         yield ""
-        yield from _group(group, names)
+        yield from _group(group, names, paint)
 
 
 def _likeness(thread: Thread) -> object:
@@ -40,19 +37,20 @@ def _likeness(thread: Thread) -> object:
     return frames, held, thread.get("syscall"), thread.get("reason"), thread.get("error")
 
 
-def _group(group: list[Thread], names: dict[int, str]) -> Iterator[str]:
+def _group(group: list[Thread], names: dict[int, str], paint: Paint) -> Iterator[str]:
     first = group[0]
     members = ", ".join(_label(thread["thread"], names) for thread in group[:_MOST_NAMED])
     if len(group) > _MOST_NAMED:
         members += f" and {len(group) - _MOST_NAMED:,} more"
-    yield f"Thread {members}" if len(group) == 1 else f"{len(group):,} threads: {members}"
+    title = f"Thread {members}" if len(group) == 1 else f"{len(group):,} threads: {members}"
+    yield paint(title, Style.HEADING)
     if "syscall" in first:
         yield f"  blocked in {first['syscall']}{_lock(group, names)}"
-    yield from _frames(first["frames"])
+    yield from _frames(first["frames"], paint)
     if why := first.get("error"):
-        yield f"  no stack: {why}"
+        yield paint(f"  no stack: {why}", Style.WARNING)
     elif why := first.get("reason"):
-        yield f"  cut off: {why}"
+        yield paint(f"  cut off: {why}", Style.WARNING)
 
 
 def _lock(group: list[Thread], names: dict[int, str]) -> str:
@@ -71,30 +69,31 @@ def _lock(group: list[Thread], names: dict[int, str]) -> str:
     return f", waiting for mutex {what}, held by thread {_label(owner, names)}{absent}"
 
 
-def _frames(frames: list[Frame]) -> Iterator[str]:
+def _frames(frames: list[Frame], paint: Paint) -> Iterator[str]:
     width, index = len(str(len(frames) - 1)), 0
-    for lines, run in groupby(frames, lambda frame: (_frame(frame), *_variables(frame))):
+    for lines, run in groupby(frames, lambda frame: (_frame(frame, paint), *_variables(frame))):
         length = sum(1 for _ in run)
         shown = length if length <= _MOST_REPEATS else 1
         for number in range(index, index + shown):
-            yield f"  #{number:<{width}} {lines[0]}"
+            yield joined(f"  #{number:<{width}} ", lines[0])
             yield from (f"{'':{width + 8}}{line}" for line in lines[1:])
         if shown < length:
             yield f"  {'':{width + 1}} ... the same, {length - 1:,} more times"
         index += length
 
 
-def _frame(frame: Frame) -> str:
+def _frame(frame: Frame, paint: Paint = plain) -> str:
     if frame["kind"] == "signal":
         return f"<signal {frame['signal']}>" if "signal" in frame else "<signal>"
-    text = frame.get("function") or f"{frame['pc']:#x}"
+    name = frame.get("function")
+    text = paint(name, Style.FUNCTION) if name else paint(f"{frame['pc']:#x}", Style.ADDRESS)
     if "line" in frame:
-        text += f" at {frame.get('file', '?')}:{frame['line']}"
+        text = joined(text, " at ", paint(frame.get("file", "?"), Style.FILE), f":{frame['line']}")
     elif "moduleName" in frame:
-        text += f" in {frame['moduleName']}"
+        text = joined(text, " in ", paint(frame["moduleName"], Style.FILE))
     notes = {"inlined": "inlined", "synthesized": "tail call", "foundBy": "inferred"}
     shown = [note for field, note in notes.items() if frame.get(field)]
-    return f"{text} [{', '.join(shown)}]" if shown else str(text)
+    return joined(text, f" [{', '.join(shown)}]") if shown else text
 
 
 def _variables(frame: Frame) -> Iterable[str]:

@@ -1,0 +1,1 @@
+"""What `ncai trace` does once it runs."""
