@@ -8,6 +8,7 @@ import typer
 
 from ncai.cli.call import call
 from ncai.cli.completion import completion
+from ncai.cli.dap import dap
 from ncai.cli.debug import attach, debug
 from ncai.cli.doctor import doctor
 from ncai.cli.health import health
@@ -33,6 +34,7 @@ app.command()(attach)
 app.command()(trace)
 app.command()(call)
 app.command()(sessions)
+app.command()(dap)
 app.command()(doctor)
 app.command()(completion)
 
