@@ -53,6 +53,7 @@ class Code(IntEnum):
     NO_HARDWARE_SLOT = 1006, "The CPU has too few free debug registers."
     TARGET_EXITED = 1007, "The session has ended: its process exited or was detached."
     STALE = 1008, "The thread has run since the event named by `stop`."
+    CALL_FAILED = 1009, "The function that `thread.call` ran crashed or threw instead of returning."
 
 
 class RpcError(Exception):

@@ -8,6 +8,7 @@ __all__ = [
     "AccessDenied",
     "AlreadyTraced",
     "BadExpression",
+    "CallFailed",
     "Cancelled",
     "ConnectionLost",
     "Duplicate",
@@ -290,3 +291,10 @@ class Stale(ServerError):
 
     code = 1008
     name = "STALE"
+
+
+class CallFailed(ServerError):
+    """The function that `thread.call` ran crashed or threw instead of returning."""
+
+    code = 1009
+    name = "CALL_FAILED"

@@ -7,13 +7,20 @@ from enum import Enum, auto
 from typing import Literal, NamedTuple, Protocol
 
 from ncai_server.arch.abi import Abi
+from ncai_server.arch.calls import Calls
 from ncai_server.arch.frames import FrameAbi
 from ncai_server.arch.registers import Arch, Register
 
 ERESTARTNOHAND = 514
 """As a system call's error: restart it, unless a signal handler runs first."""
 
-RESTART_ERRORS = frozenset({512, 513, ERESTARTNOHAND, 516})
+ERESTARTNOINTR = 513
+"""Restart it in any case."""
+
+ERESTART_RESTARTBLOCK = 516
+"""Go on with it from a note that the kernel has kept, unless a signal handler runs first."""
+
+RESTART_ERRORS = frozenset({512, ERESTARTNOINTR, ERESTARTNOHAND, ERESTART_RESTARTBLOCK})
 
 
 class Flow(Enum):
@@ -122,6 +129,10 @@ class Context(ABC):
     def syscall(self) -> int | None:
         """The system call by which the thread entered the kernel."""
 
+    @abstractmethod
+    def set_syscall(self, number: int | None) -> None:
+        """At its entry, None has the kernel skip the call and leave `result` as it is."""
+
     @property
     @abstractmethod
     def syscall_arguments(self) -> Sequence[int]: ...
@@ -222,6 +233,7 @@ class Machine:
     debug_registers: DebugRegisters
     frames: FrameAbi
     abi: Abi
+    calls: Calls
     trap: bytes
     trap_advance: int
     """How far beyond a trap instruction the pc is when the thread stops."""

@@ -110,7 +110,7 @@ class Arrivals:
         thread.passed = pc if plan or pc in self._program.markers else None
         if not again:
             reports += self._program.hooks.run(thread, pc)
-        hits = [] if again else self._breakpoints.hit(thread, pc)
+        hits = [] if again or thread.excursion else self._breakpoints.hit(thread, pc)
         if not plan:
             return reports + hits
         try:

@@ -8,10 +8,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from ncai_protocol.errors import RpcError
+from ncai_protocol.errors import Code, RpcError
 from ncai_server.arch.machine import Flow
 from ncai_server.control.arrivals import Arrivals
 from ncai_server.control.breakpoints import Breakpoint, Breakpoints
+from ncai_server.control.interceptions import Interceptions
 from ncai_server.control.parking import Parking
 from ncai_server.control.plans import Plan
 from ncai_server.control.program import Program
@@ -84,7 +85,8 @@ class Controller:
             self.tracees, process, self.threads, self.scheduler, self._send
         )
         self.tracing = Tracing(self.program, self.breakpoints, self._event_for)
-        self._syscalls = SyscallEvents(self._syscall_interest)
+        self.syscall_events = SyscallEvents(self._syscall_interest)
+        self.interceptions = Interceptions(self._ids["interception"])
         space.join(process)
         process.on_collect, process.on_stop = self._on_collect, self._on_stop
 
@@ -108,7 +110,12 @@ class Controller:
         return self._event_for("syscall", thread, clients, {}) if clients else None
 
     def _traces_syscalls(self, thread: Thread) -> bool:
-        return self._syscalls.follows(thread) or bool(self.observer.syscall_audience(thread, None))
+        if self.interceptions.follows(thread):
+            return True
+        if thread.excursion:
+            return thread.excursion.follows_syscalls
+        followed = self.syscall_events.follows(thread)
+        return followed or bool(self.observer.syscall_audience(thread, None))
 
     def reconsider_syscalls(self) -> None:
         """A thread that runs freely has to stop once before it stops at system calls."""
@@ -126,6 +133,10 @@ class Controller:
         self.observer = NOBODY
         for thread in self.threads.by_task.values():
             thread.end_plan()
+            if thread.excursion:
+                thread.excursion.abandon(RpcError(Code.CANCELLED, "was ended with the session"))
+                self.scheduler.ready[thread] = None
+        self.interceptions.withdraw()
         self.breakpoints.clear_all()
         self.program.close()
         for thread in self.threads.live:
@@ -166,6 +177,8 @@ class Controller:
                     self._forked(thread, child, shares_memory)
                 case stops.Execed() if thread:
                     self._execed(thread)
+                case _ if thread and thread.stopped and thread.excursion:
+                    self._interpret_in_call(thread, stop)
                 case _ if thread and thread.stopped:
                     for report in self._interpret(thread, stop):
                         self.suspension.offer(report)
@@ -187,17 +200,27 @@ class Controller:
             case stops.Trapped():
                 self.program.trap_signal.trapped(thread)
                 reports = self._arrivals.trapped(thread, stop, stepped)
-                if stop.merged:
+                if stop.merged and thread.excursion:
+                    thread.excursion.signalled(stop.info)
+                elif stop.merged:
                     reports += self.signals.intercept(thread, stop.info, self.observer.may_suspend)
+            case stops.Signalled(info) if thread.excursion:
+                thread.excursion.signalled(info)
             case stops.Signalled(info):
                 reports = self.signals.intercept(thread, info, self.observer.may_suspend)
             case stops.HandlerEntered():
                 reports = self._arrivals.entered_handler(thread)
             case stops.SyscallEntered():
                 self._arrivals.entered_syscall(thread)
-                reports = self._syscalls.entered(thread, self.program.view.read)
+                if thread.excursion:
+                    thread.excursion.entered_syscall()
+                else:
+                    reports = self.syscall_events.entered(thread, self.program.view.read)
+                self.interceptions.entered(thread)
             case stops.SyscallLeft():
-                reports = self._syscalls.left(thread, self.program.view.read)
+                self.interceptions.left(thread)
+                if not thread.excursion:
+                    reports = self.syscall_events.left(thread, self.program.view.read)
                 reports += self._arrivals.left_syscall(thread)
             case stops.Paused() if not thread.announced:
                 thread.announced = True
@@ -206,6 +229,13 @@ class Controller:
         if thread.passed != context.pc:
             thread.passed = None
         return reports
+
+    def _interpret_in_call(self, thread: Thread, stop: Stop) -> None:
+        """What a client's call runs into is not the program's doing, and suspends nothing."""
+        for report in self._interpret(thread, stop):
+            if report.kind != "watchpoint":
+                report.policy = Policy.NONE
+                self.suspension.offer(report)
 
     def _cloned(self, task: Task, creator: Thread | None) -> None:
         thread = self.threads.by_task[task] = Thread(task)
@@ -216,7 +246,12 @@ class Controller:
 
     def _thread_ended(self, thread: Thread, alone: bool) -> None:
         thread.end_plan()
-        self._syscalls.forget(thread)
+        if thread.excursion and alone:
+            thread.excursion.gone(RpcError(Code.THREAD_NOT_ALIVE, f"thread {thread.id} has ended"))
+        elif thread.excursion:
+            thread.excursion.gone(RpcError(Code.TARGET_EXITED, "the program has ended"))
+        self.interceptions.forget(thread)
+        self.syscall_events.forget(thread)
         self.program.trap_signal.ended(thread)
         self.tracing.returns.cancel(lambda owner, _: owner is thread)
         self.suspension.resume([thread])
@@ -229,7 +264,13 @@ class Controller:
 
     def _forked(self, thread: Thread, process: Process, shares_memory: bool) -> None:
         child = self._family.add_child(self, process, shares_memory)
-        if not (child and self.observer.forked(thread, child)):
+        if thread.excursion:
+            # A child that was followed would be suspended, and the call may be waiting for it.
+            if child and not shares_memory:
+                thread.excursion.on_fork(child.program)
+            self.suspension.offer(Report("fork", thread, fields={"child": process.pid}))
+            self._family.release_guests()
+        elif not (child and self.observer.forked(thread, child)):
             self.suspension.offer(self.event("fork", thread, child=process.pid))
             self._family.release_guests()
 
@@ -241,6 +282,8 @@ class Controller:
         ended.pop(self.process.pid, None)
         self._dying = []
         self.threads.ended |= ended.keys()
+        if thread.excursion:
+            thread.excursion.gone(RpcError(Code.CALL_FAILED, "the process runs another program"))
         plan = thread.plan
         thread.end_plan()
         thread.detours.clear()
@@ -250,7 +293,7 @@ class Controller:
             self._send(Report("threadEnd", dead))
         if self._replace_program():
             path = decode(procfs.executable(thread.id))
-            if not self._syscalls.follows(thread):
+            if not self.syscall_events.follows(thread):
                 self.tracees.surface(thread.task)
             self.suspension.offer(self.event("exec", thread, path=path))
             if plan and not plan.lasting and not thread.suspended:
@@ -340,4 +383,5 @@ class Controller:
 
 
 def _new_ids() -> dict[str, Iterator[int]]:
-    return {kind: itertools.count(1) for kind in ("breakpoint", "watchpoint", "module")}
+    kinds = ("breakpoint", "watchpoint", "interception", "module")
+    return {kind: itertools.count(1) for kind in kinds}

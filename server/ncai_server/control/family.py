@@ -115,7 +115,10 @@ class Family:
         if any(c.program.space.poked and c.program.space.poked.owes for c in self._controllers):
             return True
         return any(process.live for process in self._repairing) or any(
-            thread.task.slots or thread.task.how is ptrace.Run.ONE_INSTRUCTION or thread.copy
+            thread.task.slots
+            or thread.task.how is ptrace.Run.ONE_INSTRUCTION
+            or thread.copy
+            or thread.excursion
             for controller in self._controllers
             for thread in controller.threads.live
         )

@@ -1,6 +1,7 @@
 """What clients do to a thread that takes more than one kernel call."""
 
 from ncai_protocol.errors import Code, RpcError
+from ncai_server.arch.machine import ERESTARTNOINTR
 from ncai_server.control.controller import Controller
 from ncai_server.control.thread import Thread
 from ncai_server.process import injection
@@ -20,6 +21,29 @@ def stop_for(control: Controller, thread: Thread, for_arguments: bool = False) -
         raise RpcError(Code.THREAD_NOT_ALIVE, f"thread {thread.id} has ended")
     if not settled:
         raise not_stopping(thread)
+
+
+def skip_syscall(control: Controller, thread: Thread) -> None:
+    """Takes a thread from a system call's entry to a stop outside it, with the call not made."""
+    context = thread.task.context
+    context.set_syscall(None)
+    thread.task.store(context)
+    stop_for(control, thread)
+    control.tracees.dispatch()
+
+
+def put_off_syscall(control: Controller, thread: Thread) -> None:
+    """The same, but the kernel makes the call when the thread runs on."""
+    task = thread.task
+    if task.in_syscall and isinstance(task.stop, SyscallEntered):
+        context = task.process.machine.context(task.context.pack())
+        skip_syscall(control, thread)
+        if context.syscall is not None:
+            context.set_result(-ERESTARTNOINTR)
+        task.store(context)
+    elif task.in_syscall:
+        stop_for(control, thread)
+        control.tracees.dispatch()
 
 
 def not_stopping(thread: Thread) -> RpcError:

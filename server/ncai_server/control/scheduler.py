@@ -49,9 +49,17 @@ class Scheduler:
 
         That leaves stops to dispatch, after which this must be called again.
         """
-        threads = [t for t in self.ready if t.stopped and not t.suspended and t not in self.waiting]
+        threads = [
+            t
+            for t in self.ready
+            if t.stopped and (t.excursion or not (t.suspended or t in self.waiting))
+        ]
         self.ready.clear()
         if not threads:
+            return
+        if over := [t for t in threads if t.excursion and t.excursion.is_over]:
+            self.ready = dict.fromkeys(threads)
+            self._each(over, self._wind_up)
             return
         self.parking.unpark(self.program.space)
         if self.releasing:
@@ -77,6 +85,10 @@ class Scheduler:
             except ProcessLookupError:
                 thread.task.state = State.RUNNING
 
+    def _wind_up(self, thread: Thread) -> None:
+        assert thread.excursion
+        thread.excursion.wind_up()
+
     def _detach(self, thread: Thread) -> None:
         self._signals.apply(thread)
         self.program.trap_signal.before_detach(thread)
@@ -91,7 +103,7 @@ class Scheduler:
             self.program.trap_signal.before_delivery(thread)
         if task.slots != self.program.slots.current:
             task.load_slots(self.program.slots.current)
-        if thread.plan is None:
+        if thread.plan is None and not thread.excursion:
             self._make_plan(thread)
         thread.stack, thread.hidden_inlines = None, 0
         context = task.context
@@ -99,9 +111,12 @@ class Scheduler:
             if len(thread.deliveries) > _DELIVERIES_KEPT:
                 del thread.deliveries[next(iter(thread.deliveries))]
             thread.deliveries[context.sp] = task.signal.number
+        length = len(self.program.space.machine.syscall)
+        if task.how is Run.FREELY or thread.restarts_at != (context.pc + length, context.sp):
+            thread.restarts_at = None
         if context.restarting:
             # The kernel will move it back to the system call instruction.
-            again = context.pc - len(self.program.space.machine.syscall)
+            again, thread.restarts_at = context.pc - length, (context.pc, context.sp)
             thread.passed, thread.expected = None, again if again in self.program.markers else None
         if task.slots and thread.passed == context.pc and execution_slot(context.pc) in task.slots:
             context.pass_hardware_breakpoint()

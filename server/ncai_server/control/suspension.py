@@ -98,6 +98,9 @@ class Suspension:
                 report.policy = Policy.NONE
                 self.announce(report)
 
+    def drop_queued(self, thread: Thread) -> None:
+        self._queued = [report for report in self._queued if report.thread is not thread]
+
     def resume(self, threads: list[Thread]) -> None:
         """Drops whatever they have queued."""
         if self._queued:

@@ -10,6 +10,7 @@ from ncai_server.patching.copies import Copy
 from ncai_server.process.tasks import Process, State, Task
 
 if TYPE_CHECKING:
+    from ncai_server.control.excursion import Excursion
     from ncai_server.control.plans import Plan
     from ncai_server.control.reports import Report
 
@@ -59,6 +60,10 @@ class Thread:
         """The signals delivered to it, by the sp of the code that each interrupted."""
         self.injected = 0
         """A signal that a client sent with the resume, and that no policy applies to."""
+        self.excursion: Excursion | None = None
+        """A call that it is making for a client. It runs for that although it is suspended."""
+        self.restarts_at: tuple[int, int] | None = None
+        """The pc and sp of the interrupted system call that it is about to enter again."""
 
     @property
     def alive(self) -> bool:

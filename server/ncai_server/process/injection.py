@@ -12,16 +12,16 @@ from ncai_server.process.tasks import State, Task
 from ncai_server.process.tracees import STOP_BOUND, Tracees
 
 # A jump to here faults, which ends an excursion without a patch.
-_NOWHERE = 0
+NOWHERE = 0
 
 
 def call(tracees: Tracees, task: Task, memory: Memory, function: int) -> int | None:
     """Calls a short function of no arguments. None if anything but its return stopped it."""
     with _excursion(task) as context:
-        context.prepare_call(function, _NOWHERE, memory)
+        context.prepare_call(function, NOWHERE, memory)
         task.store(context)
         _run(tracees, task, Run.FREELY)
-        return task.context.result if task.context.pc == _NOWHERE else None
+        return task.context.result if task.context.pc == NOWHERE else None
 
 
 def syscall(
@@ -35,10 +35,19 @@ def syscall(
         made = made and isinstance(_run(tracees, task, Run.TO_SYSCALL), SyscallLeft)
         context = task.context
         result = context.result if made else None
-        context.jump(_NOWHERE)
+        context.jump(NOWHERE)
         task.store(context)
         _run(tracees, task, Run.FREELY)
         return result
+
+
+def land(tracees: Tracees, task: Task) -> None:
+    """Brings it to a signal-delivery stop, at the cost of its pc and of any call it is entering."""
+    context = task.context
+    context.jump(NOWHERE)
+    task.store(context)
+    while not isinstance(_run(tracees, task, Run.FREELY), Signalled):
+        pass
 
 
 def terminate(tracees: Tracees, task: Task, syscall_instruction: int) -> None:

@@ -36,7 +36,7 @@ METHODS = frozenset(
 
 _COPIED = (
     *("pid", "container", "session", "argv", "cwd", "followForks", "all"),
-    *("thread", "address", "expression", "signal"),
+    *("thread", "address", "expression", "signal", "function", "names", "errno"),
 )
 _REFUSALS = (Code.ACCESS_DENIED, Code.MUST_POSSESS_CAPABILITY, Code.LIMIT_EXCEEDED)
 _LONGEST_TEXT = 1024

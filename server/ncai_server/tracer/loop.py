@@ -63,6 +63,7 @@ class Loop:
         # Stops come after the console, so that output precedes the stop that followed it; and
         # before requests, which must not find a stop that is collected but not handled.
         host.family.advance()
+        self._answer_held()
         if self._has_input:
             self._has_input = False
             self._receive()
@@ -79,16 +80,26 @@ class Loop:
         for message, _ in self._decoder.received(count):
             self._on_message(message)
             self._host.family.advance()
+            self._answer_held()
             self._host.outbox.flush()
+
+    def _answer_held(self) -> None:
+        for session in list(self._host.sessions.values()):
+            while call := session.calling.release():
+                self._answer(call)
+                self._host.family.advance()
 
     def _on_message(self, message: ToTracer) -> None:
         host = self._host
         match message:
             case Call():
-                self._answer(message)
+                own = host.sessions.get(message.session)
+                if not (own and own.calling.holds(message)):
+                    self._answer(message)
             case messages.Cancel(ticket):
                 for session in list(host.sessions.values()):
                     session.events.waits.cancel(ticket=ticket)
+                    session.calling.cancel(ticket=ticket)
             case messages.SetControl(client, number, control):
                 if number in host.sessions and client in host.sessions[number].members:
                     host.sessions[number].members[client].control = control
@@ -102,6 +113,7 @@ class Loop:
                 host.behind.discard(client)
                 for session in list(host.sessions.values()):
                     session.events.waits.cancel(client=client)
+                    session.calling.cancel(client=client)
                     if client in session.members:
                         session.leave(session.members[client], lost=True)
             case messages.Ping(ticket):

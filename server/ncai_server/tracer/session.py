@@ -16,6 +16,7 @@ from ncai_server.linux import procfs, signals
 from ncai_server.linux.console import Console
 from ncai_server.process import start
 from ncai_server.tracer import references
+from ncai_server.tracer.calling import Calling
 from ncai_server.tracer.event_fields import fields_of
 from ncai_server.tracer.events import Events
 from ncai_server.tracer.host import Host
@@ -40,6 +41,7 @@ class Session(Observer):
         self.members: dict[int, Member] = {}
         self.events = Events(number, host.outbox, self.members, host.behind)
         self.references = references.References()
+        self.calling = Calling(host.outbox)
         self.streams: Streams | None = None
         self.ending: Event | None = None
         """The last event, once the process has exited or is detached."""
@@ -130,7 +132,7 @@ class Session(Observer):
 
     def tend(self) -> float | None:
         """Does what has fallen due, and returns when something next will."""
-        soonest = self.events.waits.expire()
+        soonest = min(filter(None, (self.events.waits.expire(), self.calling.tend())), default=None)
         if self.longest_pause is None or self.ending:
             return soonest
         since = [thread.suspended_at for thread in self.control.threads.live if thread.suspended]
@@ -271,6 +273,7 @@ class Session(Observer):
         if member.step_modes:
             control.reconsider_step_modes()
         control.tracing.withdraw(member.id)
+        control.interceptions.withdraw(member.id)
         self.apply_subscriptions()
         self.catch_up()
         if not self.may_suspend:

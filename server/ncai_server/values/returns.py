@@ -37,13 +37,23 @@ def returned_value(scope: Scope, function: Die) -> Value | None:
     type = target.catalogue.reader(module).type_of(function)
     if type.kind is Kind.VOID or (type.size == 0 and function.language == "rust"):
         return None
+    if function.tag == dw.TAG_INLINED_SUBROUTINE:
+        return Value.missing(target, type, "an inlined call has no fixed place for its result")
+    if has_own_convention(module, function):
+        return Value.missing(target, type, _OWN_CONVENTION)
+    is_rust = function.language == "rust" and is_mangled(function.linkage_name or "")
+    return result_of(scope, type, is_rust)
+
+
+def places_of(abi: Abi, type: Type, is_rust: bool) -> Sequence[_Place] | None:
+    """Where a result of that type goes; None means in memory. Raises NoValue if it is unknown."""
+    return (_by_rust if is_rust else _by_platform)(abi, type)
+
+
+def result_of(scope: Scope, type: Type, is_rust: bool) -> Value:
+    target = scope.target
     try:
-        if function.tag == dw.TAG_INLINED_SUBROUTINE:
-            raise NoValue("an inlined call has no fixed place for its result")
-        if _has_own_convention(module, function):
-            raise NoValue(_OWN_CONVENTION)
-        is_rust = function.language == "rust" and is_mangled(function.linkage_name or "")
-        places = (_by_rust if is_rust else _by_platform)(target.machine.abi, type)
+        places = places_of(target.machine.abi, type, is_rust)
         if places is None:
             return Value.at(target, type, _address(scope))
         return Value.stored(target, type, _gathered(scope, places))
@@ -61,7 +71,7 @@ def _home(scope: Scope, function: Die) -> Module | None:
     return None
 
 
-def _has_own_convention(module: Module, function: Die) -> bool:
+def has_own_convention(module: Module, function: Die) -> bool:
     """Such as not returning a result that no caller uses."""
     if function.number(dw.AT_CALLING_CONVENTION) not in (None, 1):
         return True
@@ -96,9 +106,9 @@ def _by_platform(abi: Abi, type: Type) -> Sequence[_Place] | None:
         raise NoValue(f"the size of {type.name} is not known")
     if isinstance(type.plain, types.Array) and size > 16:
         raise NoValue("where so wide a vector is returned depends on the compiler's options")
-    if size > _LARGEST_IN_REGISTERS or _is_passed_by_reference(type):
+    if size > _LARGEST_IN_REGISTERS or is_passed_by_reference(type):
         return None
-    leaves = list(islice(_leaves(type, 0), _MOST_LEAVES))
+    leaves = list(islice(leaves_of(type, 0), _MOST_LEAVES))
     chunks = abi.returned(size, leaves, type.kind is Kind.COMPLEX)
     if chunks is None:
         return None
@@ -132,7 +142,7 @@ def _rust_scalars(type: Type, offset: int, depth: int = 0) -> set[Leaf] | None:
     if type.size == 0:
         return set()
     if type.kind in types.SCALAR:
-        return set(_leaves(type, offset))
+        return set(leaves_of(type, offset))
     if type.kind is not Kind.RECORD or type.is_union or depth > _DEEPEST:
         return None
     layout, found = type.layout, set()
@@ -145,24 +155,24 @@ def _rust_scalars(type: Type, offset: int, depth: int = 0) -> set[Leaf] | None:
     return found if len({leaf.offset for leaf in found}) == len(found) else None
 
 
-def _leaves(type: Type, offset: int, depth: int = 0) -> Iterator[Leaf]:
+def leaves_of(type: Type, offset: int = 0, depth: int = 0) -> Iterator[Leaf]:
     plain, bits = type.plain, 8 * (type.size or 0)
     if depth > _DEEPEST:
         return
     if plain.kind is Kind.RECORD:
         for member in plain.members:
             if member.bit_size is None:
-                yield from _leaves(member.type, offset + member.bit_offset, depth + 1)
+                yield from leaves_of(member.type, offset + member.bit_offset, depth + 1)
             elif member.bit_size:
                 yield Leaf(offset + member.bit_offset, member.bit_size, "integer")
     elif isinstance(plain, types.Array) and not plain.is_vector:
         for index in range(min(plain.count or 0, _MOST_LEAVES)):
-            yield from _leaves(
+            yield from leaves_of(
                 plain.target, offset + 8 * index * (plain.target.size or 0), depth + 1
             )
     elif plain.kind is Kind.COMPLEX:
         half = types.Basic(plain.name, Kind.FLOAT, bits // 16)
-        yield from (*_leaves(half, offset), *_leaves(half, offset + bits // 2))
+        yield from (*leaves_of(half, offset), *leaves_of(half, offset + bits // 2))
     else:
         aligned = (
             offset % (8 * min(types.alignment_of(plain), 8 if plain.kind is Kind.OPAQUE else 64))
@@ -175,7 +185,7 @@ def _leaves(type: Type, offset: int, depth: int = 0) -> Iterator[Leaf]:
             yield Leaf(offset, bits, "vector" if plain.kind is Kind.ARRAY else "integer", aligned)
 
 
-def _is_passed_by_reference(type: Type, depth: int = 0) -> bool:
+def is_passed_by_reference(type: Type, depth: int = 0) -> bool:
     """A C++ object is, if copying or destroying it runs code. clang says so; GCC does not."""
     while type.kind is Kind.ARRAY:
         type = type.target
@@ -187,7 +197,7 @@ def _is_passed_by_reference(type: Type, depth: int = 0) -> bool:
     if convention := die.number(dw.AT_CALLING_CONVENTION):
         return convention == dw.CC_PASS_BY_REFERENCE
     if any(
-        m.artificial or m.locate or _is_passed_by_reference(m.type, depth + 1) for m in type.members
+        m.artificial or m.locate or is_passed_by_reference(m.type, depth + 1) for m in type.members
     ):
         return True
     name = without_arguments(die.name or "")

@@ -12,7 +12,7 @@ from .console import Console
 from .entry import attach, connect, launch
 from .frames import Frame, Stack
 from .memory import Memory
-from .points import Breakpoint, Watchpoint
+from .points import Breakpoint, Interception, Watchpoint
 from .stop import Stop
 from .symbols import Symbols
 from .target import Target
@@ -26,6 +26,7 @@ __all__ = [
     "Console",
     "Error",
     "Frame",
+    "Interception",
     "Listener",
     "Memory",
     "Reply",

@@ -17,7 +17,7 @@ from .console import Console
 from .events import EventSource
 from .frames import Stack
 from .memory import Memory
-from .points import Breakpoint, Watchpoint
+from .points import Breakpoint, Interception, Watchpoint
 from .session import Session
 from .stop import Stop, Stops
 from .symbols import Symbols
@@ -175,6 +175,24 @@ class Target(EventSource):
     def trace_syscalls(self, *names: str, suspend: Suspend | None = None) -> None:
         """Turns on `syscall` events, on entry and on exit, for some system calls or all."""
         self._enable("syscall", suspend, syscalls=names or None)
+
+    def fail_syscall(
+        self,
+        *names: str,
+        errno: int | str | None = None,
+        thread: SupportsIndex | None = None,
+        ignore: int | None = None,
+        count: int | None = None,
+    ) -> Interception:
+        """Makes system calls fail, by default with EIO: after `ignore` of them, `count` or all."""
+        info = self.api.syscall.intercept(
+            names=names,
+            errno=errno,
+            thread=None if thread is None else int(thread),
+            ignore=ignore,
+            count=count,
+        )
+        return Interception(self._session, info.interception)
 
     def break_on_throw(self, *, suspend: Suspend = "all") -> None:
         """Stops with an `exception` event where a C++ exception is thrown."""

@@ -1,4 +1,4 @@
-"""Breakpoints and watchpoints."""
+"""Breakpoints, watchpoints and interceptions."""
 
 from abc import ABC, abstractmethod
 from contextlib import suppress
@@ -71,3 +71,20 @@ class Watchpoint(_Point):
 
     async def clear(self) -> None:
         await self._session.api.watchpoint.clear(watchpoint=self.id)
+
+
+class Interception(_Point):
+    """System calls that are made to fail. As a context manager, it ends with the block."""
+
+    __slots__ = ()
+
+    async def info(self) -> types.Interception:
+        """Its settings, and how many calls it has matched and failed."""
+        listed = await self._session.api.syscall.list()
+        for info in listed.interceptions:
+            if info.interception == self.id:
+                return info
+        raise NotFound(f"interception {self.id} is gone")
+
+    async def clear(self) -> None:
+        await self._session.api.syscall.clear(interception=self.id)

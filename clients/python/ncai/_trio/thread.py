@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from ncai import types
-from ncai._core.spelling import place_params
-from ncai._options import Place
+from ncai._core.spelling import as_expression, place_params
+from ncai._options import Assignable, Place
 
 from . import stop as stops
 from .frames import Stack
@@ -115,6 +115,33 @@ class Thread(Handle):
     async def resume(self, *, signal: int | str | None = None) -> None:
         """Resumes this thread alone. `signal` replaces the one it stopped with; 0 is none."""
         await self._session.resume("thread.resume", {"thread": self.id, "signal": signal}, self.id)
+
+    async def force_return(self, value: Assignable | None = None) -> None:
+        """Makes its innermost function return at once: a number, or an expression's value."""
+        spelt = None if value is None else as_expression(value)
+        await self._session.api.call("thread.return", thread=self.id, value=spelt)
+
+    async def call(
+        self,
+        function: str | int,
+        *arguments: Assignable,
+        returns: str | None = None,
+        timeout: float | None = None,
+    ) -> Variable:
+        """Has it call a function, and puts it back as it was. It must be suspended.
+
+        An argument is a number, `bytes` for a C string, or a `str` with an expression. `returns`
+        is the result's type, for a function without debug information.
+        """
+        params = {
+            "thread": self.id,
+            "function": as_expression(function),
+            "arguments": [as_expression(argument) for argument in arguments],
+            "returns": returns,
+            "timeout": timeout,
+        }
+        result, seq = await self._session.look("thread.call", params)
+        return Variable(result, Scope(self._session, self.id, 0, seq))
 
     async def suspend(self) -> None:
         """Suspends this thread while the others run."""

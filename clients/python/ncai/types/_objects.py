@@ -406,6 +406,26 @@ class Symbol(Record):
     module_name: Field[str] = Field("moduleName")
 
 
+class Interception(Record):
+    """System calls that are made to fail."""
+
+    __slots__ = ()
+
+    interception: Field[int] = Field("interception")
+    owner: Field[int] = Field("owner")
+    """The client that set it."""
+    names: Field[list[str]] = Field("names")
+    errno: Field[str] = Field("errno")
+    """The error's name or, if it has none, its number."""
+    thread: Field[int | None] = Field("thread")
+    ignore: Field[int] = Field("ignore")
+    count: Field[int | None] = Field("count")
+    calls: Field[int] = Field("calls")
+    """How many it has matched, ignored ones too."""
+    failed: Field[int] = Field("failed")
+    """How many of those it has failed."""
+
+
 class Thread(Record):
     """One thread of the target."""
 
@@ -456,6 +476,10 @@ class Variable(Record):
     value: Field[bool | int | float | str | None] = Field("value")
     dynamic_type: Field[str | None] = Field("dynamicType")
     """The class that the object, or the one pointed to, really has, if that is a derived one."""
+    assumption: Field[str | None] = Field("assumption")
+    """From `thread.call`: what was assumed for want of debug information."""
+    errno: Field[int | None] = Field("errno")
+    """From `thread.call`: `errno` as the function left it. The thread has its own back."""
     reference: Field[int | None] = Field("reference")
     """For `variable.children`, until its thread runs."""
     child_count: Field[int | None] = Field("childCount")

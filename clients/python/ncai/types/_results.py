@@ -335,6 +335,16 @@ class SymbolResolveResult(Record):
     """Why the module has no source lines, and the remedy if there is one."""
 
 
+class SyscallListResult(Record):
+    """The result of `syscall.list`."""
+
+    __slots__ = ()
+
+    interceptions: Field[list[types.Interception]] = Field(
+        "interceptions", lambda raw: [types.Interception(item) for item in raw]
+    )
+
+
 class ThreadListResult(Record):
     """The result of `thread.list`."""
 
@@ -343,6 +353,15 @@ class ThreadListResult(Record):
     threads: Field[list[types.Thread]] = Field(
         "threads", lambda raw: [types.Thread(item) for item in raw]
     )
+
+
+class ThreadReturnResult(Record):
+    """The result of `thread.return`."""
+
+    __slots__ = ()
+
+    frame: Field[types.Frame] = Field("frame", lambda raw: types.Frame(raw))
+    """The thread's new top frame."""
 
 
 class StackVariablesResult(Record):

@@ -324,6 +324,23 @@ export interface Symbol {
   moduleName: string;
 }
 
+/** System calls that are made to fail. */
+export interface Interception {
+  interception: number;
+  /** The client that set it. */
+  owner: number;
+  names: Array<string>;
+  /** The error's name or, if it has none, its number. */
+  errno: string;
+  thread?: number;
+  ignore: number;
+  count?: number;
+  /** How many it has matched, ignored ones too. */
+  calls: number;
+  /** How many of those it has failed. */
+  failed: number;
+}
+
 /** One thread of the target. */
 export interface Thread {
   /** Its id as the server sees it. */
@@ -368,6 +385,10 @@ export interface Variable {
   value?: bigint | number | boolean;
   /** The class that the object, or the one pointed to, really has, if that is a derived one. */
   dynamicType?: string;
+  /** From `thread.call`: what was assumed for want of debug information. */
+  assumption?: string;
+  /** From `thread.call`: `errno` as the function left it. The thread has its own back. */
+  errno?: number;
   /** For `variable.children`, until its thread runs. */
   reference?: number;
   childCount?: number;
@@ -1682,6 +1703,43 @@ export interface SymbolResolveResult {
   debugProblem?: string;
 }
 
+/**
+ * `syscall.intercept`: Makes system calls fail without being made. One that is under way is
+ * left alone. The interception belongs to the caller, and goes when it leaves.
+ */
+export interface SyscallInterceptParams {
+  /** As the kernel calls them: `openat`, not `fopen`. */
+  names: ReadonlyArray<string>;
+  /** By default every thread, later ones too. */
+  thread?: number | undefined;
+  /** How many calls to let through first. Default: `0`. */
+  ignore?: number | undefined;
+  /** How many to fail; by default all the rest. */
+  count?: number | undefined;
+  /** The error, by number or by name. Default: `"EIO"`. */
+  errno?: number | string | undefined;
+  /** The session; by default the connection's latest attach or launch. */
+  session?: number | undefined;
+}
+
+/** `syscall.clear`: Removes one of the caller's interceptions. */
+export interface SyscallClearParams {
+  interception: number;
+  /** The session; by default the connection's latest attach or launch. */
+  session?: number | undefined;
+}
+
+/** `syscall.list`: Lists every client's interceptions, those that are used up too. */
+export interface SyscallListParams {
+  /** The session; by default the connection's latest attach or launch. */
+  session?: number | undefined;
+}
+
+/** The result of `syscall.list`. */
+export interface SyscallListResult {
+  interceptions: Array<Interception>;
+}
+
 /** `thread.list`: Lists the live threads, oldest first. */
 export interface ThreadListParams {
   /** The session; by default the connection's latest attach or launch. */
@@ -1788,6 +1846,63 @@ export interface ThreadRunToParams {
   timeout?: number | undefined;
   /** Registers to return in the event. */
   registers?: ReadonlyArray<string> | undefined;
+  /** The event that the caller believes current; STALE if the thread has run since. */
+  stop?: number | undefined;
+  /** The session; by default the connection's latest attach or launch. */
+  session?: number | undefined;
+}
+
+/**
+ * `thread.return`: Makes the innermost function of a suspended thread return at once, and
+ * leaves the thread suspended in the caller. The rest of the function does not run, its
+ * destructors and unlocks included. NOT_AVAILABLE, with nothing changed, where that cannot be
+ * done right: in an inlined or the outermost frame, for one.
+ */
+export interface ThreadReturnParams {
+  thread: number;
+  /**
+   * An expression, evaluated in the function's frame and converted to its result type. Needed
+   * unless that is void. Without debug information it is returned as the type that it has.
+   */
+  value?: string | undefined;
+  /** The event that the caller believes current; STALE if the thread has run since. */
+  stop?: number | undefined;
+  /** The session; by default the connection's latest attach or launch. */
+  session?: number | undefined;
+}
+
+/** The result of `thread.return`. */
+export interface ThreadReturnResult {
+  /** The thread's new top frame. */
+  frame: Frame;
+}
+
+/**
+ * `thread.call`: Has a suspended thread call a function, gives the result, and puts the
+ * thread back as it was. Other threads stay as they are, and breakpoints do not fire in the
+ * call. A crash or an exception is CALL_FAILED; that, TIMEOUT, `$/cancelRequest` and
+ * `session.suspend` abandon the call where it is. The session's later requests wait for its
+ * end. It needs `control` too.
+ */
+export interface ThreadCallParams {
+  thread: number;
+  /**
+   * A name, which may pick an overload as `area(int)` does, or an expression that points to a
+   * function.
+   */
+  function: string;
+  /**
+   * Expressions, evaluated in the top frame and converted to the parameters' types. A method's
+   * first is `this`.
+   */
+  arguments?: ReadonlyArray<string> | undefined;
+  /**
+   * The result's type, such as `double` or `char *`, for a function without debug information.
+   * By default `long` is assumed.
+   */
+  returns?: string | undefined;
+  /** When to abandon the call. Default: `10`. */
+  timeout?: number | undefined;
   /** The event that the caller believes current; STALE if the thread has run since. */
   stop?: number | undefined;
   /** The session; by default the connection's latest attach or launch. */
@@ -2122,6 +2237,15 @@ export interface Methods {
    * that no symbol covers has no `function`.
    */
   "symbol.resolve": { params: SymbolResolveParams; result: SymbolResolveResult };
+  /**
+   * Makes system calls fail without being made. One that is under way is left alone. The
+   * interception belongs to the caller, and goes when it leaves.
+   */
+  "syscall.intercept": { params: SyscallInterceptParams; result: Interception };
+  /** Removes one of the caller's interceptions. */
+  "syscall.clear": { params: SyscallClearParams; result: object };
+  /** Lists every client's interceptions, those that are used up too. */
+  "syscall.list": { params: SyscallListParams; result: SyscallListResult };
   /** Lists the live threads, oldest first. */
   "thread.list": { params: ThreadListParams; result: ThreadListResult };
   /** Describes one thread. */
@@ -2145,6 +2269,21 @@ export interface Methods {
    * `line`, and reports a `step` event. Any other event that suspends the thread ends this too.
    */
   "thread.runTo": { params: ThreadRunToParams; result: Outcome };
+  /**
+   * Makes the innermost function of a suspended thread return at once, and leaves the thread
+   * suspended in the caller. The rest of the function does not run, its destructors and unlocks
+   * included. NOT_AVAILABLE, with nothing changed, where that cannot be done right: in an
+   * inlined or the outermost frame, for one.
+   */
+  "thread.return": { params: ThreadReturnParams; result: ThreadReturnResult };
+  /**
+   * Has a suspended thread call a function, gives the result, and puts the thread back as it
+   * was. Other threads stay as they are, and breakpoints do not fire in the call. A crash or an
+   * exception is CALL_FAILED; that, TIMEOUT, `$/cancelRequest` and `session.suspend` abandon
+   * the call where it is. The session's later requests wait for its end. It needs `control`
+   * too.
+   */
+  "thread.call": { params: ThreadCallParams; result: Variable };
   /**
    * Asks for a `framePop` event when a frame of a suspended thread returns. A frame that
    * `longjmp` or an exception takes away sends none.
@@ -2221,6 +2360,9 @@ export type SessionMethod =
   | "stack.dump"
   | "symbol.lookup"
   | "symbol.resolve"
+  | "syscall.intercept"
+  | "syscall.clear"
+  | "syscall.list"
   | "thread.list"
   | "thread.info"
   | "thread.suspend"
@@ -2228,6 +2370,8 @@ export type SessionMethod =
   | "thread.terminate"
   | "thread.step"
   | "thread.runTo"
+  | "thread.return"
+  | "thread.call"
   | "stack.notifyFramePop"
   | "thread.setStepMode"
   | "stack.variables"
@@ -2308,4 +2452,6 @@ export interface ErrorCodes {
   TARGET_EXITED: 1007;
   /** The thread has run since the event named by `stop`. */
   STALE: 1008;
+  /** The function that `thread.call` ran crashed or threw instead of returning. */
+  CALL_FAILED: 1009;
 }

@@ -63,6 +63,9 @@ class X86Context(Context):
         number = self._values[_ORIG_RAX]
         return None if number & 0x80000000 else number
 
+    def set_syscall(self, number: int | None) -> None:
+        self._values[_ORIG_RAX] = _NO_SYSCALL if number is None else number
+
     @property
     def syscall_arguments(self) -> Sequence[int]:
         return [self._values[index] for index in _SYSCALL_ARGUMENTS]

@@ -3,6 +3,7 @@
 from ncai_server.arch.machine import Machine, Trap
 from ncai_server.arch.x86_64 import relocation
 from ncai_server.arch.x86_64.abi import ABI
+from ncai_server.arch.x86_64.calls import X86Calls
 from ncai_server.arch.x86_64.context import X86Context
 from ncai_server.arch.x86_64.debug_registers import X86DebugRegisters
 from ncai_server.arch.x86_64.frames import FRAMES
@@ -25,6 +26,7 @@ MACHINE = Machine(
     debug_registers=X86DebugRegisters(),
     frames=FRAMES,
     abi=ABI,
+    calls=X86Calls(),
     trap=b"\xcc",
     trap_advance=1,
     classify_trap=lambda code: _TRAPS.get(code, Trap.OTHER),

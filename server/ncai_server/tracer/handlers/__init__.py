@@ -6,6 +6,7 @@ from ncai_server.tracer.handlers import (  # noqa: F401
     console,
     event,
     expression,
+    forcing,
     memory,
     module,
     register,

@@ -20,6 +20,7 @@ from .signal import SignalMethods
 from .source import SourceMethods
 from .stack import StackMethods
 from .symbol import SymbolMethods
+from .syscall import SyscallMethods
 from .thread import ThreadMethods
 from .variable import VariableMethods
 from .watchpoint import WatchpointMethods
@@ -91,6 +92,10 @@ class Api(Caller):
     @cached_property
     def symbol(self) -> SymbolMethods:
         return SymbolMethods(self)
+
+    @cached_property
+    def syscall(self) -> SyscallMethods:
+        return SyscallMethods(self)
 
     @cached_property
     def thread(self) -> ThreadMethods:

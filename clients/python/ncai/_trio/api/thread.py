@@ -174,6 +174,74 @@ class ThreadMethods:
             )
         )
 
+    async def return_(
+        self,
+        *,
+        thread: int,
+        value: str | None = None,
+        stop: int | None = None,
+        session: int | None = None,
+    ) -> types.ThreadReturnResult:
+        """Makes the innermost function of a suspended thread return at once, and leaves the
+        thread suspended in the caller. The rest of the function does not run, its destructors
+        and unlocks included. NOT_AVAILABLE, with nothing changed, where that cannot be done
+        right: in an inlined or the outermost frame, for one.
+
+        - `value`: An expression, evaluated in the function's frame and converted to its result
+          type. Needed unless that is void. Without debug information it is returned as the type
+          that it has.
+        - `stop`: The event that the caller believes current; STALE if the thread has run since.
+        - `session`: The session; by default the connection's latest attach or launch.
+        """
+        return types.ThreadReturnResult(
+            await self._caller._call(
+                "thread.return",
+                {"thread": thread, "value": value, "stop": stop, "session": session},
+            )
+        )
+
+    async def call(
+        self,
+        *,
+        thread: int,
+        function: str,
+        arguments: Sequence[str] | None = None,
+        returns: str | None = None,
+        timeout: float | None = None,
+        stop: int | None = None,
+        session: int | None = None,
+    ) -> types.Variable:
+        """Has a suspended thread call a function, gives the result, and puts the thread back as
+        it was. Other threads stay as they are, and breakpoints do not fire in the call. A crash
+        or an exception is CALL_FAILED; that, TIMEOUT, `$/cancelRequest` and `session.suspend`
+        abandon the call where it is. The session's later requests wait for its end. It needs
+        `control` too.
+
+        - `function`: A name, which may pick an overload as `area(int)` does, or an expression
+          that points to a function.
+        - `arguments`: Expressions, evaluated in the top frame and converted to the parameters'
+          types. A method's first is `this`.
+        - `returns`: The result's type, such as `double` or `char *`, for a function without
+          debug information. By default `long` is assumed.
+        - `timeout`: When to abandon the call. Default: `10`.
+        - `stop`: The event that the caller believes current; STALE if the thread has run since.
+        - `session`: The session; by default the connection's latest attach or launch.
+        """
+        return types.Variable(
+            await self._caller._call(
+                "thread.call",
+                {
+                    "thread": thread,
+                    "function": function,
+                    "arguments": arguments,
+                    "returns": returns,
+                    "timeout": timeout,
+                    "stop": stop,
+                    "session": session,
+                },
+            )
+        )
+
     async def set_step_mode(
         self,
         *,

@@ -1,0 +1,169 @@
+"""A suspended thread's trip into a function of the program, and back to exactly where it was.
+
+The thread stays suspended for clients, but the scheduler runs it like any other, so it gets past
+sites and the tracer waits for nothing. The function returns to address 0. That fault needs no
+patch, and ends the trip in a signal-delivery stop, from which an interrupted system call restarts
+and an intercepted signal can still be passed on.
+"""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from signal import SIGSEGV, SIGSTOP
+
+from ncai_protocol.errors import Code, RpcError
+from ncai_server.arch.machine import ERESTART_RESTARTBLOCK, ERESTARTNOHAND, Context, Extended
+from ncai_server.control.program import Program
+from ncai_server.control.thread import Thread
+from ncai_server.linux import procfs, ptrace, signals, syscalls
+from ncai_server.linux.signals import SignalInfo
+from ncai_server.process import injection, stops
+from ncai_server.process.tracees import Tracees
+
+log = logging.getLogger(__name__)
+
+# The kernel keeps one note a thread of how to go on with a timed wait. These overwrite it.
+_TIMED_WAITS = frozenset(map(syscalls.number, ("futex", "nanosleep", "clock_nanosleep", "poll")))
+_NEAR_ON_THE_STACK = 1 << 20
+
+
+class Excursion:
+    def __init__(
+        self,
+        tracees: Tracees,
+        program: Program,
+        thread: Thread,
+        ended: Callable[[RpcError | None], bool],
+    ) -> None:
+        """`ended` sees the registers as the function left them.
+
+        It returns whether it has started another call. If not, the thread is put back.
+        """
+        task = thread.task
+        self._tracees, self._program, self._thread, self._ended = tracees, program, thread, ended
+        self.context, self.extended = task.context.pack(), task.extended().pack()
+        self.mask = ptrace.get_signal_mask(task.tid)
+        self._task_state = task.stop, task.signal, task.timed
+        self._thread_state = thread.passed, thread.expected, thread.hidden_inlines
+        self._handlers = thread.detours, thread.returning
+        self._in_timed_wait = task.context.restarting and (
+            task.context.result == -ERESTART_RESTARTBLOCK
+        )
+        self._wait_is_lost = False
+        self._sp = task.context.sp
+        self._return_sp = 0
+        self._kept_signals: list[int] = []
+        self.failure: RpcError | None = None
+        self.is_over = False
+        """It is to be wound up at the thread's next stop."""
+        self.escaped = False
+        """The function has jumped out of the call, so there is nothing to go back to."""
+        self.on_gone: Callable[[RpcError], None] = lambda error: None
+        self.on_back: Callable[[], None] = lambda: None
+        self.on_fork: Callable[[Program], None] = lambda child: None
+
+    @property
+    def follows_syscalls(self) -> bool:
+        return self._in_timed_wait and not self._wait_is_lost
+
+    def start(self, context: Context, extended: Extended) -> None:
+        thread, task = self._thread, self._thread.task
+        thread.end_plan()
+        thread.excursion, self.is_over, self.failure = self, False, None
+        self._return_sp = context.return_sp
+        task.signal = task.timed = None
+        thread.passed = thread.expected = thread.returning = None
+        thread.detours = {}
+        # The kernel resets the handler of a fault that it finds blocked.
+        ptrace.set_signal_mask(task.tid, self.mask & signals.ASYNCHRONOUS_MASK)
+        task.store_extended(extended)
+        task.store(context)
+
+    def signalled(self, info: SignalInfo) -> None:
+        task = self._thread.task
+        at_end = (task.context.pc, task.context.sp) == (injection.NOWHERE, self._return_sp)
+        if info.number == SIGSEGV and info.code > 0 and at_end:
+            # It has made it, even if someone has just given up on it.
+            self.is_over, self.failure = True, None
+        elif info.number in signals.CRASHES and self._is_own(info):
+            self.abandon(_crash(info))
+        elif info.number == SIGSTOP or signals.bit(info.number) & signals.SYNCHRONOUS_MASK:
+            self._kept_signals.append(info.number)
+        else:
+            # A handler that ran now would not end the system call that the thread was in. The
+            # kernel queues a signal again, siginfo and all, if it finds it blocked.
+            mask = ptrace.get_signal_mask(task.tid)
+            ptrace.set_signal_mask(task.tid, mask | signals.bit(info.number))
+            task.signal = info
+
+    def entered_syscall(self) -> None:
+        self._wait_is_lost |= self._thread.task.context.syscall in _TIMED_WAITS
+
+    def abandon(self, why: RpcError) -> None:
+        if not self.is_over:
+            self.is_over, self.failure = True, why
+            self._tracees.halt([self._thread.task], 0)
+
+    def gone(self, why: RpcError) -> None:
+        """The thread, or its program, is no more."""
+        self._thread.excursion = None
+        self.on_gone(why)
+
+    def wind_up(self) -> None:
+        """When it is over, and the thread's stop has been handled."""
+        thread, task = self._thread, self._thread.task
+        if task.in_syscall and not isinstance(task.stop, stops.SyscallEntered):
+            # A fork or a clone has to finish, and a vfork may take its time.
+            task.run_to_pause()
+            return
+        self.escaped = bool(self.failure) and 0 <= task.context.sp - self._sp < _NEAR_ON_THE_STACK
+        try:
+            if self._ended(self.failure):
+                return
+        except ProcessLookupError:
+            raise
+        except Exception:
+            # Whatever has gone wrong with the answer, the thread must go back.
+            log.exception("cannot end the call of thread %d", thread.id)
+        if not self.escaped:
+            self._put_back()
+        ptrace.set_signal_mask(task.tid, self.mask)
+        for number in self._kept_signals:
+            with suppress(PermissionError):
+                signals.send_to_thread(task.process.pid, task.tid, number)
+        thread.excursion = thread.stack = None
+        self.on_back()
+
+    def _put_back(self) -> None:
+        thread, task = self._thread, self._thread.task
+        machine = task.process.machine
+        if task.signal or not isinstance(task.stop, stops.Signalled | stops.Trapped):
+            injection.land(self._tracees, task)
+        context = machine.context(self.context)
+        if self._in_timed_wait and self._wait_is_lost:
+            self._begin_wait_again(context)
+        task.store_extended(machine.extended(self.extended))
+        task.store(context)
+        task.stop, held, task.timed = self._task_state
+        task.signal, task.unsent = held or task.unsent, None
+        thread.passed, thread.expected, thread.hidden_inlines = self._thread_state
+        thread.detours, thread.returning = self._handlers
+
+    def _begin_wait_again(self, context: Context) -> None:
+        number, view = context.syscall, self._program.view
+        if number not in _TIMED_WAITS:
+            # It had been restarted before, and goes by the name of `restart_syscall`.
+            number = view.machine.frames.syscall_before(view.read, context.pc)
+        if number in _TIMED_WAITS:
+            context.set_syscall(number)
+            context.set_result(-ERESTARTNOHAND)
+
+    def _is_own(self, info: SignalInfo) -> bool:
+        return info.code > 0 or info.sender == procfs.status(self._thread.task.process.pid).inner_id
+
+
+def _crash(info: SignalInfo) -> RpcError:
+    name, address = signals.name(info.number), info.fault_address
+    if address is None:
+        return RpcError(Code.CALL_FAILED, f"got {name}", signal=info.number)
+    return RpcError(Code.CALL_FAILED, f"got {name} for address {address:#x}", signal=info.number)
