@@ -8,6 +8,7 @@ from ncai_server.control.stacks import stack_of
 from ncai_server.control.thread import Thread
 from ncai_server.stacks import Frame, Stack
 from ncai_server.stacks.positions import Position, positions_of
+from ncai_server.symbols.dwarf import libdw
 from ncai_server.unwind.frames import BrokenStack
 from ncai_server.unwind.spots import MOST_CACHED, spot_in_module
 
@@ -35,6 +36,8 @@ def top_frame(program: Program, thread: Thread) -> dict[str, Any]:
 def page(stack: Stack, start: int, depth: int) -> dict[str, Any]:
     frames = stack.frames(start, start + depth)
     result: dict[str, Any] = {"frames": list(map(describe, frames)), "truncated": True}
+    if not libdw.available():
+        result["debugProblem"] = libdw.MISSING
     if stack.frame(start + depth):
         return result | {"reason": f"it goes on beyond {depth:,} frames", "next": start + depth}
     return result | ({"reason": stack.truncated} if stack.truncated else {"truncated": False})

@@ -280,6 +280,7 @@ def test_without_libdw_each_answer_that_lacks_something_names_the_package(serve,
         *target.wire.batch(
             (method, {"thread": thread, **params})
             for method, params in (
+                ("stack.trace", {}),
                 ("stack.variables", {}),
                 ("expression.evaluate", {"expression": "factor"}),
             )
