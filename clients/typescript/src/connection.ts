@@ -3,7 +3,7 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 
 import type { Method, Result } from "./api.js";
-import { ConnectionLost, ServerError } from "./errors.js";
+import { ConnectionLost, NcaiError, ServerError } from "./errors.js";
 import { FIRST_LIMITS, MessageReader, frame } from "./framing.js";
 import type { Request, RequestLimits } from "./framing.js";
 import { RESULTS } from "./generated/shapes.js";
@@ -61,7 +61,22 @@ export class Connection {
   }
 
   /** `unwanted` gets the result of a call that succeeds although it was aborted. */
-  call<M extends Method>(
+  async call<M extends Method>(
+    method: M,
+    params: object,
+    signal?: AbortSignal,
+    unwanted?: (result: Result<M>) => void,
+  ): Promise<Result<M>> {
+    try {
+      return await this.#request(method, params, signal, unwanted);
+    } catch (error) {
+      // It was made where the reply was read. From here the stack leads to whoever awaits it.
+      if (error instanceof NcaiError && error !== signal?.reason) Error.captureStackTrace(error);
+      throw error;
+    }
+  }
+
+  #request<M extends Method>(
     method: M,
     params: object,
     signal?: AbortSignal,

@@ -13,8 +13,10 @@ import type { Address, TlsOptions } from "./address.js";
 const CONNECT_SECONDS = 10;
 /** For a server to let go of its targets. */
 const LEAVE_SECONDS = 10;
-const LAST_WORDS_SECONDS = 2;
+const LAST_WORDS_SECONDS = 5;
 const LAST_WORDS_CHARACTERS = 1000;
+/** Node 18 would try only a host's first address, and later ones give up on it after 250 ms. */
+const EACH_ADDRESS = { autoSelectFamily: true, autoSelectFamilyAttemptTimeout: 2000 };
 
 export interface Link {
   readonly input: Readable;
@@ -29,8 +31,10 @@ export async function dial(address: Address, signal: AbortSignal | undefined): P
   switch (address.scheme) {
     case "unix":
       return socketLink(net.connect({ path: address.path }), "connect", signal);
-    case "tcp":
-      return socketLink(net.connect({ host: address.host, port: address.port }), "connect", signal);
+    case "tcp": {
+      const { host, port } = address;
+      return socketLink(net.connect({ host, port, ...EACH_ADDRESS }), "connect", signal);
+    }
     case "tls":
       return tlsLink(address.host, address.port, address.options, signal);
     case "exec":
@@ -87,16 +91,15 @@ async function tlsLink(
   options: TlsOptions,
   signal: AbortSignal | undefined,
 ): Promise<Link> {
-  const { fingerprint, ca, cert, key = cert } = options;
+  const { fingerprint, ca } = options;
   const socket = tls.connect({
     host,
     port,
-    minVersion: "TLSv1.3",
+    ...EACH_ADDRESS,
+    secureContext: secureContext(options),
     // Judged below, where a pin can stand in for an authority.
     rejectUnauthorized: false,
     ...(net.isIP(host) ? {} : { servername: host }),
-    ...(ca && { ca: contents(ca) }),
-    ...(cert && key && { cert: contents(cert), key: contents(key) }),
   });
   const link = await socketLink(socket, "secureConnect", signal);
   const shown = socket.getPeerCertificate().fingerprint256?.replaceAll(":", "").toLowerCase();
@@ -111,6 +114,16 @@ async function tlsLink(
   if (problem === undefined) return link;
   socket.destroy();
   throw new Error(problem);
+}
+
+function secureContext({ ca, cert, key = cert }: TlsOptions): tls.SecureContext {
+  const trust = ca ? { ca: contents(ca) } : {};
+  const identity = cert && key ? { cert: contents(cert), key: contents(key) } : {};
+  try {
+    return tls.createSecureContext({ minVersion: "TLSv1.3", ...trust, ...identity });
+  } catch (error) {
+    throw new Error(`cannot use ${cert} with an unencrypted key from ${key}: ${explain(error)}`);
+  }
 }
 
 function contents(file: string): Buffer {
@@ -177,5 +190,5 @@ export async function within(seconds: number, work: Promise<unknown>): Promise<b
 }
 
 function oneLine(text: string): string {
-  return text.replace(/\p{Control}+/gu, " ").trim();
+  return text.replace(/[\s\p{Control}]+/gu, " ").trim();
 }
