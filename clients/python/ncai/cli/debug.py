@@ -1,0 +1,98 @@
+"""`ncai debug` and `ncai attach`: the interactive prompt."""
+
+from typing import Annotated
+
+import typer
+
+from ncai.cli.connecting import Server, Status, TokenFile, connected, fail
+
+Commands = Annotated[
+    list[str] | None,
+    typer.Option("-ex", "--execute", metavar="COMMAND", help="Run this first. It may be repeated."),
+]
+Batch = Annotated[bool, typer.Option("--batch", help="Quit after the -ex commands.")]
+
+
+def debug(
+    argv: Annotated[
+        list[str],
+        typer.Argument(metavar="PROGRAM [ARGUMENT]...", help="As the server's machine finds it."),
+    ],
+    commands: Commands = None,
+    batch: Batch = False,
+    cwd: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="The program's working directory.")
+    ] = None,
+    env: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="Set a variable for it. It may be repeated."),
+    ] = None,
+    aslr: Annotated[
+        bool, typer.Option("--aslr", help="Randomise its addresses, as outside a debugger.")
+    ] = False,
+    container: Annotated[
+        str | None, typer.Option(metavar="NAME|ID", help="Start it in this running container.")
+    ] = None,
+    server: Server = None,
+    token_file: TokenFile = None,
+) -> None:
+    """Start a program under a prompt with gdb's commands.
+
+    Options go before the program. At the prompt, `help` lists the commands.
+
+    \b
+    Examples:
+      ncai debug ./server --port 8080
+      ncai debug -ex 'b parse if length > 4096' -ex run ./server
+      ncai debug --batch -ex run -ex 'bt full' ./crashes
+    """
+    settings = [each.partition("=") for each in env or ()]
+    if not all(name and sign for name, sign, _ in settings):
+        fail("--env takes NAME=VALUE", Status.USAGE)
+    from ncai.cli.prompt.loop import converse
+
+    variables = {name: value for name, _, value in settings}
+    program = {"argv": argv, "cwd": cwd, "env": variables, "aslr": aslr, "container": container}
+    with connected(server, token_file, client="ncai debug") as link:
+        status = converse(link, lambda runner: runner.launch(program), commands or (), batch)
+    raise typer.Exit(status)
+
+
+def attach(
+    pid: Annotated[
+        int | None,
+        typer.Argument(
+            metavar="PID", min=1, help="As the server sees it or, with --container, as that does."
+        ),
+    ] = None,
+    commands: Commands = None,
+    batch: Batch = False,
+    container: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME|ID", help="The process is in this container; by default its main one."
+        ),
+    ] = None,
+    session: Annotated[
+        int | None,
+        typer.Option(metavar="ID", min=1, help="Join this session; `ncai sessions` lists them."),
+    ] = None,
+    server: Server = None,
+    token_file: TokenFile = None,
+) -> None:
+    """Pause a running process, or join its session, under a prompt with gdb's commands.
+
+    \b
+    Examples:
+      ncai attach 1234
+      ncai attach --container web --server prod
+      ncai attach 1234 --batch -ex 'p config->workers' -ex 'info threads'
+    """
+    if (pid is None and container is None) == (session is None):
+        fail("give a PID, --container or both, or else --session", Status.USAGE)
+    from ncai.cli.prompt.loop import converse
+
+    which = {"pid": pid, "container": container, "session": session}
+    with connected(server, token_file, shared=session is not None, client="ncai attach") as link:
+        status = converse(link, lambda runner: runner.attach(which), commands or (), batch)
+    raise typer.Exit(status)

@@ -1,0 +1,161 @@
+"""Stack and source"""
+
+import re
+
+from ncai.cli.prompt import views
+from ncai.cli.prompt.commands.table import command
+from ncai.cli.prompt.debugger import Debugger
+from ncai.cli.prompt.points import anchored, place_of, position_of_main
+from ncai.cli.prompt.process import Process, Record
+from ncai.cli.prompt.screen import FAINT, STRONG
+from ncai.cli.prompt.syntax import Refusal, first_word, number
+from ncai.cli.stack_text import report
+
+_DEPTH = 1024
+_LINES = 10
+
+
+@command("backtrace", "[full] [COUNT]", "bt", "where")
+def backtrace(debugger: Debugger, argument: str) -> None:
+    """Show the stack: its innermost COUNT frames or, if negative, its outermost.
+
+    `full` adds each frame's variables.
+    """
+    process, screen = debugger.process, debugger.screen
+    thread, words = process.stopped_thread(), argument.split()
+    count = " ".join(word for word in words if word != "full")
+    depth, start = number(count.removeprefix("-"), _DEPTH), 0
+    if count.startswith("-"):
+        start = max(0, process.call("stack.count", thread=thread)["count"] - depth)
+    trace = process.call("stack.trace", thread=thread, start=start, depth=depth)
+    frames = trace["frames"]
+    if "full" in words:
+        levels = range(start, start + len(frames))
+        replies = [process.send("stack.variables", thread=thread, frame=each) for each in levels]
+        for level, frame, reply in zip(levels, frames, replies, strict=True):
+            screen.say(*views.stack([frame], level, process.level))
+            for variable in reply.result()["variables"]:
+                screen.say(" " * 8, views.variable(variable))
+    else:
+        for line in views.stack(frames, start, process.level):
+            screen.say(line)
+    if trace["truncated"]:
+        why = "... more frames follow" if "next" in trace else f"cut off: {trace.get('reason')}"
+        screen.say((f"   {why}", FAINT))
+
+
+@command("frame", "[NUMBER]", "f")
+def frame(debugger: Debugger, argument: str) -> None:
+    """Select a frame, or show the selected one again."""
+    process = debugger.process
+    _select(debugger, process.stopped_thread(), number(argument, process.level, least=0))
+
+
+@command("up", "[COUNT]", repeats=True)
+def up(debugger: Debugger, argument: str) -> None:
+    """Select the caller."""
+    process, count = debugger.process, number(argument, 1)
+    thread = process.stopped_thread()
+    above = process.call("stack.trace", thread=thread, start=process.level + 1, depth=count)
+    if not above["frames"]:
+        raise Refusal("this is the outermost frame")
+    _show(debugger, process.level + len(above["frames"]), above["frames"][-1])
+
+
+@command("down", "[COUNT]", "do", repeats=True)
+def down(debugger: Debugger, argument: str) -> None:
+    """Select the frame that this one called."""
+    process = debugger.process
+    thread = process.stopped_thread()
+    if not process.level:
+        raise Refusal("this is the innermost frame")
+    _select(debugger, thread, max(0, process.level - number(argument, 1)))
+
+
+@command("thread", "[NUMBER | apply all bt]", "t")
+def thread(debugger: Debugger, argument: str) -> None:
+    """Select a thread, by its id or its number in `info threads`.
+
+    `thread apply all bt` shows every stack, like ones once, even while the process runs.
+    """
+    process = debugger.process
+    word, rest = first_word(argument)
+    if word == "apply":
+        if not re.fullmatch(r"all\s+(bt|backtrace|where)(\s+full)?", rest):
+            raise Refusal("only `thread apply all bt [full]` is understood")
+        dump = process.call("stack.dump", variables=rest.endswith("full"))
+        for line in report(process.live()["pid"], dump["threads"]):
+            debugger.screen.say(line)
+        return
+    wanted = number(argument, process.thread)
+    ids = [each["thread"] for each in process.call("thread.list")["threads"]]
+    if wanted not in ids and wanted > len(ids):
+        raise Refusal(f"there is no thread {wanted}; `info threads` lists them")
+    _select(debugger, wanted if wanted in ids else ids[wanted - 1], 0)
+
+
+@command("list", "[PLACE[,LAST] | -]", "l", operand="place")
+def list_(debugger: Debugger, argument: str) -> None:
+    """Show source: around a place, or else the next lines, or with - those before."""
+    process, overview = debugger.process, debugger.overview
+    span = re.fullmatch(r"(.+),\s*([0-9]+)", argument)
+    place = span[1] if span else argument
+    if overview.listed and argument in ("", "-"):
+        file, shown = overview.listed
+        if argument and shown.start == 1:
+            raise Refusal(f"that was the start of {file}")
+        lines = range(shown.stop, shown.stop + _LINES)
+        lines = range(max(1, shown.start - _LINES), shown.start) if argument else lines
+    else:
+        if overview.listed and place.isdecimal():
+            place = f"{overview.listed[0]}:{place}"
+        file, line = _position(process, "" if place == "-" else place.strip())
+        first = line if span else max(1, line - _LINES // 2)
+        lines = range(first, int(span[2]) + 1 if span else first + _LINES)
+    source = debugger.sources.get(file)
+    if source.problem and not source.lines:
+        raise Refusal(source.problem)
+    if lines.start > len(source.lines):
+        raise Refusal(f"{source.path} has only {len(source.lines)} lines")
+    overview.list_source(source, lines)
+    overview.listed = file, lines
+    debugger.again = "list -" if argument == "-" else "list"
+
+
+def _position(process: Process, spelling: str) -> tuple[str, int]:
+    if not spelling and (main := position_of_main(process)):
+        return main["file"], main["line"]
+    place = place_of(anchored(spelling, process), process)
+    if "file" not in place:
+        at = place["address"] if "address" in place else _entry_of(process, place["function"])
+        place = process.call("symbol.resolve", address=at)
+    if "file" not in place:
+        why = place.get("debugProblem", "that code has no source line")
+        raise Refusal(f"{why}; try `disassemble`")
+    return place["file"], place["line"]
+
+
+def _entry_of(process: Process, function: str) -> int:
+    found = process.call("symbol.lookup", name=function)["symbols"]
+    if not found:
+        raise Refusal(f"no module has a function `{function}`")
+    return int(found[0]["address"])
+
+
+def _select(debugger: Debugger, thread: int, level: int) -> None:
+    process = debugger.process
+    frames = process.call("stack.trace", thread=thread, start=level, depth=1)["frames"]
+    if not frames:
+        raise Refusal(f"there is no frame {level}")
+    process.thread, process.running = thread, False
+    _show(debugger, level, frames[0])
+
+
+def _show(debugger: Debugger, level: int, frame: Record) -> None:
+    debugger.process.level, debugger.process.frame = level, frame
+    debugger.screen.say((f"Frame {level}", STRONG), ": ", views.place(frame))
+    debugger.overview.show()
+
+
+def show_top(debugger: Debugger) -> None:
+    _select(debugger, debugger.process.thread, 0)
