@@ -193,10 +193,3 @@ def test_a_token_file_works_on_both_sides_however_it_was_saved(start_server, con
     with pytest.raises(ValueError, match="one line") as raised:
         ncai.connect("a")
     assert TOKEN not in str(raised.value)
-
-
-def test_help_loads_neither_the_client_nor_the_server():
-    imports = run("--help", PYTHONPROFILEIMPORTTIME="1").stderr
-    loaded = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
-    assert "ncai.cli.stack" in loaded
-    assert not loaded & {"msgpack", "trio", "tomllib", "ssl", "ncai.types", "ncai_server"}

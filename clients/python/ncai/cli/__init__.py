@@ -1,66 +1,61 @@
-"""The `ncai` command."""
+"""The `ncai` command.
+
+Importing Typer takes most of a command's start, so `ncai --help` does without it, and any other
+command imports only its own module.
+"""
 
 import io
 import sys
-from typing import Annotated
 
-import typer
+SUMMARY = "A remote debug server for Linux processes."
 
-from ncai.cli.call import call
-from ncai.cli.completion import completion
-from ncai.cli.dap import dap
-from ncai.cli.debug import attach, debug
-from ncai.cli.doctor import doctor
-from ncai.cli.health import health
-from ncai.cli.ps import ps
-from ncai.cli.serve import serve
-from ncai.cli.sessions import sessions
-from ncai.cli.stack import stack
-from ncai.cli.trace import trace
+COMMANDS = {
+    "debug": "Start a program under a prompt with gdb's commands.",
+    "attach": "Debug a running process at that prompt.",
+    "stack": "Print the stacks of a running process.",
+    "trace": "Show a process's calls, with arguments, results and times.",
+    "call": "Call any method of the protocol.",
+    "ps": "List the processes that the server can see.",
+    "sessions": "List a server's sessions.",
+    "doctor": "Say whether attach would work, and what to change if not.",
+    "serve": "Run the debug server.",
+    "health": "Check that the server on this machine answers.",
+    "dap": "Serve an editor, by the Debug Adapter Protocol.",
+    "completion": "Print the script that makes a shell complete these commands.",
+}
+"""Each is the function of that name, in the module of that name."""
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,  # They can show local variables, and so a token.
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-app.command()(serve)
-app.command()(health)
-app.command()(ps)
-app.command()(stack)
-app.command(context_settings={"allow_interspersed_args": False})(debug)
-app.command()(attach)
-app.command()(trace)
-app.command()(call)
-app.command()(sessions)
-app.command()(dap)
-app.command()(doctor)
-app.command()(completion)
+_HELP = """\
+Usage: ncai [OPTIONS] COMMAND [ARGS]...
 
+  {summary}
 
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
+Options:
+  --version   Show the version and exit.
+  -h, --help  Show this message and exit.
 
-        typer.echo(f"ncai {version('ncai')}")
-        raise typer.Exit
+Commands:
+{commands}
 
+Examples:
+  ncai debug ./server --port 8080
+  ncai trace 1234 parse_request --if 'length > 4096'
+  ncai stack 1234 --server 'exec:ssh web1 ncai serve --stdio'
 
-@app.callback()
-def _options(
-    version: Annotated[
-        bool,
-        typer.Option(
-            "--version", callback=_show_version, is_eager=True, help="Show the version and exit."
-        ),
-    ] = False,
-) -> None:
-    """A remote debug server for Linux processes."""
+`ncai COMMAND --help` has the options of each."""
 
 
 def main() -> None:
+    arguments = sys.argv[1:]
+    if arguments in (["--help"], ["-h"]):
+        lines = (f"  {name:<10}  {summary}" for name, summary in COMMANDS.items())
+        print(_HELP.format(summary=SUMMARY, commands="\n".join(lines)))
+        return
     # A target's text need not fit the terminal's encoding.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    app(prog_name="ncai")
+
+    from ncai.cli.application import application
+
+    alone = arguments and arguments[0] in COMMANDS and arguments[0] != "completion"
+    application(arguments[:1] if alone else COMMANDS)(prog_name="ncai")

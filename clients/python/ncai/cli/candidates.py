@@ -12,7 +12,7 @@ from ncai._destination import SERVER_VARIABLE
 Found = dict[str, str]
 """Each word, and what it means."""
 
-_PATHS = {"FILE": "files", "PATH": "files", "PROGRAM": "files", "ARGS": "files"}
+_PATHS = {"FILE": "files", "PATH": "files", "PROGRAM": "files", "ARGUMENT": "files"}
 _PATHS |= {"FOLDER": "folders"}
 _SCHEMES = {"unix:": "a Unix socket", "tcp:": "a port", "tls:": "a port, encrypted"}
 _SCHEMES |= {"exec:": "a command that runs ncai serve --stdio"}
@@ -39,7 +39,7 @@ def _candidates(root: Any, before: list[str], typed: str) -> tuple[str, Found]:
         if typed.startswith("-"):
             return "words", _options(root.command, root)
         return "words", {
-            name: _gist(each.help) for name, each in commands.items() if not each.hidden
+            name: _gist(each.short_help) for name, each in commands.items() if not each.hidden
         }
     if (command := commands.get(before[0])) is None:
         return "words", {}
@@ -52,6 +52,8 @@ def _candidates(root: Any, before: list[str], typed: str) -> tuple[str, Found]:
             awaited = None
         elif literal or not word.startswith("-"):
             positional.append(word)
+            # What follows a program's name is the program's.
+            literal |= not command.context_settings.get("allow_interspersed_args", True)
         else:
             given.add(word.partition("=")[0])
             literal = word == "--"

@@ -8,6 +8,8 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import msgpack
+
 from ncai_protocol.schema import Method, Schema, contract, type_name
 from ncai_protocol.spelling import BadValue, incoming
 
@@ -26,13 +28,11 @@ def parameters(method: Method | None, words: Sequence[str]) -> dict[str, Any]:
         name, dot, member = key.partition(".")
         schema = _schema_of(method, name)
         try:
-            text.encode()
-        except UnicodeEncodeError:
-            if not text.startswith("text:"):
-                raise ValueError(f"{key}: its value is not UTF-8") from None
-        try:
             _put(params, name, member if dot else None, schema, text, is_json)
-        except ValueError as error:
+            msgpack.packb(params[name])
+        except UnicodeEncodeError:
+            raise ValueError(f"{key}: it is not UTF-8") from None
+        except (ValueError, OverflowError) as error:
             raise ValueError(f"{key}: {error}") from None
     if method and (absent := [k for k in method.params.get("required", ()) if k not in params]):
         wanted = " ".join(f"{key}={shape(method.params['properties'][key])}" for key in absent)
@@ -159,13 +159,9 @@ def _bytes(text: str) -> bytes:
 
 
 def _from_json(schema: Schema, text: str) -> Any:
-    import msgpack
-
     try:
-        value = incoming(schema, json=True)(json.loads(text))
-        msgpack.packb(value)
+        return incoming(schema, json=True)(json.loads(text))
     except BadValue as bad:
         raise ValueError(f"it {bad.problem}") from None
-    except (ValueError, OverflowError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise ValueError(f"bad JSON: {error}") from None
-    return value

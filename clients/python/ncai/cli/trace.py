@@ -126,15 +126,21 @@ def _start(
     link: "Link", target: dict[str, Any], choice: dict[str, Any], collect: list[str] | None
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     from ncai.cli.tracing.stream import KINDS
+    from ncai.errors import BadExpression
 
     choice = choice | {"enabled": True}
-    session, *_, found = link.pipeline(
+    calls: list[tuple[str, dict[str, Any]]] = [
         ("session.attach", target | {"suspend": False}),
         ("event.subscribe", {"kinds": KINDS, "batch": True}),
         # Exits first, so that every entry that is seen has one.
         ("event.setMode", choice | {"kind": "methodExit"}),
         ("event.setMode", choice | {"kind": "methodEntry", "variables": True, "collect": collect}),
-    )
+    ]
+    try:
+        session, *_, found = link.pipeline(*calls)
+    except BadExpression as error:
+        given = {"--if": choice["condition"], "--print": collect}
+        fail(f"in {' or '.join(name for name in given if given[name])}: {error}", Status.USAGE)
     return session, found
 
 
