@@ -33,6 +33,12 @@ def await_settled(pid):
     until(lambda: proc_status(pid, "State") not in "Rt" or nanoseconds_run() > enough)
 
 
+def asleep(process):
+    """The process, once its main thread is blocked in a system call."""
+    until(lambda: proc_status(process.pid, "State") == "S")
+    return process
+
+
 def raw_memory(pid, address, size):
     """As the CPU sees it, patches and all."""
     with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:

@@ -1,7 +1,7 @@
 """A client's call of a function in the target."""
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from functools import partial
 from time import monotonic
@@ -19,12 +19,13 @@ from ncai_server.control.reports import Report
 from ncai_server.control.scopes import scope_of
 from ncai_server.control.stacks import stack_of
 from ncai_server.control.thread import Thread
+from ncai_server.control.tracing import type_name
+from ncai_server.linux import procfs
 from ncai_server.process import injection
 from ncai_server.process.tracees import STOP_BOUND
-from ncai_server.symbols.names import demangle
 from ncai_server.target.lookup import lookup
 from ncai_server.values import passing, returns, signatures, types
-from ncai_server.values.expressions import Expression
+from ncai_server.values.initialisers import Given
 from ncai_server.values.scope import Scope
 from ncai_server.values.signatures import Signature
 from ncai_server.values.target import NoValue
@@ -33,9 +34,12 @@ from ncai_server.values.value import Value
 
 _ERRNO = struct.Struct("i")
 _TERMINATE = "_ZSt9terminatev"
-_LONGEST_NAME = 4096
+_THROWERS = ("__cxa_throw", "__cxa_rethrow", "std::rethrow_exception")
+_SESSION_ENDED = RpcError(Code.CANCELLED, "was ended with the session")
 # Room for the first frames of the function itself.
 _LEAST_STACK = 1024
+
+_Course = Generator[None, RpcError | None, None]
 
 
 class Returned(NamedTuple):
@@ -54,7 +58,7 @@ class Call:
         control: Controller,
         thread: Thread,
         function: str,
-        arguments: Sequence[Expression],
+        arguments: Sequence[Given],
         result: Type | None,
     ) -> None:
         self._control, self._program, self._thread = control, control.program, thread
@@ -72,25 +76,24 @@ class Call:
         self._require_stack(self._room.top - sum(len(each.data) for each in self._arguments))
         self._errno: tuple[int, bytes] | None = None
         self._hooks: list[Hook] = []
-        self._threw = self._naming = False
-        self._clean_up: list[Callable[[], None]] = []
-        self._outcome: Returned | RpcError | None = None
+        self._threw = False
+        self._given_up: RpcError | None = None
+        self._outcome: Returned | RpcError = RpcError(Code.INTERNAL, "the call's result was lost")
         self._done: Callable[[Returned | RpcError], None] | None = None
         self.deadline = 0.0
 
     def start(self, timeout: float, done: Callable[[Returned | RpcError], None]) -> None:
         control, thread = self._control, self._thread
         operations.put_off_syscall(control, thread)
-        self._errno = self._find_errno()
-        self._excursion = Excursion(control.tracees, self._program, thread, self._ended)
-        self._excursion.on_back = self._back
-        self._excursion.on_gone = self._gone
-        self._excursion.on_fork = self._forked
+        if terminate := self._function(_TERMINATE):
+            operations.before_arming(control)
+            self._hooks.append(self._program.hooks.add(terminate, self._terminating))
         try:
-            if terminate := self._function(_TERMINATE):
-                operations.before_arming(control)
-                self._hooks.append(self._program.hooks.add(terminate, self._terminating))
-            self._enter(self._signature.address, self._arguments, self._result_address)
+            self._excursion = Excursion(
+                control.tracees, control.journal, self._program, thread, self
+            )
+            self._course = self._run()
+            next(self._course)
         except BaseException:
             self._release()
             raise
@@ -98,23 +101,91 @@ class Call:
 
     def abandon(self, why: RpcError) -> None:
         """`why` goes on from the function's name."""
-        if self._thread.excursion is self._excursion and not self._excursion.is_over:
+        if self._thread.excursion is self._excursion and not self._given_up:
+            self._given_up, self.deadline = why, monotonic() + STOP_BOUND
             self._excursion.abandon(why)
             self._control.scheduler.ready[self._thread] = None
-            self.deadline = monotonic() + STOP_BOUND
 
     def expire(self) -> None:
         """At the deadline."""
-        if not self._excursion.is_over:
+        thread = self._thread
+        if not self._given_up:
             self.abandon(RpcError(Code.TIMEOUT, f"did not return within {self._timeout:g} s"))
-        elif self._thread.stopped or self._thread.excursion is not self._excursion:
+        elif thread.stopped or not _is_stuck(thread):
             self.deadline = monotonic() + STOP_BOUND
         else:
-            name, thread = self._signature.name, self._thread.id
-            message = (
-                f"{name} is in uninterruptible sleep; thread {thread} is put back when it wakes"
+            message = f"{self._signature.name} is in uninterruptible sleep"
+            self._answer(
+                RpcError(Code.TIMEOUT, f"{message}; thread {thread.id} is put back when it wakes")
             )
-            self._answer(RpcError(Code.TIMEOUT, message))
+
+    # What the excursion tells us.
+
+    def ended(self, failure: RpcError | None) -> bool:
+        try:
+            self._course.send(failure)
+        except StopIteration:
+            return False
+        except RpcError as error:
+            self._outcome = error
+            return False
+        return True
+
+    def back(self) -> None:
+        with suppress(RpcError, ProcessLookupError):
+            if self._errno and not self._excursion.escaped:
+                self._program.sites.write(*self._errno)
+            self._program.watchpoints.reread()
+        self._control.threads.forget_stacks()
+        self._control.scheduler.parking.consider()
+        self._release()
+        self._answer(self._outcome)
+
+    def gone(self, why: RpcError) -> None:
+        self._release()
+        self._answer(RpcError(why.code, f"{self._signature.name} did not return: {why.message}"))
+
+    def forked(self, child: Program) -> None:
+        """The child has a copy of the call, and nothing to return to."""
+        if address := self._function("_exit"):
+            arch = child.space.machine.arch
+            with suppress(RpcError):
+                child.sites.write(self._slot, address.to_bytes(arch.word_size, arch.byte_order))
+
+    def _run(self) -> _Course:
+        """The calls that it takes. It yields while the thread runs."""
+        task, sites = self._thread.task, self._program.sites
+        # A crash here only means that the thread has no thread-local storage yet.
+        function = self._function("__errno_location")
+        if function and not (yield from self._invoke(function)):
+            address = task.context.result & self._program.target.address_mask
+            if len(data := sites.read(address, _ERRNO.size)) == _ERRNO.size:
+                self._errno = address, data
+        failure = self._given_up if self._has_session else _SESSION_ENDED
+        if failure is None:
+            failure = yield from self._invoke(
+                self._signature.address, self._arguments, self._result_address
+            )
+        self._outcome = self._failed(failure) if failure else self._returned()
+        if failure and self._threw:
+            yield from self._catch(failure)
+
+    def _catch(self, failure: RpcError) -> _Course:
+        """The runtime counts the exception as caught, and must be told that it is done with."""
+        name = self._signature.name
+        self._outcome = RpcError(failure.code, f"{name} threw an exception")
+        self._given_up, self.deadline = None, monotonic() + self._timeout
+        function = self._has_session and self._function("__cxa_current_exception_type")
+        if function and not (yield from self._invoke(function)):
+            type = type_name(self._program.view, self._thread.task.context.result)
+            self._outcome = RpcError(failure.code, f"{name} threw {type}", type=type)
+        if self._has_session and (function := self._function("__cxa_end_catch")):
+            self._given_up = None
+            yield from self._invoke(function)
+
+    @property
+    def _has_session(self) -> bool:
+        return self._control.observer is not NOBODY
 
     def _make_room_for_result(self, signature: Signature) -> int | None:
         type, abi = self._type, self._program.space.machine.abi
@@ -127,18 +198,21 @@ class Call:
             raise _refusal(error.why) from None
         return self._room.place(bytes(type.size or 0), max(16, types.alignment_of(type)))
 
-    def _enter(
+    def _invoke(
         self, function: int, arguments: Sequence[Argument] = (), result: int | None = None
-    ) -> None:
+    ) -> Generator[None, RpcError | None, RpcError | None]:
+        """Gives what went wrong, if the function did not return."""
         machine, room, sites = self._program.space.machine, self._room, self._program.sites
-        context = machine.context(self._excursion.context)
-        extended = machine.extended(self._excursion.extended)
-        self._entry = entry = machine.calls.enter(
+        context = machine.context(self._excursion.home.context)
+        extended = machine.extended(self._excursion.home.extended)
+        entry = machine.calls.enter(
             context, extended, function, injection.NOWHERE, arguments, result, room.top
         )
         sites.write(entry.sp, entry.stack.ljust(room.top - entry.sp, b"\0") + room.contents)
+        self._slot = entry.sp
         self._excursion.start(context, extended)
         self._control.scheduler.ready[self._thread] = None
+        return (yield)
 
     def _require_stack(self, lowest: int) -> None:
         """Our writes would go through a guard page, and into whatever lies beyond it."""
@@ -151,64 +225,21 @@ class Call:
         raise _refusal(f"thread {self._thread.id} has too little stack left")
 
     def _function(self, name: str) -> int | None:
-        found = lookup(self._program.loader.known, name, near_only=True)
-        return found[0].address if found else None
-
-    def _find_errno(self) -> tuple[int, bytes] | None:
-        function, sites = self._function("__errno_location"), self._program.sites
-        if function is None:
-            return None
-        address = injection.call(self._control.tracees, self._thread.task, sites, function)
-        data = sites.read(address, _ERRNO.size) if address and address > 0 else b""
-        return (address, data) if address and len(data) == _ERRNO.size else None
+        remembered, key = self._program.remembered, (Call, name)
+        if key not in remembered:
+            found = lookup(self._program.loader.known, name, near_only=True)
+            remembered[key] = found[0].address if found else None
+        address: int | None = remembered[key]
+        return address
 
     def _terminating(self, thread: Thread) -> list[Report]:
         """The unwinder has found no handler, since the stack seems to end at our call."""
         if thread is self._thread and thread.excursion is self._excursion:
             caller = stack_of(self._program, thread).frame(1)
-            self._threw = bool(caller and (caller.name or "").lstrip("_").startswith("cxa"))
-            self._threw |= bool(caller and caller.name == "std::rethrow_exception")
+            self._threw = caller is not None and (caller.name or "").endswith(_THROWERS)
             what = "threw an exception" if self._threw else "called std::terminate"
             self.abandon(RpcError(Code.CALL_FAILED, what))
         return []
-
-    def _forked(self, child: Program) -> None:
-        """The child has a copy of the call, and nothing to return to."""
-        if address := self._function("_exit"):
-            arch = child.space.machine.arch
-            child.sites.write(self._entry.sp, address.to_bytes(arch.word_size, arch.byte_order))
-
-    def _ended(self, failure: RpcError | None) -> bool:
-        if self._outcome is None:
-            self._outcome = self._failed(failure) if failure else self._returned()
-            # The runtime counts the exception as caught, and must be told that it is done with.
-            if self._threw and self._done:
-                steps = ("__cxa_current_exception_type", "__cxa_end_catch")
-                self._clean_up = [
-                    partial(self._enter, at) for at in map(self._function, steps) if at
-                ]
-                self._naming = len(self._clean_up) == len(steps)
-        elif failure:
-            self._clean_up = []
-        elif self._naming:
-            self._naming = False
-            self._name_exception()
-        if self._clean_up and self._control.observer is not NOBODY:
-            self.deadline = monotonic() + self._timeout
-            self._clean_up.pop(0)()
-            return True
-        return False
-
-    def _name_exception(self) -> None:
-        target, outcome = self._program.target, self._outcome
-        assert isinstance(outcome, RpcError)
-        with suppress(RpcError):
-            # A std::type_info is a vtable pointer, then its mangled name; `*` marks a local type.
-            text = target.word(self._thread.task.context.result + target.word_size)
-            name = target.read_some(text, _LONGEST_NAME).partition(b"\0")[0].removeprefix(b"*")
-            type = demangle(b"_Z1f" + name, parameters=True).removeprefix("f(").removesuffix(")")
-            message = outcome.message.replace("threw an exception", f"threw {type}", 1)
-            self._outcome = RpcError(outcome.code, message, **outcome.data, type=type)
 
     def _returned(self) -> Returned:
         program, type, errno = self._program, self._type, None
@@ -227,37 +258,20 @@ class Call:
     def _failed(self, failure: RpcError) -> RpcError:
         thread = self._thread
         message = f"{self._signature.name} {failure.message}"
-        if self._control.observer is NOBODY:
+        if not self._has_session:
             return RpcError(failure.code, message)
         if self._excursion.escaped:
             message += f"; it had jumped out of the call, so thread {thread.id} stays where it is"
             return RpcError(failure.code, message, **failure.data)
         thread.stack = None
         top = stack_of(self._program, thread).top
-        if not self._threw:
-            message += f", in {top.name}" if top.name else f", at {top.pc:#x}"
-            message += f" ({top.file}:{top.line})" if top.file and top.line else ""
+        message += f", in {top.name}" if top.name else f", at {top.pc:#x}"
+        message += f" ({top.file}:{top.line})" if top.file and top.line else ""
         blocked = Blocking(self._program, self._control.threads).describe(thread)
         if owner := blocked.get("waitsFor", {}).get("owner"):
             message += f", waiting for thread {owner}"
-        message += (
-            f"; thread {thread.id} is back where it was, but the function's work is half done"
-        )
+        message += f"; thread {thread.id} is back where it was, with the call half done"
         return RpcError(failure.code, message, **failure.data)
-
-    def _back(self) -> None:
-        if self._errno and not self._excursion.escaped:
-            with suppress(RpcError):
-                self._program.sites.write(*self._errno)
-        self._program.watchpoints.reread()
-        self._control.threads.forget_stacks()
-        self._control.scheduler.parking.consider()
-        self._release()
-        self._answer(self._outcome or RpcError(Code.INTERNAL, "the call's result was lost"))
-
-    def _gone(self, why: RpcError) -> None:
-        self._release()
-        self._answer(RpcError(why.code, f"{self._signature.name} did not return: {why.message}"))
 
     def _release(self) -> None:
         while self._hooks:
@@ -277,6 +291,14 @@ def _require_usable(scope: Scope, thread: Thread) -> None:
         raise _refusal("job control has stopped the process; send it SIGCONT and resume it first")
     if frame and frame.module and frame.module.go_frame(frame.pc - frame.module.bias):
         raise _refusal("the thread is in Go code, whose stack has no room for it")
+
+
+def _is_stuck(thread: Thread) -> bool:
+    """Otherwise it is only waiting for a CPU."""
+    try:
+        return procfs.status(thread.id).state == "D"
+    except ProcessLookupError:
+        return False
 
 
 def _refusal(why: str) -> RpcError:

@@ -53,6 +53,7 @@ class Controller:
     ) -> None:
         self._family = family
         self.tracees = family.tracees
+        self.journal = family.journal
         self.process = process
         self.observer = NOBODY
         self.threads = Threads(process)
@@ -267,7 +268,7 @@ class Controller:
         if thread.excursion:
             # A child that was followed would be suspended, and the call may be waiting for it.
             if child and not shares_memory:
-                thread.excursion.on_fork(child.program)
+                thread.excursion.errand.forked(child.program)
             self.suspension.offer(Report("fork", thread, fields={"child": process.pid}))
             self._family.release_guests()
         elif not (child and self.observer.forked(thread, child)):

@@ -18,7 +18,7 @@ from ncai_server.linux import signals, syscalls
 from ncai_server.process.stops import SyscallEntered
 from ncai_server.stacks import Frame
 from ncai_server.values import passing, returns
-from ncai_server.values.expressions import Expression
+from ncai_server.values.initialisers import Given
 from ncai_server.values.scope import Scope
 from ncai_server.values.signatures import signature_at
 from ncai_server.values.target import NoValue
@@ -27,7 +27,7 @@ from ncai_server.values.types import Kind
 _PROLOGUE = 128
 
 
-def force_return(control: Controller, thread: Thread, value: Expression | None) -> None:
+def force_return(control: Controller, thread: Thread, value: Given | None) -> None:
     """Everything is worked out before anything is changed."""
     program, task = control.program, thread.task
     machine, scope = program.space.machine, scope_of(program, thread)
@@ -95,7 +95,7 @@ def _preserved(top: Frame, caller: Frame) -> dict[int, bytes]:
 
 
 def _result(
-    program: Program, scope: Scope, top: Frame, value: Expression | None
+    program: Program, scope: Scope, top: Frame, value: Given | None
 ) -> tuple[dict[int, bytes], tuple[int, bytes] | None]:
     """The registers that take the value, and any address and bytes in memory that do."""
     signature, abi = signature_at(scope.target, top.pc, top.name), scope.target.machine.abi

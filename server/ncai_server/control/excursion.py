@@ -7,16 +7,20 @@ and an intercepted signal can still be passed on.
 """
 
 import logging
-from collections.abc import Callable
+import re
 from contextlib import suppress
 from signal import SIGSEGV, SIGSTOP
+from typing import Protocol
 
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.arch.machine import ERESTART_RESTARTBLOCK, ERESTARTNOHAND, Context, Extended
+from ncai_server.control.checkpoints import Checkpoint
 from ncai_server.control.program import Program
+from ncai_server.control.stacks import stack_of
 from ncai_server.control.thread import Thread
 from ncai_server.linux import procfs, ptrace, signals, syscalls
 from ncai_server.linux.signals import SignalInfo
+from ncai_server.patching.journal import Entry, Journal
 from ncai_server.process import injection, stops
 from ncai_server.process.tracees import Tracees
 
@@ -25,24 +29,31 @@ log = logging.getLogger(__name__)
 # The kernel keeps one note a thread of how to go on with a timed wait. These overwrite it.
 _TIMED_WAITS = frozenset(map(syscalls.number, ("futex", "nanosleep", "clock_nanosleep", "poll")))
 _NEAR_ON_THE_STACK = 1 << 20
+_DEEPEST_SEARCH = 1024
+
+
+class Errand(Protocol):
+    """What the trip is for."""
+
+    def ended(self, failure: RpcError | None) -> bool:
+        """Sees the registers as the function left them. True if it has started another call."""
+
+    def back(self) -> None: ...
+
+    def gone(self, why: RpcError) -> None:
+        """The thread, or its program, is no more."""
+
+    def forked(self, child: Program) -> None: ...
 
 
 class Excursion:
     def __init__(
-        self,
-        tracees: Tracees,
-        program: Program,
-        thread: Thread,
-        ended: Callable[[RpcError | None], bool],
+        self, tracees: Tracees, journal: Journal, program: Program, thread: Thread, errand: Errand
     ) -> None:
-        """`ended` sees the registers as the function left them.
-
-        It returns whether it has started another call. If not, the thread is put back.
-        """
         task = thread.task
-        self._tracees, self._program, self._thread, self._ended = tracees, program, thread, ended
-        self.context, self.extended = task.context.pack(), task.extended().pack()
-        self.mask = ptrace.get_signal_mask(task.tid)
+        self._tracees, self._journal, self._program = tracees, journal, program
+        self._thread, self.errand = thread, errand
+        self.home = Checkpoint.of(task)
         self._task_state = task.stop, task.signal, task.timed
         self._thread_state = thread.passed, thread.expected, thread.hidden_inlines
         self._handlers = thread.detours, thread.returning
@@ -58,9 +69,6 @@ class Excursion:
         """It is to be wound up at the thread's next stop."""
         self.escaped = False
         """The function has jumped out of the call, so there is nothing to go back to."""
-        self.on_gone: Callable[[RpcError], None] = lambda error: None
-        self.on_back: Callable[[], None] = lambda: None
-        self.on_fork: Callable[[Program], None] = lambda child: None
 
     @property
     def follows_syscalls(self) -> bool:
@@ -68,6 +76,11 @@ class Excursion:
 
     def start(self, context: Context, extended: Extended) -> None:
         thread, task = self._thread, self._thread.task
+        if not thread.excursion:
+            self.home.note(self._journal, task)
+            if task.signal and task.signal.fault_address is None:
+                number = bytes([task.signal.number])
+                self._journal.note(self, Entry.SIGNAL, task.process.pid, task.tid, number)
         thread.end_plan()
         thread.excursion, self.is_over, self.failure = self, False, None
         self._return_sp = context.return_sp
@@ -75,7 +88,9 @@ class Excursion:
         thread.passed = thread.expected = thread.returning = None
         thread.detours = {}
         # The kernel resets the handler of a fault that it finds blocked.
-        ptrace.set_signal_mask(task.tid, self.mask & signals.ASYNCHRONOUS_MASK)
+        mask = self.home.mask & signals.ASYNCHRONOUS_MASK
+        # A signal that is queued again goes to the back, and real-time ones must keep their order.
+        ptrace.set_signal_mask(task.tid, mask | _pending(task.tid) & signals.ASYNCHRONOUS_MASK)
         task.store_extended(extended)
         task.store(context)
 
@@ -87,7 +102,9 @@ class Excursion:
             self.is_over, self.failure = True, None
         elif info.number in signals.CRASHES and self._is_own(info):
             self.abandon(_crash(info))
-        elif info.number == SIGSTOP or signals.bit(info.number) & signals.SYNCHRONOUS_MASK:
+        elif info.number == SIGSTOP:
+            task.signal = info
+        elif signals.bit(info.number) & signals.SYNCHRONOUS_MASK:
             self._kept_signals.append(info.number)
         else:
             # A handler that ran now would not end the system call that the thread was in. The
@@ -105,9 +122,8 @@ class Excursion:
             self._tracees.halt([self._thread.task], 0)
 
     def gone(self, why: RpcError) -> None:
-        """The thread, or its program, is no more."""
-        self._thread.excursion = None
-        self.on_gone(why)
+        self._close()
+        self.errand.gone(why)
 
     def wind_up(self) -> None:
         """When it is over, and the thread's stop has been handled."""
@@ -116,34 +132,53 @@ class Excursion:
             # A fork or a clone has to finish, and a vfork may take its time.
             task.run_to_pause()
             return
-        self.escaped = bool(self.failure) and 0 <= task.context.sp - self._sp < _NEAR_ON_THE_STACK
         try:
-            if self._ended(self.failure):
+            self.escaped = bool(self.failure) and self._has_left_the_call()
+            if self.errand.ended(self.failure):
                 return
         except ProcessLookupError:
             raise
         except Exception:
             # Whatever has gone wrong with the answer, the thread must go back.
             log.exception("cannot end the call of thread %d", thread.id)
-        if not self.escaped:
+        if self.escaped:
+            ptrace.set_signal_mask(task.tid, self.home.mask)
+        else:
             self._put_back()
-        ptrace.set_signal_mask(task.tid, self.mask)
         for number in self._kept_signals:
             with suppress(PermissionError):
                 signals.send_to_thread(task.process.pid, task.tid, number)
-        thread.excursion = thread.stack = None
-        self.on_back()
+        self._close()
+        self.errand.back()
+
+    def _close(self) -> None:
+        self.home.erase(self._journal, self._thread.task)
+        self._journal.erase(self)
+        self._thread.excursion = self._thread.stack = None
+
+    def _has_left_the_call(self) -> bool:
+        """Within it the stack ends at our frame. After `longjmp`, it reaches older ones."""
+        self._thread.stack = None
+        try:
+            for frame in stack_of(self._program, self._thread).unwind(_DEEPEST_SEARCH):
+                if frame.callee and frame.callee.rule.guess:
+                    # A frame pointer may lead past our frame.
+                    return False
+                if 0 <= frame.sp - self._sp < _NEAR_ON_THE_STACK:
+                    return True
+        except RpcError:
+            pass
+        return False
 
     def _put_back(self) -> None:
         thread, task = self._thread, self._thread.task
         machine = task.process.machine
         if task.signal or not isinstance(task.stop, stops.Signalled | stops.Trapped):
             injection.land(self._tracees, task)
-        context = machine.context(self.context)
+        context = machine.context(self.home.context)
         if self._in_timed_wait and self._wait_is_lost:
             self._begin_wait_again(context)
-        task.store_extended(machine.extended(self.extended))
-        task.store(context)
+        self.home._replace(context=context.pack()).restore(task)
         task.stop, held, task.timed = self._task_state
         task.signal, task.unsent = held or task.unsent, None
         thread.passed, thread.expected, thread.hidden_inlines = self._thread_state
@@ -160,6 +195,11 @@ class Excursion:
 
     def _is_own(self, info: SignalInfo) -> bool:
         return info.code > 0 or info.sender == procfs.status(self._thread.task.process.pid).inner_id
+
+
+def _pending(tid: int) -> int:
+    own, shared = re.findall(rb"^S(?:ig|hd)Pnd:\s*(\w+)", procfs.read(tid, "status"), re.MULTILINE)
+    return int(own, 16) | int(shared, 16)
 
 
 def _crash(info: SignalInfo) -> RpcError:

@@ -123,6 +123,6 @@ def _error_of(given: int | str) -> int:
     if not isinstance(number, int) or number not in _ERRORS or number in RESTART_ERRORS:
         raise RpcError(
             Code.ILLEGAL_ARGUMENT,
-            f"{given!r} is no error that a program can get; give a name such as ENOSPC, or its number",
+            f"{given!r} is no error that a program can get; give a name, as ENOSPC, or a number",
         )
     return number

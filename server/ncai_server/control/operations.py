@@ -71,7 +71,9 @@ def before_arming(control: Controller) -> None:
 
 def _idle_task(control: Controller) -> Task | None:
     """Stops a thread that can be borrowed, if none is suspended."""
-    threads = [thread for thread in control.threads.live if not thread.task.vforking]
+    threads = [
+        thread for thread in control.threads.live if not (thread.task.vforking or thread.excursion)
+    ]
     for thread in sorted(threads, key=lambda thread: not thread.suspended)[:4]:
         task = thread.task
         handled = thread.stopped and thread.suspended

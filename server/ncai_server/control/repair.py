@@ -7,6 +7,7 @@ from signal import SIGTRAP
 
 from ncai_protocol.errors import RpcError
 from ncai_server.arch.machine import Trap
+from ncai_server.control import checkpoints
 from ncai_server.linux import procfs, signals
 from ncai_server.linux.rights import Capability, grant
 from ncai_server.patching.journal import Entry
@@ -47,6 +48,9 @@ class _Repair:
         self._traps, self._paddings, self._signals = (
             {number: data for kind, _, number, data in records if kind == wanted}
             for wanted in (Entry.TRAP, Entry.PADDING, Entry.SIGNAL)
+        )
+        self._checkpoints = checkpoints.recover(
+            (number, data) for kind, _, number, data in records if kind == Entry.CHECKPOINT
         )
         memory = self._memory()
         self._poked = memory if isinstance(memory, PokedMemory) else None
@@ -107,6 +111,10 @@ class _Repair:
                 self._poked.catch_up()
             if isinstance(stop, Trapped | Signalled) and not self._take_back(task, stop):
                 task.signal = stop.info
+            if checkpoint := self._checkpoints.pop(task.tid, None):
+                checkpoint.restore(task)
+                if task.signal and task.signal.fault_address is not None:
+                    task.signal = None
             machine.debug_registers.load(task, ())
             # This clears the trap flag too.
             self._tracees.detach(task)

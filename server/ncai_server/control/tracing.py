@@ -11,7 +11,7 @@ from ncai_server.control.stepping.whereabouts import chain_of, real_caller
 from ncai_server.control.thread import Thread
 from ncai_server.control.watchpoints import Watchpoint
 from ncai_server.symbols.names import demangle
-from ncai_server.target.view import read_word
+from ncai_server.target.view import View, read_word
 
 _THROW = "__cxa_throw"
 _OUT_OF_SCOPE = "the frame of the variable that it watched has returned"
@@ -91,12 +91,14 @@ class Tracing:
         self.returns.cancel(lambda _, purpose: purpose[1] == client)
 
     def _throwing(self, thread: Thread) -> list[Report]:
-        view = self._program.view
         thrown, type_info = thread.task.context.arguments[:2]
-        # A std::type_info is a vtable pointer, then its mangled name; `*` marks a local type.
-        text = view.read(read_word(view, type_info + view.machine.arch.word_size), _LONGEST_NAME)
-        name = text.partition(b"\0")[0].removeprefix(b"*")
-        # A demangler takes whole symbols, so the type goes in as a function's parameter.
-        shown = demangle(b"_Z1f" + name, parameters=True).removeprefix("f(").removesuffix(")")
-        fields = {"exception": thrown, "type": shown}
+        fields = {"exception": thrown, "type": type_name(self._program.view, type_info)}
         return [self._report("exception", thread, None, fields)]
+
+
+def type_name(view: View, type_info: int) -> str:
+    # A std::type_info is a vtable pointer, then its mangled name; `*` marks a local type.
+    text = view.read(read_word(view, type_info + view.machine.arch.word_size), _LONGEST_NAME)
+    name = text.partition(b"\0")[0].removeprefix(b"*")
+    # A demangler takes whole symbols, so the type goes in as a function's parameter.
+    return demangle(b"_Z1f" + name, parameters=True).removeprefix("f(").removesuffix(")")

@@ -14,6 +14,8 @@ class Entry(IntEnum):
     """The same, for a relocated copy."""
     SIGNAL = 4
     """Thread `number` has been kept from the signal in `data`."""
+    CHECKPOINT = 5
+    """A piece of the state of a thread that is making a call for a client."""
 
 
 class Journal(Protocol):

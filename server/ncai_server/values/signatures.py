@@ -67,7 +67,10 @@ def candidates(scope: Scope, text: str, resolve: Caller) -> list[Signature]:
     if not found or (near is not None and near.type.kind is Kind.POINTER):
         return [_pointed_to(scope, text)]
     if found[0].kind == "resolver":
-        raise RpcError(Code.NOT_AVAILABLE, f"{text} is an IFUNC whose library is still loading")
+        raise RpcError(
+            Code.NOT_AVAILABLE,
+            f"{text} is an IFUNC that cannot be resolved here; run on, and try again",
+        )
     own = {each.address: each for each in reversed(found) if each.module is found[0].module}
     if len({each.linkage_name for each in own.values()}) == 1:
         # Versions of one symbol, or static functions of several files: the frame's comes first.

@@ -366,7 +366,9 @@ class WatchpointChangedEvent(Event, kind="watchpointChanged"):
 
 
 class WriteEvent(Event, kind="write"):
-    """Another client wrote memory (`dataAddress`, `size`) or a thread's registers (`names`)."""
+    """Another client wrote memory (`dataAddress`, `size`) or a thread's registers (`names`), or
+    called a function, which may have written anything.
+    """
 
     __slots__ = ()
 

@@ -355,6 +355,8 @@ class ThreadStack(Record):
     """The last of these is not its outermost frame."""
     reason: Field[str | None] = Field("reason")
     """Why not."""
+    debug_problem: Field[str | None] = Field("debugProblem")
+    """Present if the server lacks libdw, and so no frame has a line."""
     next: Field[int | None] = Field("next")
     """The `start` for `stack.trace` to go on from."""
     error: Field[str | None] = Field("error")

@@ -288,6 +288,8 @@ class StackTraceResult(Record):
     """The last of these is not the thread's outermost frame."""
     reason: Field[str | None] = Field("reason")
     """Why not: the depth was reached, or the stack is corrupt or endless."""
+    debug_problem: Field[str | None] = Field("debugProblem")
+    """Present if the server lacks libdw, and so no frame has a line."""
     next: Field[int | None] = Field("next")
     """The `start` of the next page, if there is one."""
 

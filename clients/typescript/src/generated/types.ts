@@ -281,6 +281,8 @@ export interface ThreadStack {
   truncated: boolean;
   /** Why not. */
   reason?: string;
+  /** Present if the server lacks libdw, and so no frame has a line. */
+  debugProblem?: string;
   /** The `start` for `stack.trace` to go on from. */
   next?: number;
   /** Why it has no frames. */
@@ -722,7 +724,10 @@ export interface WatchpointChangedEvent extends EventBase {
   message?: string;
 }
 
-/** Another client wrote memory (`dataAddress`, `size`) or a thread's registers (`names`). */
+/**
+ * Another client wrote memory (`dataAddress`, `size`) or a thread's registers (`names`), or
+ * called a function, which may have written anything.
+ */
 export interface WriteEvent extends EventBase {
   kind: "write";
   /** The client that did it. */
@@ -1626,6 +1631,8 @@ export interface StackTraceResult {
   truncated: boolean;
   /** Why not: the depth was reached, or the stack is corrupt or endless. */
   reason?: string;
+  /** Present if the server lacks libdw, and so no frame has a line. */
+  debugProblem?: string;
   /** The `start` of the next page, if there is one. */
   next?: number;
 }
@@ -1861,8 +1868,9 @@ export interface ThreadRunToParams {
 export interface ThreadReturnParams {
   thread: number;
   /**
-   * An expression, evaluated in the function's frame and converted to its result type. Needed
-   * unless that is void. Without debug information it is returned as the type that it has.
+   * An expression, or a struct's parts in braces, evaluated in the function's frame and
+   * converted to its result type. Needed unless that is void. Without debug information it is
+   * returned as the type that it has.
    */
   value?: string | undefined;
   /** The event that the caller believes current; STALE if the thread has run since. */
@@ -1892,8 +1900,8 @@ export interface ThreadCallParams {
    */
   function: string;
   /**
-   * Expressions, evaluated in the top frame and converted to the parameters' types. A method's
-   * first is `this`.
+   * Expressions, or a struct's parts in braces, evaluated in the top frame and converted to the
+   * parameters' types. A method's first is `this`.
    */
   arguments?: ReadonlyArray<string> | undefined;
   /**
@@ -2005,6 +2013,8 @@ export interface WatchpointSetParams {
    * thread that made it.
    */
   condition?: string | undefined;
+  /** Count this many hits without reporting them. */
+  ignore?: number | undefined;
   mode: "read" | "write" | "access";
   /** Default: `"all"`. */
   suspend?: "all" | "thread" | "none" | undefined;

@@ -1,6 +1,6 @@
 from typing import Any
 
-from ncai_protocol.errors import RpcError
+from ncai_protocol.errors import Code, RpcError
 from ncai_server.control import calls
 from ncai_server.control.early_return import force_return
 from ncai_server.control.interceptions import Interception, error_name
@@ -12,7 +12,8 @@ from ncai_server.tracer.frames import top_frame
 from ncai_server.tracer.outbox import Result
 from ncai_server.tracer.request import Request, handles
 from ncai_server.values import types
-from ncai_server.values.expressions import BadExpression, Expression, parse
+from ncai_server.values.expressions import BadExpression, parse
+from ncai_server.values.initialisers import Given, parse_given
 from ncai_server.values.passing import blamed
 
 _USUAL_TIMEOUT = 10.0
@@ -22,7 +23,7 @@ _ASSUMED = "the function has no debug information, so its result is read as long
 @handles("thread.return")
 def return_now(request: Request) -> Result:
     thread, text = request.suspended_thread(), request.params.get("value")
-    force_return(request.control, thread, None if text is None else parse(text))
+    force_return(request.control, thread, None if text is None else parse_given(text))
     request.session.events.tell_others(
         request.member.id, "write", thread=thread.id, names=["pc", "sp"]
     )
@@ -39,8 +40,17 @@ def call(request: Request) -> None:
 
     def done(outcome: calls.Returned | RpcError) -> None:
         session.calling.end()
-        reply = outcome if isinstance(outcome, RpcError) else _variable(request, thread, outcome)
+        try:
+            reply = (
+                outcome if isinstance(outcome, RpcError) else _variable(request, thread, outcome)
+            )
+        except RpcError as error:
+            reply = error
+        except ProcessLookupError:
+            reply = RpcError(Code.TARGET_EXITED, "the process is exiting")
         request.host.outbox.reply(request.ticket, reply)
+        if thread.alive and not session.ending:
+            session.events.tell_others(request.member.id, "write", thread=thread.id)
 
     made.start(params.get("timeout", _USUAL_TIMEOUT), done)
     session.calling.begin(made, request.ticket, request.member.id)
@@ -75,9 +85,9 @@ def list_interceptions(request: Request) -> Result:
     return {"interceptions": [_describe(each) for each in request.control.interceptions]}
 
 
-def _argument(index: int, text: str) -> Expression:
+def _argument(index: int, text: str) -> Given:
     try:
-        return parse(text)
+        return parse_given(text)
     except BadExpression as error:
         raise blamed(error, index) from None
 

@@ -187,9 +187,9 @@ class ThreadMethods:
         and unlocks included. NOT_AVAILABLE, with nothing changed, where that cannot be done
         right: in an inlined or the outermost frame, for one.
 
-        - `value`: An expression, evaluated in the function's frame and converted to its result
-          type. Needed unless that is void. Without debug information it is returned as the type
-          that it has.
+        - `value`: An expression, or a struct's parts in braces, evaluated in the function's
+          frame and converted to its result type. Needed unless that is void. Without debug
+          information it is returned as the type that it has.
         - `stop`: The event that the caller believes current; STALE if the thread has run since.
         - `session`: The session; by default the connection's latest attach or launch.
         """
@@ -219,8 +219,8 @@ class ThreadMethods:
 
         - `function`: A name, which may pick an overload as `area(int)` does, or an expression
           that points to a function.
-        - `arguments`: Expressions, evaluated in the top frame and converted to the parameters'
-          types. A method's first is `this`.
+        - `arguments`: Expressions, or a struct's parts in braces, evaluated in the top frame and
+          converted to the parameters' types. A method's first is `this`.
         - `returns`: The result's type, such as `double` or `char *`, for a function without
           debug information. By default `long` is assumed.
         - `timeout`: When to abandon the call. Default: `10`.
