@@ -1,5 +1,6 @@
 """Keeps Ctrl-C out of the few lines where it would lose bytes of the stream."""
 
+import sys
 import threading
 
 # The public `signal` wraps these in enum conversions that cost more than a system call.
@@ -23,7 +24,8 @@ class HeldInterrupt:
         if self._handler is not None:
             signal(SIGINT, self._handler)
             if self._arrived:
-                self._handler(SIGINT, None)
+                # Given no frame, trio's handler would keep it for the task's next `await`.
+                self._handler(SIGINT, sys._getframe(1))
 
     def _hold(self, number: int, frame: FrameType | None) -> None:
         self._arrived = True

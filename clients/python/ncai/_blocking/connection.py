@@ -8,8 +8,8 @@ no lock held, so they may make calls.
 import select
 import sys
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -38,6 +38,8 @@ class Connection:
         self._leader: int | None = None
         self._followers = 0
         self._dispatcher: int | None = None
+        self._writers: set[int] = set()
+        self._muted: set[int] = set()
 
     def call(self, method: str, params: Params, hook: ResultHook | None = None) -> Result:
         pending = self.exchange.prepare(hook)
@@ -70,20 +72,46 @@ class Connection:
         """Reads until `take`, which runs under the lock, gives something; None on timeout."""
         deadline = None if timeout is None else monotonic() + timeout
         expired = False
+        due = self.exchange.listeners.due
         while True:
-            if self.exchange.listeners.due:
+            if due:
                 self._run_callbacks()
             with self._lock:
                 if (taken := take()) is not None or expired:
-                    return taken
+                    break
                 self.exchange.check()
                 left = _LONGEST_SLEEP if deadline is None else max(0, deadline - monotonic())
                 expired = not left
+                if due and self._may_dispatch():
+                    continue
                 if self._leader is not None:
                     self._follow(min(left, _LONGEST_SLEEP))
                     continue
                 reads = self.exchange.reads
             self._lead(reads, min(left, _LONGEST_SLEEP))
+        if due:
+            # Another thread has read these since, and they may precede what was taken.
+            self._run_callbacks()
+        return taken
+
+    def wake(self) -> None:
+        """Has every thread that waits try its `take` again."""
+        with HeldInterrupt(), self._lock:
+            self.exchange.echo()
+            self._transport.flush(self.exchange)
+
+    @contextmanager
+    def without_callbacks(self) -> Iterator[None]:
+        """This thread's waits leave the callbacks to other threads, or for later."""
+        me = threading.get_ident()
+        if me in self._muted:
+            yield
+            return
+        try:
+            self._muted.add(me)
+            yield
+        finally:
+            self._muted.discard(me)
 
     def listen(
         self, session: int | None, kind: str | None, callback: Callable[[Any], object]
@@ -111,8 +139,8 @@ class Connection:
                 self._pulse.stop()
             self.exchange.fail("the client is closed")
             self._transport.hang_up()
-            # The descriptor's number must not be reused while a leader still sleeps on it.
-            while self._leader not in (None, threading.get_ident()):
+            # The descriptor's number must not be reused while a thread still sleeps on it.
+            while self._leader not in (None, threading.get_ident()) or self._others_write():
                 self._follow(_LONGEST_SLEEP)
         self._transport.close()
 
@@ -146,27 +174,57 @@ class Connection:
 
     def _drain(self) -> None:
         """Sends all of the outbox. It reads meanwhile, since the server may wait for that."""
+        me = threading.get_ident()
         while self.exchange.outbox:
-            _sleep(self._descriptor, True, _LONGEST_SLEEP)
-            with HeldInterrupt(), self._lock:
-                self._transport.flush(self.exchange)
+            try:
+                with self._lock:
+                    if not self.exchange.outbox:
+                        return
+                    self._writers.add(me)
+                _sleep(self._descriptor, True, _LONGEST_SLEEP)
+            finally:
+                with HeldInterrupt(), self._lock:
+                    self._writers.discard(me)
+                    self._transport.flush(self.exchange)
+                    if self.exchange.failure is not None:
+                        self._changed.notify_all()
             if self.exchange.outbox:
                 self._lead(self.exchange.reads, 0)
 
+    def _others_write(self) -> bool:
+        return bool(self._writers - {threading.get_ident()})
+
+    def _may_dispatch(self) -> bool:
+        return self._dispatcher is None and threading.get_ident() not in self._muted
+
     def _run_callbacks(self) -> None:
-        """One thread at a time, and never inside a callback, so that events keep their order."""
+        """One thread at a time, and never inside a callback, so that events keep their order.
+
+        It runs only those that are due now: other threads may read on for ever, and the caller
+        has a wait of its own to finish.
+        """
         me = threading.get_ident()
         listeners = self.exchange.listeners
-        while self._dispatcher is None and listeners.due:
-            try:
+        if not self._may_dispatch():
+            return
+        try:
+            with self._lock:
+                if self._dispatcher is not None:
+                    return
+                self._dispatcher = me
+            for _ in range(len(listeners.due)):
                 with self._lock:
-                    if self._dispatcher is not None or (event := listeners.due.take()) is None:
-                        return
-                    self._dispatcher = me
-                listeners.run(event)
-            finally:
-                if self._dispatcher == me:
+                    event = listeners.due.take()
+                if event is not None:
+                    listeners.run(event)
+        finally:
+            if self._dispatcher == me:
+                with HeldInterrupt(), self._lock:
                     self._dispatcher = None
+                    # Whoever read the rest left them to us, and has gone back to sleep.
+                    stranded = listeners.due and (self._leader is not None or self._followers)
+                if stranded:
+                    self.wake()
 
 
 def _sleep(descriptor: int, for_room: bool, timeout: float) -> None:

@@ -21,6 +21,9 @@ class Backlog:
     def __bool__(self) -> bool:
         return bool(self._events or self._lost)
 
+    def __len__(self) -> int:
+        return len(self._events) + len(self._lost)
+
     def put(self, event: RawEvent) -> None:
         self._events.append(event)
         if "data" in event:

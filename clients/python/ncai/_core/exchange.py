@@ -57,6 +57,8 @@ class Exchange:
         self.reads = 0
         self.heard: dict[int, int] = {}
         """The `seq` of each session's latest event."""
+        self.divert: Callable[[SessionLog, RawEvent], bool] | None = None
+        """Sees each event of a logged session first. One that it takes reaches nobody else."""
         self._encoder = Encoder()
         self._reader = PrefixReader()
         self._ids = count(1)
@@ -90,6 +92,11 @@ class Exchange:
 
     def ping(self) -> None:
         self.outbox.append(_PING)
+
+    def echo(self) -> None:
+        """Has the server send something, which wakes whoever waits for a read."""
+        if self.failure is None:
+            self.request(self.prepare(), "server.ping", {})
 
     def restart(self) -> None:
         """Starts on a new connection. Calls that were under way may or may not have run."""
@@ -163,9 +170,13 @@ class Exchange:
         pending.reply = reply
 
     def _announce(self, event: RawEvent) -> None:
-        self.backlog.put(event)
         self.heard[event["session"]] = event["seq"]
-        if (log := self._logs.get(event["session"])) is not None:
+        log = self._logs.get(event["session"])
+        if log is not None and self.divert is not None and self.divert(log, event):
+            log.seq = max(log.seq, event["seq"])
+            return
+        self.backlog.put(event)
+        if log is not None:
             if (child := log.record(event)) is not None:
                 self._logs[child.session] = child
             if log.end is not None:

@@ -64,7 +64,11 @@ class SessionLog:
             self._stops.pop(event.get("thread"), None)
 
     def take_stop(self) -> RawEvent | None:
-        return self._stops.pop(next(iter(self._stops))) if self._stops else self.end
+        # A thread that is about to resume the target calls `resumed` without the lock.
+        for thread in tuple(self._stops):
+            if (event := self._stops.pop(thread, None)) is not None:
+                return event
+        return self.end
 
     def take_child(self) -> "SessionLog | None":
         if self._unclaimed_children:

@@ -84,6 +84,11 @@ class Connection:
             self._read()
         return take()
 
+    def wake(self) -> None:
+        """Has every task that waits try its `take` again."""
+        self.exchange.echo()
+        self._flush()
+
     def listen(
         self, session: int | None, kind: str | None, callback: Callable[[Any], object]
     ) -> Listener:
