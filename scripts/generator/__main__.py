@@ -25,10 +25,12 @@ def generate() -> dict[Path, str]:
         **{CLIENT / "_blocking/api" / name: blocking.twin(text) for name, text in api.items()},
     }
     files = {path: stamp(path, text, "ncai_protocol") for path, text in derived.items()}
-    for source in sorted((ROOT / CLIENT / "_trio").glob("*.py")):
+    trio = ROOT / CLIENT / "_trio"
+    for source in sorted([*trio.glob("*.py"), *trio.glob("testing/*.py")]):
         if source.name not in blocking.WRITTEN_TWICE:
-            path = CLIENT / "_blocking" / source.name
-            files[path] = stamp(path, blocking.twin(read(source)), f"_trio/{source.name}")
+            name = source.relative_to(trio).as_posix()
+            path = CLIENT / "_blocking" / name
+            files[path] = stamp(path, blocking.twin(read(source)), f"_trio/{name}")
     files |= {TYPESCRIPT / name: text for name, text in typescript.modules(contract()).items()}
     return files | {Path("docs/reference.md"): reference.page(contract())}
 

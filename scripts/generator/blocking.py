@@ -10,6 +10,7 @@ _SPELLINGS = [
     (r"\bawait ", ""),
     (r"\b__a(enter|exit|iter|next)__\b", r"__\1__"),
     (r"\bStopAsyncIteration\b", "StopIteration"),
+    (r"\bAbstractAsyncContextManager\b", "AbstractContextManager"),
 ]
 
 
