@@ -1,5 +1,6 @@
 /* Something of everything that a user does at the prompt. */
 #include "common.h"
+#include <fcntl.h>
 
 struct item { int weight; const char *label; struct item *next; };
 
@@ -19,6 +20,11 @@ VISIBLE int depth(int n) {
 }
 
 VISIBLE int add(int a, int b) { return a + b; }
+
+VISIBLE void hang(const char *marker) {
+    close(creat(marker, 0600));
+    for (;;) pause();
+}
 
 VISIBLE void *idle(void *ready) {
     pthread_barrier_wait(ready);

@@ -58,7 +58,9 @@ def script(command, server, program):
     def script(*rows, argv=(program,), verb="debug", status=0):
         lines = "\n".join(row[0] for row in rows)
         done = command(verb, "--server", server.address, *argv, input=lines)
-        answers = re.split(r"^\(ncai\) .*\n", done.stdout, flags=re.MULTILINE)[1:]
+        # Only a slow machine reports its progress.
+        shown = re.sub(r"^\[.* \.\.\.\]\n", "", done.stdout, flags=re.MULTILINE)
+        answers = re.split(r"^\(ncai\) .*\n", shown, flags=re.MULTILINE)[1:]
         assert len(answers) == len(rows), done.stdout
         for (line, *patterns), answer in zip(rows, answers, strict=True):
             for pattern in patterns:

@@ -64,7 +64,7 @@ def test_a_stop_shows_source_locals_and_stack_and_data_can_be_examined(script):
         ("frame 99", "error: there is no frame 99"),
         ("list depth", "recurse"),
         ("list 1,2", r"\A +1 .*\n +2 .*\n\Z"),
-        ("list", r"\A +3\n"),
+        ("list", r"\A +3  #include <fcntl"),
         ("set var item->weight = 1", "= 1$"),
         ("p scale *= 5", "= 10$"),
         ("delete",),
@@ -199,6 +199,7 @@ def test_mistakes_are_one_line_each(script):
         "run > out": "no shell",
         "run 'a": "quotation",
         "list nowhere": "no module has",
+        "signal 99999999999999999999999": "expected a number",
         "!ls": "no command",
     }
     rows = [(line, rf"\Aerror: .*{why}.*\n\Z") for line, why in mistakes.items()]
@@ -208,7 +209,8 @@ def test_mistakes_are_one_line_each(script):
 def test_an_attached_process_is_examined_and_runs_on(script, spinner):
     script(
         ("info threads", f"^> 1 +{spinner.pid} +prompt +paused", r"^  2 +\d+ "),
-        ("thread 2", "idle at prompt.c"),
+        ("thread 2", "stack of thread"),
+        ("bt", "idle at prompt.c"),
         ("thread apply all bt", "2 threads, 2 stacks"),
         ("run", "error: .*not launched"),
         ("c &",),
@@ -236,18 +238,6 @@ def test_code_stands_in_for_source_that_is_missing(script, tmp_path):
     script(("start", r"^\[.*prompt\.c", "── code ", "argc = 1"), argv=(tmp_path / "a.out",))
 
 
-def test_source_that_is_not_here_comes_from_the_server(command, server, program, tmp_path):
-    (tmp_path / "config.toml").write_text(
-        f'[servers.far]\naddress = "{server.address}"\n'
-        f'[servers.far.path-mappings]\n"{SOURCES}" = "{tmp_path}/elsewhere"\n'
-    )
-    arguments = ("debug", "--server", "far", "--batch", "-ex", "start", program)
-    shown = command(*arguments, NCAI_CONFIG=str(tmp_path / "config.toml"), FORCE_COLOR="1").stdout
-    assert f"{tmp_path}/elsewhere/prompt.c" in shown
-    assert "// begin" in shown
-    assert "\x1b[" in shown
-
-
 def test_options_reach_the_program_and_quit_sets_the_status(command, tmp_path):
     options = ("--cwd", tmp_path, "--env", "A=b=c", "-ex", "run", "-ex", "quit 9")
     done = command("debug", *options, "sh", "-c", 'echo "$A in $PWD"')
@@ -255,15 +245,18 @@ def test_options_reach_the_program_and_quit_sets_the_status(command, tmp_path):
     assert done.returncode == 9
 
 
-@pytest.mark.parametrize("failure", ["unreachable", "token", "program"])
+@pytest.mark.parametrize("failure", ["unreachable", "token", "program", "bytes"])
 def test_a_failure_to_begin_is_one_line(command, start_server, server, tmp_path, failure):
-    address, cause, status = server.address, "/no/such/program", 1
+    name = "/no/such/program"
+    address, cause, status = server.address, name, 1
     if failure == "unreachable":
         address, cause, status = f"unix:{tmp_path}/none", "cannot reach", 3
     elif failure == "token":
         guarded = start_server("--listen", "tcp://127.0.0.1:0", env={"NCAI_TOKEN": "r" * 32})
         address, cause, status = guarded.address, "token", 3
-    done = command("debug", "--server", address, "/no/such/program", NCAI_TOKEN="w" * 32)
+    elif failure == "bytes":
+        name, cause, status = "\udcff", "not UTF-8", 2
+    done = command("debug", "--server", address, name, NCAI_TOKEN="w" * 32)
     [said] = done.stdout.splitlines()
     assert cause in said
     assert done.returncode == status

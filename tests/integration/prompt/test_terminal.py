@@ -6,10 +6,14 @@ import socket
 import threading
 
 import msgpack
+import pytest
 
-from support.programs import line_of
+from support.debuggee import until
+from support.programs import SOURCES, line_of
 from support.server import PATIENCE
 from support.wire import dial
+
+pytestmark = pytest.mark.heavy
 
 
 def await_prompt(terminal, after, prompt="(ncai)"):
@@ -41,10 +45,9 @@ def test_completion_repetition_history_and_colour(terminal, program, tmp_path):
     # Typed ahead: the program reads none of it, so it is all the prompt's.
     first.type("n\r\r")
     await_prompt(first, f"Stepped: weigh at prompt.c:{line_of('prompt.c', 'weighed')}")
-    first.type("x/2dw &last\r\r")
-    await_prompt(first, "x/2dw &last\n0x")
+    first.type("x/1dw &last\r\rjunk")
+    assert re.findall(r"0x\w+:  (\d+)$", first.expect("(ncai) junk"), re.MULTILINE) == ["7", "0"]
     assert len(colours_in(first)) >= 3
-    first.type("junk")
     first.press("C-c")
     first.enter("p 6 * 7")
     await_prompt(first, "= 42")
@@ -59,7 +62,7 @@ def test_completion_repetition_history_and_colour(terminal, program, tmp_path):
     assert not colours_in(second)
 
 
-def test_a_program_is_typed_to_and_ctrl_c_pauses_it(terminal, program):
+def test_a_program_is_typed_to_and_ctrl_c_pauses_it(terminal, program, tmp_path):
     screen = terminal("debug", program, "echo")
     await_prompt(screen, "Launched")
     screen.type("run\rhello\r")
@@ -67,6 +70,11 @@ def test_a_program_is_typed_to_and_ctrl_c_pauses_it(terminal, program):
     screen.expect("got hello")
     screen.press("C-c")
     assert "stack of thread" in await_prompt(screen, "Paused: ")
+    marker = tmp_path / "hanging"
+    screen.enter(f'call hang("{marker}")')
+    until(marker.exists)
+    screen.press("C-c")
+    await_prompt(screen, "error: interrupted")
     screen.type("c\ragain\r")
     screen.expect("got again")
     screen.press("C-d")
@@ -110,9 +118,9 @@ def test_a_lost_connection_is_one_line_at_the_prompt_and_while_running(
         assert "Traceback" not in text
 
 
-def test_a_stop_is_shown_in_one_round_trip(command, server, program, socket_dir):
+def test_a_stop_with_remote_source_takes_one_round_trip(command, server, program, socket_dir):
     """From the hit on, the link holds back every reply until all that is needed was asked for."""
-    needed = {"stack.variables", "stack.trace"}
+    needed = {"stack.variables", "stack.trace", "source.read", "code.disassemble"}
     asked, complete, held = [], threading.Event(), []
 
     def messages(source):
@@ -144,10 +152,15 @@ def test_a_stop_is_shown_in_one_round_trip(command, server, program, socket_dir)
     with socket.create_server(f"{socket_dir}/relay", family=socket.AF_UNIX) as listener:
         listener.settimeout(PATIENCE)
         (thread := threading.Thread(target=relay, args=(listener,))).start()
-        address = f"unix:{socket_dir}/relay"
-        done = command("debug", "--server", address, "--batch", "-ex", "start", program)
+        (config := socket_dir / "config.toml").write_text(
+            f'[servers.far]\naddress = "unix:relay"\npath-mappings."{SOURCES}" = "elsewhere"\n'
+        )
+        arguments = ("debug", "--server", "far", "--batch", "-ex", "start", program)
+        done = command(*arguments, NCAI_CONFIG=str(config))
         thread.join()
     assert "argc = 1" in done.stdout
+    assert f"{socket_dir}/elsewhere/prompt.c" in done.stdout
+    assert "// begin" in done.stdout
     assert held == [True]
     since = asked[asked.index("stack.variables") : asked.index("session.kill")]
     assert set(since) == needed

@@ -49,6 +49,9 @@ def debug(
     settings = [each.partition("=") for each in env or ()]
     if not all(name and sign for name, sign, _ in settings):
         fail("--env takes NAME=VALUE", Status.USAGE)
+    for word in (*argv, *(env or ()), cwd or ""):
+        if any("\ud800" <= character <= "\udfff" for character in word):
+            fail(f"{word} is not UTF-8, which is all that the protocol carries", Status.USAGE)
     from ncai.cli.prompt.loop import converse
 
     variables = {name: value for name, _, value in settings}

@@ -174,6 +174,9 @@ class Events:
         return None
 
     def _progress(self, title: str) -> str | None:
+        """Said once, and not if later events show that it is old news."""
+        if self._process.has_event():
+            return None
         is_new, self._last_title = title != self._last_title, title
         return f"{title} ..." if is_new else None
 

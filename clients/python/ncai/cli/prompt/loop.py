@@ -1,7 +1,6 @@
 """Reads commands and carries them out, until the user leaves."""
 
 import io
-import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -82,7 +81,7 @@ class _Conversation:
             if echo:
                 debugger.screen.say(("(ncai) ", "bold"), line)
             debugger.again = ""
-            command, argument = find(os.fsencode(line).decode(errors="replace"))
+            command, argument = find(line.encode(errors="replace").decode())
             if not command.accepts(argument):
                 raise Refusal(f"usage: {command.name} {command.usage}".rstrip())
             debugger.again = line if command.repeats else ""

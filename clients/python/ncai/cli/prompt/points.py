@@ -51,7 +51,7 @@ def anchored(spelling: str, process: Process) -> str:
             raise Refusal("this frame has no source file; give FILE:LINE, a function or *ADDRESS")
         return f"*{frame['pc']:#x}"
     offset = int(spelling or 0)
-    return f"{frame['file']}:{offset if spelling.isdigit() else frame['line'] + offset}"
+    return f"{frame['file']}:{offset if spelling.isdigit() else max(1, frame['line'] + offset)}"
 
 
 def position_of_main(process: Process) -> Record | None:

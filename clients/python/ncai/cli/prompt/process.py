@@ -63,6 +63,8 @@ class Process:
         self.live()
         if self.running:
             raise Refusal("the process is running; Ctrl-C or `interrupt` pauses it")
+        if not self.frame:
+            raise Refusal(f"thread {self.thread} has no frame; `thread NUMBER` selects another")
         return self.thread
 
     def scope(self) -> Record:

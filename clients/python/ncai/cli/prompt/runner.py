@@ -17,6 +17,7 @@ from ncai.errors import ServerError, TargetExited
 TICK = 0.03
 """Seconds between two looks at the keyboard. An event ends the sleep at once."""
 _PATIENCE_WITH_SCRIPTS = 0.3
+_SLOWEST_LINK = 3.0
 _READING = ("read", "poll", "ppoll", "select", "pselect", "epoll_", "splice", "sendfile")
 
 
@@ -33,14 +34,18 @@ class Runner:
         self._keyboard = keyboard
         self.program: Record | None = None
         """The parameters of `session.launch`, if the process is ours."""
-        self.fresh = False
-        """Whether it is launched and has not run yet."""
         self.policies: dict[str, Record] = {}
         """What `handle` has said, by signal, for later runs."""
         self._interrupted = False
         self._input_open = False
         self._next_look = 0.0
         self._size: tuple[int, int] | None = None
+
+    @property
+    def fresh(self) -> bool:
+        """Whether the process is launched and has not run yet."""
+        is_stopped = self._process.session is not None and not self._process.running
+        return is_stopped and self._events.stop.get("reason") == "launch"
 
     def launch(self, program: Record, piped: bool = False) -> None:
         """With a terminal of its own, a program writes each line at once and can be typed to."""
@@ -54,7 +59,7 @@ class Runner:
             self._screen.note("The server may not turn ASLR off, so addresses vary between runs")
             self.launch(program | {"aslr": True}, piped)
             return
-        self.fresh, self._input_open, self._size = True, not piped, None
+        self._input_open, self._size = not piped, None
         for name, policy in self.policies.items():
             self._process.send("signal.setPolicy", signal=name, **policy)
         self._show_opening(session["event"])
@@ -78,7 +83,7 @@ class Runner:
         with self._noting_interrupts():
             self._fit_console()
             self._process.call(method, **params)
-            self._process.running, self.fresh = True, False
+            self._process.running = True
             if not background:
                 self._wait(params.get("thread") if method == "thread.step" else None)
 
@@ -160,7 +165,7 @@ class Runner:
         if monotonic() < self._next_look:
             return
         self._next_look = monotonic() + (TICK if keyboard else _PATIENCE_WITH_SCRIPTS)
-        listed = self._process.ask("thread.list", _PATIENCE_WITH_SCRIPTS) or {"threads": []}
+        listed = self._process.ask("thread.list", _SLOWEST_LINK) or {"threads": []}
         if not any(
             not thread["suspended"] and thread.get("syscall", "").startswith(_READING)
             for thread in listed["threads"]

@@ -20,7 +20,10 @@ FAINT, STRONG, CHANGED = "dim", "bold", "bold red"
 Part = str | Text | tuple[str, str]
 """Plain text, text that `text` has made, or text and its style."""
 
-_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+_DROPPED = re.compile(r"\x1b\[(?:[0-9;]*m|\?2004[hl])")
+"""Colours, and readline's switch for pasting."""
+_EDITS = re.compile(r"(\x1b\[[0-9]{0,3}[@CDKP])")
+"""They insert, move and erase within the cursor's row, as a line editor does."""
 _CONTROLS = re.compile(r"[^\b\t\n\r -~]+")
 
 
@@ -45,6 +48,8 @@ class Screen:
             lambda: codecs.getincrementaldecoder("utf-8")("backslashreplace")
         )
         self._mid_line = False
+        self._broke_line = False
+        """Whether we have ended the program's last line for it."""
 
     @property
     def width(self) -> int:
@@ -88,13 +93,17 @@ class Screen:
 
     def relay(self, stream: str, data: bytes) -> None:
         """The program's output. It may move within its line, as an echo does, and no further."""
-        plain = _COLOURS.sub("", self._decoders[stream].decode(data))
-        if shown := _CONTROLS.sub(lambda found: printable(found[0]), plain):
+        plain = _DROPPED.sub("", self._decoders[stream].decode(data))
+        if self._broke_line and plain:
+            self._broke_line, plain = False, re.sub(r"\A\r?\n", "", plain)
+        parts = _EDITS.split(plain) if self._is_terminal else [plain]
+        parts[::2] = [_CONTROLS.sub(lambda found: printable(found[0]), p) for p in parts[::2]]
+        if shown := "".join(parts):
             sys.stdout.write(shown)
             sys.stdout.flush()
             self._mid_line = not shown.endswith("\n")
 
     def end_line(self) -> None:
         if self._mid_line:
-            self._mid_line = False
+            self._mid_line, self._broke_line = False, True
             print(flush=True)

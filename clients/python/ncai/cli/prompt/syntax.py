@@ -28,6 +28,10 @@ def number(text: str, default: int | None = None, least: int = 1) -> int:
     return int(text)
 
 
+def signal_named(text: str) -> int | str:
+    return number(text, least=0) if text.isdecimal() else text.upper()
+
+
 def first_word(text: str) -> tuple[str, str]:
     word, rest = (*text.split(None, 1), "", "")[:2]
     return word, rest.strip()

@@ -21,6 +21,7 @@ from ncai.errors import InvalidAddress
 
 _CHILDREN = 200
 _DEEPEST = 4
+_CALL_SECONDS = 60
 
 
 @command("print", "[/FORMAT] EXPRESSION", "p", "inspect", operand="expression")
@@ -37,7 +38,7 @@ def print_(debugger: Debugger, argument: str) -> None:
 
 @command("call", "FUNCTION(ARGUMENT, ...)", operand="expression")
 def call(debugger: Debugger, argument: str) -> None:
-    """Call a function in the selected thread, for up to 10 seconds.
+    """Call a function in the selected thread, until Ctrl-C or for up to a minute.
 
     Without debug information, a cast gives its result's type: `call (double)atof("1.5")`.
     """
@@ -117,6 +118,7 @@ def _value(debugger: Debugger, expression: str) -> Record:
             function=call.function.strip("`"),
             arguments=[_for_any_frame(process, each) for each in call.arguments],
             returns=call.returns,
+            timeout=_CALL_SECONDS,
         )
         debugger.events.drain()
         return variable | {"name": expression}

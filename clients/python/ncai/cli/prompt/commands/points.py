@@ -6,7 +6,7 @@ from ncai.cli.prompt.debugger import Debugger
 from ncai.cli.prompt.points import Point, anchored
 from ncai.cli.prompt.process import Record
 from ncai.cli.prompt.screen import FAINT, STRONG, Part, text
-from ncai.cli.prompt.syntax import Refusal, first_word, number, with_condition
+from ncai.cli.prompt.syntax import Refusal, first_word, number, signal_named, with_condition
 
 _AT = "[PLACE] [if CONDITION]"
 _OF = "EXPRESSION [if CONDITION]"
@@ -121,8 +121,7 @@ def handle(debugger: Debugger, argument: str) -> None:
         if action not in _POLICIES:
             raise Refusal(f"`{action}` is none of {', '.join(_POLICIES)}")
         policy |= _POLICIES[action]
-    wanted = int(name) if name.isdecimal() else name.upper()
-    signal = debugger.process.call("signal.setPolicy", signal=wanted, **policy)
+    signal = debugger.process.call("signal.setPolicy", signal=signal_named(name), **policy)
     if actions:
         debugger.runner.policies[signal["name"]] = {
             key: signal[key] for key in ("report", "suspend", "pass")

@@ -9,7 +9,7 @@ from ncai.cli.prompt.commands.table import command
 from ncai.cli.prompt.debugger import Debugger
 from ncai.cli.prompt.points import Point, anchored, place_of
 from ncai.cli.prompt.process import Record
-from ncai.cli.prompt.syntax import Refusal, number, split
+from ncai.cli.prompt.syntax import Refusal, number, signal_named, split
 from ncai.errors import ServerError
 
 _LONGEST_LINE = 2000
@@ -130,7 +130,7 @@ def advance(debugger: Debugger, argument: str) -> None:
 def signal(debugger: Debugger, argument: str) -> None:
     """Continue with a signal; 0 discards the one that stopped the thread."""
     process = debugger.process
-    wanted = int(argument) if argument.isdecimal() else argument.upper()
+    wanted = signal_named(argument)
     if process.running:
         process.call("signal.send", signal=wanted)
     else:
@@ -174,7 +174,7 @@ def _restart(debugger: Debugger, argument: str) -> None:
         data = files[0].read_bytes() if files else None
     except (ValueError, OSError) as error:
         raise Refusal(str(error)) from None
-    if words or files or not (runner.fresh and debugger.process.session):
+    if words or files or not runner.fresh:
         runner.finish()
         debugger.sources.forget()
         argv = [program["argv"][0], *words] if words else program["argv"]
