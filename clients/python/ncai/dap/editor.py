@@ -62,6 +62,10 @@ class Editor:
         return self.traits.get(f"supports{feature}") is True
 
     @property
+    def _is_helix(self) -> bool:
+        return self.traits.get("clientID") == "hx"
+
+    @property
     def first_line(self) -> int:
         return 0 if self.traits.get("linesStartAt1") is False else 1
 
@@ -76,9 +80,17 @@ class Editor:
         return line + 1 - self.first_line
 
     def event(self, name: str, /, **body: Any) -> None:
-        self.send({"type": "event", "event": name, "body": present(body)})
+        message = {"type": "event", "event": name, "body": present(body)}
+        # Helix selects whichever thread starts or ends, and then does not show the next stop.
+        if self._is_helix and name == "thread":
+            return
+        # Nor does Helix 25.07 show a session's first stop, or one that it handles before the
+        # response to its step. It does show a repetition.
+        if self._is_helix and name == "stopped":
+            self.send(message)
+        self.send(message)
 
-    def say(self, line: str, category: str = "console", **fields: Any) -> None:
+    def say(self, line: str, /, category: str = "console", **fields: Any) -> None:
         self.event("output", category=category, output=f"{line}\n", **fields)
 
     def invalidate(self, *areas: str) -> None:
@@ -102,6 +114,9 @@ class Editor:
 
     def send(self, message: Json) -> int:
         """It blocks: an editor that reads slowly slows a chatty target, and nothing piles up."""
+        # Helix takes a response with a body, where it expects none, for a failure.
+        if self._is_helix and message["type"] == "response" and message.get("body") == {}:
+            del message["body"]
         number = next(self._numbers)
         body = json.dumps({"seq": number, **message}, separators=(",", ":")).encode()
         rest = memoryview(Framing.HEADERS.wrap(len(body))[0] + body)

@@ -58,6 +58,8 @@ async def restart(workspace: Workspace, request: Request) -> None:
     await _introduce(workspace, modules)
 
 
+# Helix has no other way to end a session, and asks although `terminate` is not offered.
+@handles("terminate", changes=True)
 @handles("disconnect", changes=True, supportTerminateDebuggee=True)
 async def disconnect(workspace: Workspace, request: Request) -> None:
     kill = request.arguments.get("terminateDebuggee", bool)
