@@ -384,5 +384,5 @@ class Controller:
 
 
 def _new_ids() -> dict[str, Iterator[int]]:
-    kinds = ("breakpoint", "watchpoint", "interception", "module")
+    kinds = ("breakpoint", "watchpoint", "interception", "module", "method")
     return {kind: itertools.count(1) for kind in kinds}

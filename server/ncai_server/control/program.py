@@ -16,6 +16,7 @@ from ncai_server.control.trap_signal import TrapSignal
 from ncai_server.control.watchpoints import Watchpoints
 from ncai_server.process.tasks import Process
 from ncai_server.process.tracees import Tracees
+from ncai_server.runtimes import Runtimes
 from ncai_server.target.live import LiveView
 from ncai_server.target.module import VDSO
 from ncai_server.target.modules import Changes, Modules
@@ -41,6 +42,7 @@ class Program:
         self.slots = slots
         self.view = LiveView(process, space.sites.read)
         modules = Modules(self.view, ids["module"], warn)
+        self.runtimes = Runtimes(modules, ids["method"])
         self.markers = Markers(space.sites, slots, modules)
         self.hooks = Hooks(self.markers, space.sites)
         self.remembered: dict[Hashable, Any] = {}

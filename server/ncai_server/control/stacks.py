@@ -22,7 +22,7 @@ def stack_of(program: Program, thread: Thread, survey: Survey | None = None) -> 
 
 
 def survey_of(program: Program) -> Survey:
-    return Survey(program.view, _ModuleFinder(program.loader).at)
+    return Survey(program.view, _ModuleFinder(program.loader).at, program.runtimes.inspect)
 
 
 class _ModuleFinder:

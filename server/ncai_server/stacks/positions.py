@@ -6,6 +6,7 @@ from functools import lru_cache
 from ncai_server.symbols.dwarf.functions import Function
 from ncai_server.symbols.dwarf.info import DebugInfo
 from ncai_server.text import decode
+from ncai_server.unwind.generated import Call, Shape
 from ncai_server.unwind.spots import MOST_CACHED, Spot
 
 
@@ -18,12 +19,22 @@ class Position:
     file: str | None = None
     line: int | None = None
     inlined: bool = False
+    call: Call | None = None
+    """If it is in a managed method."""
 
 
 def positions_of(spot: Spot) -> tuple[Position, ...]:
     """Innermost first, and never empty."""
     # Debug information may arrive later, from a download, so it is part of the cache's key.
     return _positions(spot, spot.module.debug if spot.module else None)
+
+
+def generated_positions(spot: Spot, shape: Shape) -> tuple[Position, ...]:
+    last = len(shape.calls) - 1
+    return tuple(
+        Position(spot, None, call.function, call.file, call.line, index < last, call)
+        for index, call in enumerate(shape.calls)
+    ) or (Position(spot, name=shape.name),)
 
 
 @lru_cache(MOST_CACHED)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 from collections.abc import Iterator
 
 from ncai_server.stacks import signals
-from ncai_server.stacks.positions import Position, positions_of
+from ncai_server.stacks.positions import Position, generated_positions, positions_of
 from ncai_server.stacks.tail_calls import Jump, tail_calls
 from ncai_server.symbols.dwarf.functions import Function
 from ncai_server.target.module import Module
@@ -18,7 +19,7 @@ from ncai_server.unwind.spots import Survey
 class Frame:
     """One call. An inlined one shares its native frame, and so its registers, with its caller."""
 
-    __slots__ = ("index", "native", "position", "stack", "synthesized")
+    __slots__ = ("index", "managed_depth", "native", "position", "stack", "synthesized")
 
     def __init__(
         self, stack: Stack, index: int, native: NativeFrame, position: Position, synthesized: bool
@@ -29,6 +30,7 @@ class Frame:
         self.position = position
         self.synthesized = synthesized
         """It made a tail call, and so has left the stack."""
+        self.managed_depth = next(stack.managed_depths) if position.call else -1
 
     @property
     def pc(self) -> int:
@@ -110,7 +112,10 @@ class Frame:
 
 
 class Stack:
-    __slots__ = ("_ended", "_frames", "_hidden", "_named", "_natives", "_signals", "truncated")
+    __slots__ = (
+        *("_ended", "_frames", "_hidden", "_named", "_natives", "_signals", "managed_depths"),
+        "truncated",
+    )
 
     def __init__(self, survey: Survey, thread: ThreadState, hidden_inlines: int = 0) -> None:
         self._natives = [Walk(survey, thread).top()]
@@ -119,6 +124,7 @@ class Stack:
         self._named = 0
         self._signals: dict[NativeFrame, int | None] = {}
         self._ended = False
+        self.managed_depths = itertools.count()
         self.truncated: str | None = None
         """Why the walk ended before the outermost frame, once it has got that far."""
 
@@ -179,7 +185,8 @@ class Stack:
                 if self._named == len(natives):
                     return
             native = natives[self._named]
-            positions = positions_of(native.spot)
+            spot, shape = native.spot, native.shape
+            positions = generated_positions(spot, shape) if shape else positions_of(spot)
             if native.callee is None:
                 positions = positions[min(self._hidden, len(positions) - 1) :]
             elif jumps := tail_calls(frames[-1].position, positions[-1]):

@@ -1,5 +1,6 @@
 """Frames and stacks, as clients see them."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -10,6 +11,7 @@ from ncai_server.stacks import Frame, Stack
 from ncai_server.stacks.positions import Position, positions_of
 from ncai_server.symbols.dwarf import libdw
 from ncai_server.unwind.frames import BrokenStack
+from ncai_server.unwind.generated import Call
 from ncai_server.unwind.spots import MOST_CACHED, spot_in_module
 
 
@@ -44,7 +46,14 @@ def page(stack: Stack, start: int, depth: int) -> dict[str, Any]:
 
 
 def describe(frame: Frame) -> dict[str, Any]:
-    fields = _of_code(frame.position).copy()
+    position = frame.position
+    # Positions in generated code are made afresh for each stack, and would flood the cache.
+    fields = _of_code(position).copy() if position.spot.module else _of_code.__wrapped__(position)
+    if call := position.call:
+        fields |= {"managedDepth": frame.managed_depth, "language": call.language}
+        fields |= {"method": call.method, "exact": call.exact}
+        if call.offset is not None:
+            fields["offset"] = call.offset
     if frame.synthesized:
         fields["synthesized"] = True
         return fields
@@ -53,16 +62,25 @@ def describe(frame: Frame) -> dict[str, Any]:
     if native.fp is not None:
         fields["framePointer"] = native.fp
     try:
-        fields["frameAddress"] = native.cfa
-        if (return_address := native.return_address()) is not None:
-            fields["returnAddress"] = return_address
+        if native.rule.guess != "runtime":
+            fields["frameAddress"] = native.cfa
+            if (return_address := native.return_address()) is not None:
+                fields["returnAddress"] = return_address
     except BrokenStack:
         pass
-    if native.callee and not native.callee.spot.rule:
-        fields["foundBy"] = frame.found_by
+    if found_by := frame.found_by:
+        fields["foundBy"] = found_by
     if native.spot.is_signal and (signal := frame.signal):
         fields["signal"] = signal
     return fields
+
+
+def describe_scopes(calls: Sequence[Call]) -> list[dict[str, Any]]:
+    names = ("method", "function", "offset", "file", "line", "reexecute")
+    return [
+        {name: value for name in names if (value := getattr(call, name)) is not None}
+        for call in calls
+    ]
 
 
 @lru_cache(MOST_CACHED)

@@ -9,6 +9,7 @@ from ncai_server.target.module import Module
 from ncai_server.target.view import View, read_word
 from ncai_server.unwind import expressions
 from ncai_server.unwind.expressions import Computed, InMemory, InRegister, Place, Unavailable
+from ncai_server.unwind.generated import Shape
 from ncai_server.unwind.memory import StackMemory
 from ncai_server.unwind.rules import Rule, guessed
 from ncai_server.unwind.spots import Spot, Survey
@@ -63,9 +64,8 @@ class Walk:
 
     def top(self) -> NativeFrame:
         thread = self.thread
-        frame = NativeFrame(self, None, self.survey.spot(thread.pc, in_call=False), thread.sp)
-        frame.fp = thread.fp
-        return frame
+        spot = self.survey.spot(thread.pc, in_call=False)
+        return NativeFrame(self, None, spot, thread.sp, thread.fp)
 
 
 class NativeFrame:
@@ -79,22 +79,31 @@ class NativeFrame:
         "callee",
         "depth",
         "fp",
+        "shape",
         "sp",
         "spot",
         "walk",
     )
 
-    def __init__(self, walk: Walk, callee: NativeFrame | None, spot: Spot, sp: int) -> None:
+    def __init__(
+        self, walk: Walk, callee: NativeFrame | None, spot: Spot, sp: int, fp: int | None = None
+    ) -> None:
         self.walk = walk
         self.callee = callee
         self.depth: int = callee.depth + 1 if callee else 0
         self.spot = spot
         self.sp = sp
-        self.fp: int | None = None
+        self.fp = fp
         self._rule = spot.rule
         self._cfa: int | None = None
         self._return: int | None = None
         self._places: dict[int, Place] | None = None
+        self.shape: Shape | None = None
+        """If a managed runtime made its code."""
+        if spot.module is None and spot.rule is None:
+            self.shape = next(
+                filter(None, (each.shape(self) for each in walk.survey.walkers)), None
+            )
 
     @property
     def rule(self) -> Rule:
@@ -120,6 +129,17 @@ class NativeFrame:
 
     def unwind(self) -> NativeFrame | None:
         """The caller, or None from the outermost frame. Raises BrokenStack."""
+        try:
+            return self._unwind()
+        except BrokenStack:
+            walkers = () if self.shape else self.walk.survey.walkers
+            rule = next(filter(None, (each.rescue(self) for each in walkers)), None)
+            if rule is None:
+                raise
+        self._rule, self._cfa, self._return = rule, None, None
+        return self._unwind()
+
+    def _unwind(self) -> NativeFrame | None:
         pc = self.return_address()
         if pc is None:
             return None
@@ -135,10 +155,8 @@ class NativeFrame:
             self._check_switch(pc, sp)
         if self.depth + 1 >= MOST_FRAMES:
             raise BrokenStack(f"the stack has more than {MOST_FRAMES:,} frames")
-        caller = NativeFrame(walk, self, spot, sp)
         moved = abi.fp in rule.saved or abi.fp in rule.computed
-        caller.fp = self._callers(abi.fp, rule) if moved else self.fp
-        return caller
+        return NativeFrame(walk, self, spot, sp, self._callers(abi.fp, rule) if moved else self.fp)
 
     def register(self, dwarf: int) -> bytes | None:
         """None if a callee was free to overwrite it."""
@@ -253,6 +271,10 @@ class NativeFrame:
 
     def _guess(self) -> Rule:
         spot, abi, survey = self.spot, self.walk.abi, self.walk.survey
+        if self.shape:
+            if isinstance(self.shape.rule, str):
+                raise BrokenStack(self.shape.rule)
+            return self.shape.rule
         if spot.switches_stacks:
             raise BrokenStack(f"{self._name} is where the Go runtime has switched stacks")
         if not spot.in_call and not survey.is_code(spot.pc):

@@ -9,7 +9,7 @@ from ncai_server.symbols.dwarf import constants as dw
 from ncai_server.symbols.dwarf.operations import Op
 from ncai_server.symbols.go import GoFrame
 
-Guess = Literal["code", "framePointer"]
+Guess = Literal["code", "framePointer", "runtime"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +37,18 @@ class Rule:
 
 def guessed(layout: Layout, guess: Guess, complete: bool = False) -> Rule:
     return Rule(layout.base, layout.offset, layout.saved, complete=complete, guess=guess)
+
+
+def leading_to(
+    abi: FrameAbi, own_sp: int, pc: int, sp: int, fp: int | None, guess: Guess | None = None
+) -> Rule:
+    """For one frame only, whose caller is already known."""
+
+    def value(number: int) -> Sequence[Op]:
+        return Op(dw.OP_CONSTU, number), Op(dw.OP_STACK_VALUE)
+
+    known = {abi.pc: value(pc), abi.fp: value(fp or 0)}
+    return Rule(abi.sp, sp - own_sp, {}, known, complete=False, guess=guess)
 
 
 def of_go(frame: GoFrame, abi: FrameAbi) -> Rule:

@@ -1,7 +1,7 @@
 """Code addresses, with what stays true of each for as long as its module is loaded."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from itertools import tee
 
@@ -9,6 +9,7 @@ from ncai_server.linux.procfs import Region
 from ncai_server.target.module import Module
 from ncai_server.target.view import View
 from ncai_server.unwind import cfi
+from ncai_server.unwind.generated import Walker
 from ncai_server.unwind.rules import Rule, inferred, of_go
 
 MOST_CACHED = 1 << 15
@@ -73,14 +74,28 @@ spot_in_module: Callable[..., Spot] = lru_cache(MOST_CACHED)(Spot)
 class Survey:
     """The target's code while it stands still. Stacks that are read together share one."""
 
-    __slots__ = ("_code", "_module_at", "returns", "view")
+    __slots__ = ("_code", "_make_walkers", "_module_at", "_walkers", "returns", "view")
 
-    def __init__(self, view: View, module_at: Callable[[int], Module | None]) -> None:
+    def __init__(
+        self,
+        view: View,
+        module_at: Callable[[int], Module | None],
+        make_walkers: Callable[[], Sequence[Walker]],
+    ) -> None:
+        self._make_walkers = make_walkers
+        self._walkers: Sequence[Walker] | None = None
         self.view = view
         self._module_at = module_at
         self._code: list[Region] | None = None
         self.returns: dict[int, Spot] = {}
         """The return addresses met so far."""
+
+    @property
+    def walkers(self) -> Sequence[Walker]:
+        """One for each managed runtime."""
+        if self._walkers is None:
+            self._walkers = self._make_walkers()
+        return self._walkers
 
     def spot(self, pc: int, in_call: bool) -> Spot:
         module = self._module_at(pc - in_call)

@@ -77,6 +77,12 @@ class Instruction(Record):
     """The function that holds it."""
     file: Field[str | None] = Field("file")
     line: Field[int | None] = Field("line")
+    scopes: Field[list[types.ManagedScope] | None] = Field(
+        "scopes", lambda raw: [types.ManagedScope(item) for item in raw]
+    )
+    """At a recorded address of a compiled managed method, innermost first. That of a call is on
+    the instruction after it.
+    """
     target: Field[int | None] = Field("target")
     """Where a direct call or jump goes."""
     target_function: Field[str | None] = Field("targetFunction")
@@ -110,7 +116,9 @@ class Frame(Record):
     """That register's value, which optimised code may use for something else."""
     found_by: Field[str | None] = Field("foundBy")
     """Present if the frame that it called has no call frame information, so that it was
-    inferred: from that frame's machine code, or from its frame pointer.
+    inferred: from that frame's machine code, or from its frame pointer. `runtime` means that the
+    native frames led nowhere and some may be missing: this one is from a managed runtime's own
+    record.
     """
     function: Field[str | None] = Field("function")
     """Qualified and demangled, without a parameter list."""
@@ -118,6 +126,14 @@ class Frame(Record):
     line: Field[int | None] = Field("line")
     """In a caller, that of the call."""
     language: Field[str | None] = Field("language")
+    method: Field[int | None] = Field("method")
+    """Of a managed frame, for the `runtime` methods."""
+    offset: Field[int | None] = Field("offset")
+    """Of a managed frame, its bytecode. A native method has none."""
+    exact: Field[bool | None] = Field("exact")
+    """Of a managed frame. If false, its line, and which calls are inlined, are those of the next
+    address that the compiler recorded.
+    """
     signal: Field[int | None] = Field("signal")
     """In a signal frame, the signal's number where it can be known."""
     module: Field[int | None] = Field("module")
@@ -220,6 +236,95 @@ class Register(Record):
     perf: Field[int | None] = Field("perf")
     """Its bit in perf's sample mask."""
     role: Field[str | None] = Field("role")
+
+
+class Runtime(Record):
+    """A managed runtime."""
+
+    __slots__ = ()
+
+    name: Field[str] = Field("name")
+    version: Field[str] = Field("version")
+    """Empty if there is a `problem`."""
+    module: Field[int] = Field("module")
+    problem: Field[str | None] = Field("problem")
+    """Why it cannot be read now."""
+
+
+class ManagedMethod(Record):
+    """A method of a managed runtime."""
+
+    __slots__ = ()
+
+    method: Field[int] = Field("method")
+    """It holds until the class is unloaded."""
+    function: Field[str] = Field("function")
+    signature: Field[str] = Field("signature")
+    """As the runtime spells it: `(ILjava/lang/String;)V`."""
+    file: Field[str | None] = Field("file")
+
+
+class CompiledCode(Record):
+    """One compiled version of a method."""
+
+    __slots__ = ()
+
+    address: Field[int] = Field("address")
+    size: Field[int] = Field("size")
+    compilation: Field[int | None] = Field("compilation")
+    """The runtime's number for it."""
+    tier: Field[int | None] = Field("tier")
+    """In HotSpot, 1 to 3 are C1, 4 is C2, and 0 is a native method's wrapper."""
+    current: Field[bool | None] = Field("current")
+    """False once it has been replaced or deoptimised, and only frames already in it go on."""
+    entry_offset: Field[int | None] = Field("entryOffset")
+    """For on-stack replacement: the bytecode at which it takes over a running loop."""
+
+
+class ManagedScope(Record):
+    """One method, at one bytecode, of those that are under way at an address."""
+
+    __slots__ = ()
+
+    method: Field[int] = Field("method")
+    function: Field[str] = Field("function")
+    offset: Field[int | None] = Field("offset")
+    """-1 is the method's entry, before its first bytecode. A native method has none, nor has
+    code beyond the last recorded address.
+    """
+    file: Field[str | None] = Field("file")
+    line: Field[int | None] = Field("line")
+    reexecute: Field[bool | None] = Field("reexecute")
+    """The interpreter would run this bytecode again, were the frame deoptimised here."""
+
+
+class CodeMapEntry(Record):
+    """One recorded address of compiled code: in HotSpot, a PcDesc."""
+
+    __slots__ = ()
+
+    address: Field[int] = Field("address")
+    compilation: Field[int | None] = Field("compilation")
+    scopes: Field[list[types.ManagedScope]] = Field(
+        "scopes", lambda raw: [types.ManagedScope(item) for item in raw]
+    )
+    """Innermost first."""
+    scope_offset: Field[int | None] = Field("scopeOffset")
+    """Where the innermost scope is in the version's debug data."""
+    object_offset: Field[int | None] = Field("objectOffset")
+    """Where the objects that the compiler did away with are described, or 0."""
+    method_handle_call: Field[bool | None] = Field("methodHandleCall")
+    returns_object: Field[bool | None] = Field("returnsObject")
+
+
+class InstrumentedOffset(Record):
+    """One bytecode, before and after a profiler rewrote its method."""
+
+    __slots__ = ()
+
+    original: Field[int] = Field("original")
+    instrumented: Field[int] = Field("instrumented")
+    accurate: Field[bool] = Field("accurate")
 
 
 class Limits(Record):

@@ -140,6 +140,93 @@ class RegisterReadResult(Record):
     values: Field[dict[str, int | bytes]] = Field("values")
 
 
+class RuntimeListResult(Record):
+    """The result of `runtime.list`."""
+
+    __slots__ = ()
+
+    runtimes: Field[list[types.Runtime]] = Field(
+        "runtimes", lambda raw: [types.Runtime(item) for item in raw]
+    )
+
+
+class RuntimeFindMethodsResult(Record):
+    """The result of `runtime.findMethods`."""
+
+    __slots__ = ()
+
+    methods: Field[list[types.ManagedMethod]] = Field(
+        "methods", lambda raw: [types.ManagedMethod(item) for item in raw]
+    )
+
+
+class RuntimeMethodInfoResult(Record):
+    """The result of `runtime.methodInfo`."""
+
+    __slots__ = ()
+
+    method: Field[int] = Field("method")
+    function: Field[str] = Field("function")
+    signature: Field[str] = Field("signature")
+    file: Field[str | None] = Field("file")
+    compiled: Field[bool] = Field("compiled")
+    """Some version is current."""
+    code: Field[list[types.CompiledCode]] = Field(
+        "code", lambda raw: [types.CompiledCode(item) for item in raw]
+    )
+    """Oldest first."""
+
+
+class RuntimeResolveResult(Record):
+    """The result of `runtime.resolve`."""
+
+    __slots__ = ()
+
+    method: Field[int] = Field("method")
+    """The one that was compiled, which is the last scope's."""
+    exact: Field[bool] = Field("exact")
+    """False between the addresses that the compiler recorded. The scopes are then those of the
+    next one, and only `method` is certain.
+    """
+    scopes: Field[list[types.ManagedScope]] = Field(
+        "scopes", lambda raw: [types.ManagedScope(item) for item in raw]
+    )
+    """Innermost first."""
+    compilation: Field[int | None] = Field("compilation")
+    method_handle_call: Field[bool | None] = Field("methodHandleCall")
+    """A call through a method handle returns here."""
+    returns_object: Field[bool | None] = Field("returnsObject")
+    """The call that returns here gives an object."""
+
+
+class RuntimeLocateResult(Record):
+    """The result of `runtime.locate`."""
+
+    __slots__ = ()
+
+    addresses: Field[list[int]] = Field("addresses")
+
+
+class RuntimeCodeMapResult(Record):
+    """The result of `runtime.codeMap`."""
+
+    __slots__ = ()
+
+    entries: Field[list[types.CodeMapEntry]] = Field(
+        "entries", lambda raw: [types.CodeMapEntry(item) for item in raw]
+    )
+
+
+class RuntimeInstrumentationMapResult(Record):
+    """The result of `runtime.instrumentationMap`."""
+
+    __slots__ = ()
+
+    entries: Field[list[types.InstrumentedOffset]] = Field(
+        "entries", lambda raw: [types.InstrumentedOffset(item) for item in raw]
+    )
+
+
 class ServerHelloResult(Record):
     """The result of `server.hello`."""
 

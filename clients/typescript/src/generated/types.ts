@@ -55,6 +55,11 @@ export interface Instruction {
   function?: string;
   file?: string;
   line?: number;
+  /**
+   * At a recorded address of a compiled managed method, innermost first. That of a call is on
+   * the instruction after it.
+   */
+  scopes?: Array<ManagedScope>;
   /** Where a direct call or jump goes. */
   target?: bigint;
   targetFunction?: string;
@@ -87,15 +92,26 @@ export interface Frame {
   framePointer?: bigint;
   /**
    * Present if the frame that it called has no call frame information, so that it was inferred:
-   * from that frame's machine code, or from its frame pointer.
+   * from that frame's machine code, or from its frame pointer. `runtime` means that the native
+   * frames led nowhere and some may be missing: this one is from a managed runtime's own
+   * record.
    */
-  foundBy?: "code" | "framePointer" | (string & {});
+  foundBy?: "code" | "framePointer" | "runtime" | (string & {});
   /** Qualified and demangled, without a parameter list. */
   function?: string;
   file?: string;
   /** In a caller, that of the call. */
   line?: number;
   language?: "c" | "cpp" | "rust" | "go" | "java" | "dotnet" | "python" | (string & {});
+  /** Of a managed frame, for the `runtime` methods. */
+  method?: number;
+  /** Of a managed frame, its bytecode. A native method has none. */
+  offset?: number;
+  /**
+   * Of a managed frame. If false, its line, and which calls are inlined, are those of the next
+   * address that the compiler recorded.
+   */
+  exact?: boolean;
   /** In a signal frame, the signal's number where it can be known. */
   signal?: number;
   module?: number;
@@ -173,6 +189,76 @@ export interface Register {
   /** Its bit in perf's sample mask. */
   perf?: number;
   role?: "pc" | "sp" | "fp" | "lr" | (string & {});
+}
+
+/** A managed runtime. */
+export interface Runtime {
+  name: "hotspot" | "coreclr" | "cpython" | (string & {});
+  /** Empty if there is a `problem`. */
+  version: string;
+  module: number;
+  /** Why it cannot be read now. */
+  problem?: string;
+}
+
+/** A method of a managed runtime. */
+export interface ManagedMethod {
+  /** It holds until the class is unloaded. */
+  method: number;
+  function: string;
+  /** As the runtime spells it: `(ILjava/lang/String;)V`. */
+  signature: string;
+  file?: string;
+}
+
+/** One compiled version of a method. */
+export interface CompiledCode {
+  address: bigint;
+  size: number;
+  /** The runtime's number for it. */
+  compilation?: number;
+  /** In HotSpot, 1 to 3 are C1, 4 is C2, and 0 is a native method's wrapper. */
+  tier?: number;
+  /** False once it has been replaced or deoptimised, and only frames already in it go on. */
+  current?: boolean;
+  /** For on-stack replacement: the bytecode at which it takes over a running loop. */
+  entryOffset?: number;
+}
+
+/** One method, at one bytecode, of those that are under way at an address. */
+export interface ManagedScope {
+  method: number;
+  function: string;
+  /**
+   * -1 is the method's entry, before its first bytecode. A native method has none, nor has code
+   * beyond the last recorded address.
+   */
+  offset?: number;
+  file?: string;
+  line?: number;
+  /** The interpreter would run this bytecode again, were the frame deoptimised here. */
+  reexecute?: boolean;
+}
+
+/** One recorded address of compiled code: in HotSpot, a PcDesc. */
+export interface CodeMapEntry {
+  address: bigint;
+  compilation?: number;
+  /** Innermost first. */
+  scopes: Array<ManagedScope>;
+  /** Where the innermost scope is in the version's debug data. */
+  scopeOffset?: number;
+  /** Where the objects that the compiler did away with are described, or 0. */
+  objectOffset?: number;
+  methodHandleCall?: boolean;
+  returnsObject?: boolean;
+}
+
+/** One bytecode, before and after a profiler rewrote its method. */
+export interface InstrumentedOffset {
+  original: number;
+  instrumented: number;
+  accurate: boolean;
 }
 
 /** What one message may hold, and how much the server takes on. More is LIMIT_EXCEEDED. */
@@ -1266,6 +1352,129 @@ export interface RegisterWriteParams {
   session?: number | undefined;
 }
 
+/** `runtime.list`: Lists the managed runtimes in the process. */
+export interface RuntimeListParams {
+  /** The session; by default the connection's latest attach or launch. */
+  session?: number | undefined;
+}
+
+/** The result of `runtime.list`. */
+export interface RuntimeListResult {
+  runtimes: Array<Runtime>;
+}
+
+/**
+ * `runtime.findMethods`: Finds methods of the loaded classes, compiled or not. Each overload
+ * is one.
+ */
+export interface RuntimeFindMethodsParams {
+  /**
+   * `package.Class.method`, with as much of the package's end as you like. `Class.*` is all of
+   * a class's.
+   */
+  name: string;
+  /** The session; by default the connection's latest attach or launch. */
+  session?: number | undefined;
+}
+
+/** The result of `runtime.findMethods`. */
+export interface RuntimeFindMethodsResult {
+  methods: Array<ManagedMethod>;
+}
+
+/**
+ * `runtime.methodInfo`: Says whether a method is compiled, and where. Copies that are inlined
+ * into other methods do not count.
+ */
+export interface RuntimeMethodInfoParams {
+  method: number;
+  /** The session; by default the connection's latest attach or launch. */
+  session?: number | undefined;
+}
+
+/** The result of `runtime.methodInfo`. */
+export interface RuntimeMethodInfoResult {
+  method: number;
+  function: string;
+  signature: string;
+  file?: string;
+  /** Some version is current. */
+  compiled: boolean;
+  /** Oldest first. */
+  code: Array<CompiledCode>;
+}
+
+/**
+ * `runtime.resolve`: Maps an address of compiled code to its method, and to the bytecode of
+ * each call that is inlined there.
+ */
+export interface RuntimeResolveParams {
+  address: bigint | number;
+  /** The session; by default the connection's latest attach or launch. */
+  session?: number | undefined;
+}
+
+/** The result of `runtime.resolve`. */
+export interface RuntimeResolveResult {
+  /** The one that was compiled, which is the last scope's. */
+  method: number;
+  /**
+   * False between the addresses that the compiler recorded. The scopes are then those of the
+   * next one, and only `method` is certain.
+   */
+  exact: boolean;
+  /** Innermost first. */
+  scopes: Array<ManagedScope>;
+  compilation?: number;
+  /** A call through a method handle returns here. */
+  methodHandleCall?: boolean;
+  /** The call that returns here gives an object. */
+  returnsObject?: boolean;
+}
+
+/**
+ * `runtime.locate`: The inverse of `runtime.resolve`: every recorded address that has this
+ * bytecode among its scopes, in all versions and inlined copies.
+ */
+export interface RuntimeLocateParams {
+  method: number;
+  offset: number;
+  /** The session; by default the connection's latest attach or launch. */
+  session?: number | undefined;
+}
+
+/** The result of `runtime.locate`. */
+export interface RuntimeLocateResult {
+  addresses: Array<bigint>;
+}
+
+/** `runtime.codeMap`: Lists the recorded addresses of each compiled version of a method. */
+export interface RuntimeCodeMapParams {
+  method: number;
+  /** The session; by default the connection's latest attach or launch. */
+  session?: number | undefined;
+}
+
+/** The result of `runtime.codeMap`. */
+export interface RuntimeCodeMapResult {
+  entries: Array<CodeMapEntry>;
+}
+
+/**
+ * `runtime.instrumentationMap`: Maps a method's original bytecode to what a profiler has made
+ * of it. It is empty if the runtime has no such map, as HotSpot never does.
+ */
+export interface RuntimeInstrumentationMapParams {
+  method: number;
+  /** The session; by default the connection's latest attach or launch. */
+  session?: number | undefined;
+}
+
+/** The result of `runtime.instrumentationMap`. */
+export interface RuntimeInstrumentationMapResult {
+  entries: Array<InstrumentedOffset>;
+}
+
 /**
  * `server.hello`: Authenticates the connection and describes the server. Over TCP and TLS it
  * must come first; elsewhere it is optional.
@@ -2150,6 +2359,32 @@ export interface Methods {
   "register.read": { params: RegisterReadParams; result: RegisterReadResult };
   /** Writes registers of a suspended thread: all of them, or none. */
   "register.write": { params: RegisterWriteParams; result: object };
+  /** Lists the managed runtimes in the process. */
+  "runtime.list": { params: RuntimeListParams; result: RuntimeListResult };
+  /** Finds methods of the loaded classes, compiled or not. Each overload is one. */
+  "runtime.findMethods": { params: RuntimeFindMethodsParams; result: RuntimeFindMethodsResult };
+  /**
+   * Says whether a method is compiled, and where. Copies that are inlined into other methods do
+   * not count.
+   */
+  "runtime.methodInfo": { params: RuntimeMethodInfoParams; result: RuntimeMethodInfoResult };
+  /**
+   * Maps an address of compiled code to its method, and to the bytecode of each call that is
+   * inlined there.
+   */
+  "runtime.resolve": { params: RuntimeResolveParams; result: RuntimeResolveResult };
+  /**
+   * The inverse of `runtime.resolve`: every recorded address that has this bytecode among its
+   * scopes, in all versions and inlined copies.
+   */
+  "runtime.locate": { params: RuntimeLocateParams; result: RuntimeLocateResult };
+  /** Lists the recorded addresses of each compiled version of a method. */
+  "runtime.codeMap": { params: RuntimeCodeMapParams; result: RuntimeCodeMapResult };
+  /**
+   * Maps a method's original bytecode to what a profiler has made of it. It is empty if the
+   * runtime has no such map, as HotSpot never does.
+   */
+  "runtime.instrumentationMap": { params: RuntimeInstrumentationMapParams; result: RuntimeInstrumentationMapResult };
   /**
    * Authenticates the connection and describes the server. Over TCP and TLS it must come first;
    * elsewhere it is optional.
@@ -2356,6 +2591,13 @@ export type SessionMethod =
   | "register.list"
   | "register.read"
   | "register.write"
+  | "runtime.list"
+  | "runtime.findMethods"
+  | "runtime.methodInfo"
+  | "runtime.resolve"
+  | "runtime.locate"
+  | "runtime.codeMap"
+  | "runtime.instrumentationMap"
   | "session.suspend"
   | "session.resume"
   | "session.wait"

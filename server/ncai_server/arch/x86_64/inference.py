@@ -72,11 +72,11 @@ class Path:
         if mnemonic == "leave":
             registers["rsp"], mnemonic, target = registers["rbp"], "pop", "rbp"
         if mnemonic in ("pop", "popfq"):
-            result = self._load(registers["rsp"])
+            result = self.load(registers["rsp"])
             registers["rsp"] = registers["rsp"].plus(8)
         elif mnemonic == "mov":
             address = self._address(source)
-            result = self._load(address) if address else registers.get(source)
+            result = self.load(address) if address else registers.get(source)
         elif mnemonic == "lea":
             result = self._address(source)
         elif mnemonic in ("add", "sub") and target in registers and _NUMBER.fullmatch(source):
@@ -114,7 +114,7 @@ class Path:
             return None
         return self.registers[match[1]].plus(int(match[2] + match[3], 0) if match[2] else 0)
 
-    def _load(self, address: Value) -> Value:
+    def load(self, address: Value) -> Value:
         return self.stored.get(self._unalias(address), Value(address))
 
     def _unalias(self, address: Value) -> Value:

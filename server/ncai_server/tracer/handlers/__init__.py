@@ -10,6 +10,7 @@ from ncai_server.tracer.handlers import (  # noqa: F401
     memory,
     module,
     register,
+    runtime,
     session,
     signal,
     source,

@@ -1,10 +1,13 @@
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 from ncai_server.arch.machine import Instruction
 from ncai_server.patching.sites import unmapped
+from ncai_server.runtimes.interface import Inspection, UnreadableError
 from ncai_server.target.module import Place
 from ncai_server.target.modules import Modules
+from ncai_server.tracer.frames import describe_scopes
 from ncai_server.tracer.outbox import Result
 from ncai_server.tracer.request import Request, handles
 
@@ -18,12 +21,15 @@ def disassemble(request: Request) -> Result:
         raise unmapped(address)
     decoded = machine.disassemble(code, address, request.params.get("syntax", "intel"))
     modules = program.loader.current()
-    result = {"instructions": [_describe(each, modules) for each in islice(decoded, count)]}
+    looks = program.runtimes.inspect()
+    result = {"instructions": [_describe(each, modules, looks) for each in islice(decoded, count)]}
     module = modules.at(address)
     return result | ({"debugProblem": module.debug_problem} if module and not module.debug else {})
 
 
-def _describe(instruction: Instruction, modules: Modules) -> dict[str, Any]:
+def _describe(
+    instruction: Instruction, modules: Modules, looks: list[Inspection]
+) -> dict[str, Any]:
     description = {
         "address": instruction.address,
         "size": len(instruction.raw),
@@ -35,11 +41,30 @@ def _describe(instruction: Instruction, modules: Modules) -> dict[str, Any]:
     module = modules.at(instruction.address)
     if line := module.line_at(instruction.address) if module else None:
         description |= {"file": line.file, "line": line.line}
+    if module is None:
+        description |= _generated(looks, instruction.address)
     if instruction.target is not None:
         description["target"] = instruction.target
         if place := _place(modules, instruction.target):
             description["targetFunction"] = place.name
+        elif name := _generated(looks, instruction.target).get("function"):
+            description["targetFunction"] = name
     return description
+
+
+def _generated(looks: list[Inspection], address: int) -> dict[str, Any]:
+    for look in looks:
+        with suppress(UnreadableError):
+            if mapping := look.resolve(address):
+                fields: dict[str, Any] = {"function": mapping.scopes[-1].function}
+                if mapping.exact:
+                    fields["scopes"] = scopes = describe_scopes(mapping.scopes)
+                    if "file" in scopes[0] and "line" in scopes[0]:
+                        fields |= {"file": scopes[0]["file"], "line": scopes[0]["line"]}
+                return fields
+            if name := look.stub_name(address):
+                return {"function": name}
+    return {}
 
 
 def _place(modules: Modules, address: int) -> Place | None:

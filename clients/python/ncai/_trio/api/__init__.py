@@ -14,6 +14,7 @@ from .memory import MemoryMethods
 from .module import ModuleMethods
 from .register import RegisterMethods
 from .rpc import RpcMethods
+from .runtime import RuntimeMethods
 from .server import ServerMethods
 from .session import SessionMethods
 from .signal import SignalMethods
@@ -68,6 +69,10 @@ class Api(Caller):
     @cached_property
     def rpc(self) -> RpcMethods:
         return RpcMethods(self)
+
+    @cached_property
+    def runtime(self) -> RuntimeMethods:
+        return RuntimeMethods(self)
 
     @cached_property
     def server(self) -> ServerMethods:

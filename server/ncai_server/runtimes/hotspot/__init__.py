@@ -1,0 +1,1 @@
+"""HotSpot, the virtual machine of OpenJDK."""

@@ -1,0 +1,91 @@
+"""What the server asks of any managed runtime."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from ncai_protocol.errors import Code, RpcError
+from ncai_server.target.module import Module
+from ncai_server.unwind.generated import Call, Walker
+
+
+class UnreadableError(RpcError):
+    """The runtime's data is missing, half written, or laid out in a way that we do not know."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__(Code.NOT_AVAILABLE, why)
+
+
+class MethodName(NamedTuple):
+    method: int
+    function: str
+    signature: str
+    file: str | None
+
+
+class Version(NamedTuple):
+    """One compilation of a method."""
+
+    address: int
+    size: int
+    compilation: int
+    tier: int
+    current: bool
+    """New calls may still enter it."""
+    entry_offset: int | None
+    """If it takes over a running activation, the bytecode at which it does."""
+
+
+class Mapping(NamedTuple):
+    """An address of compiled code, and the calls that are under way there."""
+
+    address: int
+    compilation: int
+    scopes: Sequence[Call]
+    """Innermost first."""
+    exact: bool = True
+    scope_offset: int | None = None
+    object_offset: int | None = None
+    method_handle_call: bool = False
+    returns_object: bool = False
+
+
+class Inspection(Walker, Protocol):
+    """One look at a runtime. It keeps what it reads, so it must not outlast a request or a stop.
+
+    Any method may raise UnreadableError, except those of `Walker`.
+    """
+
+    @property
+    def runtime(self) -> "Runtime": ...
+
+    def version(self) -> str: ...
+
+    def find_methods(self, name: str) -> list[MethodName]: ...
+
+    def method_name(self, method: int) -> MethodName | None:
+        """None if the id is not this runtime's. The methods below take only its own."""
+
+    def versions(self, method: int) -> list[Version]: ...
+
+    def code_map(self, method: int) -> list[Mapping]: ...
+
+    def locate(self, method: int, offset: int) -> list[int]: ...
+
+    def resolve(self, address: int) -> Mapping | None:
+        """None if no compiled method is there."""
+
+    def stub_name(self, address: int) -> str | None:
+        """Of generated code that is no method's."""
+
+    def require_compiler(self) -> None:
+        """Raises INTERPRETER_USED if it compiles nothing."""
+
+
+class Runtime(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def module(self) -> Module: ...
+
+    def inspect(self) -> Inspection: ...

@@ -1,0 +1,127 @@
+from typing import Any
+
+from ncai_protocol.errors import Code, RpcError
+from ncai_server.runtimes import Inspection
+from ncai_server.runtimes.interface import Mapping, MethodName, UnreadableError
+from ncai_server.tracer.frames import describe_scopes
+from ncai_server.tracer.outbox import Result
+from ncai_server.tracer.request import Request, handles
+
+
+@handles("runtime.list")
+def list_runtimes(request: Request) -> Result:
+    runtimes = []
+    for look in _all(request):
+        fields = {"name": look.runtime.name, "module": look.runtime.module.id}
+        try:
+            runtimes.append(fields | {"version": look.version()})
+        except UnreadableError as error:
+            runtimes.append(fields | {"version": "", "problem": error.message})
+    return {"runtimes": runtimes}
+
+
+@handles("runtime.findMethods")
+def find_methods(request: Request) -> Result:
+    name = request.params["name"]
+    if "." not in name:
+        raise RpcError(Code.ILLEGAL_ARGUMENT, f"{name!r} names no class; write Class.{name}")
+    found = [method for look in inspections(request) for method in look.find_methods(name)]
+    return {"methods": [_describe_name(method) for method in found]}
+
+
+@handles("runtime.methodInfo")
+def method_info(request: Request) -> Result:
+    look, name = _method(request)
+    look.require_compiler()
+    versions = look.versions(name.method)
+    code = [
+        {
+            "address": version.address,
+            "size": version.size,
+            "compilation": version.compilation,
+            "tier": version.tier,
+            "current": version.current,
+        }
+        | ({} if version.entry_offset is None else {"entryOffset": version.entry_offset})
+        for version in versions
+    ]
+    return _describe_name(name) | {"compiled": any(v.current for v in versions), "code": code}
+
+
+@handles("runtime.resolve")
+def resolve(request: Request) -> Result:
+    address, looks = request.params["address"], inspections(request)
+    for look in looks:
+        if mapping := look.resolve(address):
+            return _describe(mapping) | {
+                "method": mapping.scopes[-1].method,
+                "exact": mapping.exact,
+            }
+    for look in looks:
+        look.require_compiler()
+    stub = next(filter(None, (look.stub_name(address) for look in looks)), None)
+    where = f"in the runtime's own code, {stub}, and " if stub else ""
+    raise RpcError(Code.INVALID_ADDRESS, f"{address:#x} is {where}in no compiled method")
+
+
+@handles("runtime.locate")
+def locate(request: Request) -> Result:
+    look, name = _method(request)
+    look.require_compiler()
+    return {"addresses": look.locate(name.method, request.params["offset"])}
+
+
+@handles("runtime.codeMap")
+def code_map(request: Request) -> Result:
+    look, name = _method(request)
+    look.require_compiler()
+    entries = [
+        _describe(each)
+        | {"address": each.address}
+        | _present(scopeOffset=each.scope_offset, objectOffset=each.object_offset)
+        for each in look.code_map(name.method)
+    ]
+    return {"entries": entries}
+
+
+@handles("runtime.instrumentationMap")
+def instrumentation_map(request: Request) -> Result:
+    _method(request)
+    # HotSpot keeps no trace of the bytecode that an agent has replaced.
+    return {"entries": []}
+
+
+def inspections(request: Request) -> list[Inspection]:
+    if found := _all(request):
+        return found
+    raise RpcError(Code.NOT_AVAILABLE, "the process has no managed runtime that the server knows")
+
+
+def _all(request: Request) -> list[Inspection]:
+    request.control.program.loader.current()
+    return request.control.program.runtimes.inspect()
+
+
+def _method(request: Request) -> tuple[Inspection, MethodName]:
+    number = request.params["method"]
+    for look in inspections(request):
+        if name := look.method_name(number):
+            return look, name
+    raise RpcError(Code.INVALID_METHOD, f"there is no method {number}; see runtime.findMethods")
+
+
+def _describe_name(name: MethodName) -> dict[str, Any]:
+    return _present(**name._asdict())
+
+
+def _describe(mapping: Mapping) -> dict[str, Any]:
+    return {
+        "compilation": mapping.compilation,
+        "scopes": describe_scopes(mapping.scopes),
+        "methodHandleCall": mapping.method_handle_call,
+        "returnsObject": mapping.returns_object,
+    }
+
+
+def _present(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
