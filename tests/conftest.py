@@ -43,7 +43,8 @@ HEAVY_FILES = ("test_install", "test_soak", "test_stack_oracles", "test_variable
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     """Whatever has Rust in its name needs rustc."""
     for item in items:
-        if item.path.stem in HEAVY_FILES or re.search(r"(\b|_)rustc?(\b|_)", item.name):
+        in_rig = item.path.stem in HEAVY_FILES or item.path.parent.name == "java"
+        if in_rig or re.search(r"(\b|_)rustc?(\b|_)", item.name):
             item.add_marker("heavy")
 
 
