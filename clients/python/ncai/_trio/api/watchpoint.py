@@ -23,7 +23,6 @@ class WatchpointMethods:
         thread: int | None = None,
         frame: int | None = None,
         condition: str | None = None,
-        ignore: int | None = None,
         mode: Literal["read", "write", "access"],
         suspend: Literal["all", "thread", "none"] | None = None,
         session: int | None = None,
@@ -39,7 +38,6 @@ class WatchpointMethods:
         - `frame`: Default: `0`.
         - `condition`: Evaluated after the access, in the frame of a watched local, else in the
           top frame of the thread that made it.
-        - `ignore`: Count this many hits without reporting them.
         - `suspend`: Default: `"all"`.
         - `session`: The session; by default the connection's latest attach or launch.
         """
@@ -53,7 +51,6 @@ class WatchpointMethods:
                     "thread": thread,
                     "frame": frame,
                     "condition": condition,
-                    "ignore": ignore,
                     "mode": mode,
                     "suspend": suspend,
                     "session": session,
