@@ -1,7 +1,7 @@
 """What the server asks of any managed runtime."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.target.module import Module
@@ -13,6 +13,33 @@ class UnreadableError(RpcError):
 
     def __init__(self, why: str) -> None:
         super().__init__(Code.NOT_AVAILABLE, why)
+
+
+class BusyError(UnreadableError):
+    """It can be read again once the runtime has run a little, as after a collection."""
+
+
+class ThreadRole(NamedTuple):
+    kind: Literal["managed", "vmInternal"]
+    name: str | UnreadableError
+
+
+class ThreadObject(NamedTuple):
+    """A thread as the program knows it."""
+
+    object: int
+    id: int
+    name: str
+    mounted: "ThreadObject | None" = None
+    """The virtual thread that it is running."""
+
+
+class Loader(NamedTuple):
+    """All None for the runtime's built-in one, which is no object."""
+
+    object: int | None = None
+    type: str | None = None
+    name: str | None = None
 
 
 class MethodName(NamedTuple):
@@ -79,6 +106,18 @@ class Inspection(Walker, Protocol):
 
     def require_compiler(self) -> None:
         """Raises INTERPRETER_USED if it compiles nothing."""
+
+    def thread_role(self, inner_id: int, kernel_name: str) -> ThreadRole | None:
+        """None if the thread is not this runtime's. Its id is that in its own PID namespace."""
+
+    def thread_object(self, inner_id: int) -> ThreadObject | None: ...
+
+    def thread_running(self, id: int) -> int | None:
+        """The inner id for that of a `ThreadObject`. Raises THREAD_NOT_ALIVE if it has ended."""
+
+    def module_kind(self, module: Module) -> Literal["jniLibrary", "vmInternal"] | None: ...
+
+    def loader_of(self, module: Module) -> Loader | None: ...
 
 
 class Runtime(Protocol):

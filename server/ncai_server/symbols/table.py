@@ -176,6 +176,10 @@ class SymbolTable:
         """Those with that in their names, and perhaps a few more. One may come twice."""
         return (symbol for rows in self._sections for symbol in rows.mentioning(part))
 
+    def exports_any(self, *prefixes: bytes) -> bool:
+        dynamic = (rows for rows in self._sections if rows.is_dynamic)
+        return any(any(rows.starting_with(prefix)) for rows in dynamic for prefix in prefixes)
+
     @cached_property
     def imports(self) -> dict[bytes, bytes | None]:
         """The names that the file takes from others, and the version of each that it asks for."""

@@ -47,7 +47,7 @@ class Session(Observer):
         """The last event, once the process has exited or is detached."""
         self.resumed_at = -1
         """The latest `seq` that a resume has made stale."""
-        self._inner_id = procfs.status(control.process.pid).inner_id
+        self.inner_id = procfs.status(control.process.pid).inner_id
         control.signals.report_crashes(attached=not launched)
         control.observer = self
         host.sessions[number] = self
@@ -69,7 +69,7 @@ class Session(Observer):
         summary = {
             "session": self.id,
             "pid": self.control.process.pid,
-            "innerId": self._inner_id,
+            "innerId": self.inner_id,
             "arch": self.control.process.machine.arch.name,
             "joined": joined,
             "launched": self.launched,

@@ -206,9 +206,27 @@ class Module(Record):
     build_id: Field[str | None] = Field("buildId")
     """In hexadecimal."""
     kind: Field[str] = Field("kind")
+    """In a JVM, a jniLibrary is one that a class loader holds, or that exports JNI entry points.
+    The JDK's remaining modules are vmInternal.
+    """
     segments: Field[list[types.Segment]] = Field(
         "segments", lambda raw: [types.Segment(item) for item in raw]
     )
+
+
+class ClassLoader(Record):
+    """A Java class loader."""
+
+    __slots__ = ()
+
+    bootstrap: Field[bool] = Field("bootstrap")
+    """It is the JVM's built-in loader, which is null in Java and has no other fields here."""
+    object: Field[int | None] = Field("object")
+    """Its address, until the collector next moves it."""
+    type: Field[str | None] = Field("type")
+    """Its class."""
+    name: Field[str | None] = Field("name")
+    """If it was given one."""
 
 
 class Segment(Record):
@@ -236,6 +254,17 @@ class Register(Record):
     perf: Field[int | None] = Field("perf")
     """Its bit in perf's sample mask."""
     role: Field[str | None] = Field("role")
+
+
+class VirtualThread(Record):
+    """The virtual thread that a carrier is running."""
+
+    __slots__ = ()
+
+    object: Field[int] = Field("object")
+    id: Field[int] = Field("id")
+    name: Field[str] = Field("name")
+    """Empty unless it was given one."""
 
 
 class Runtime(Record):
@@ -450,6 +479,11 @@ class ThreadStack(Record):
 
     thread: Field[int] = Field("thread")
     name: Field[str] = Field("name")
+    """As in `thread.list`."""
+    name_problem: Field[str | None] = Field("nameProblem")
+    """Why a runtime's name for it cannot be read now, so that `name` is the kernel's."""
+    kind: Field[str | None] = Field("kind")
+    """As in `thread.list`. Absent if it has ended since its stack was read."""
     syscall: Field[str | None] = Field("syscall")
     """The system call that it is blocked in."""
     waits_for: Field[types.Lock | None] = Field("waitsFor", lambda raw: types.Lock(raw))
@@ -543,7 +577,15 @@ class Thread(Record):
     inner_id: Field[int] = Field("innerId")
     """Its id in its own PID namespace."""
     name: Field[str] = Field("name")
+    """The whole name that a managed runtime has for it, or else the kernel's, of at most 15
+    bytes.
+    """
+    name_problem: Field[str | None] = Field("nameProblem")
+    """Why a runtime's name for it cannot be read now, so that `name` is the kernel's."""
     kind: Field[str] = Field("kind")
+    """A managed thread runs the program's managed code. A vmInternal one works for the runtime,
+    as its compilers and collectors do.
+    """
     suspended: Field[bool] = Field("suspended")
     pending: Field[bool] = Field("pending")
     """It has a queued event."""

@@ -109,6 +109,14 @@ class ModuleListResult(Record):
     )
 
 
+class ModuleClassLoaderResult(Record):
+    """The result of `module.classLoader`."""
+
+    __slots__ = ()
+
+    loader: Field[types.ClassLoader] = Field("loader", lambda raw: types.ClassLoader(raw))
+
+
 class ModuleLoadDebugInfoResult(Record):
     """The result of `module.loadDebugInfo`."""
 
@@ -225,6 +233,29 @@ class RuntimeInstrumentationMapResult(Record):
     entries: Field[list[types.InstrumentedOffset]] = Field(
         "entries", lambda raw: [types.InstrumentedOffset(item) for item in raw]
     )
+
+
+class RuntimeThreadObjectResult(Record):
+    """The result of `runtime.threadObject`."""
+
+    __slots__ = ()
+
+    object: Field[int] = Field("object")
+    """Its address, until the collector next moves it."""
+    id: Field[int] = Field("id")
+    """The runtime's id for it: in Java, `Thread.getId()`."""
+    name: Field[str] = Field("name")
+    mounted: Field[types.VirtualThread | None] = Field(
+        "mounted", lambda raw: types.VirtualThread(raw)
+    )
+
+
+class RuntimeThreadHandleResult(Record):
+    """The result of `runtime.threadHandle`."""
+
+    __slots__ = ()
+
+    thread: Field[int] = Field("thread")
 
 
 class ServerHelloResult(Record):

@@ -166,8 +166,24 @@ export interface Module {
   path: string;
   /** In hexadecimal. */
   buildId?: string;
+  /**
+   * In a JVM, a jniLibrary is one that a class loader holds, or that exports JNI entry points.
+   * The JDK's remaining modules are vmInternal.
+   */
   kind: "jniLibrary" | "vmInternal" | "other" | (string & {});
   segments: Array<Segment>;
+}
+
+/** A Java class loader. */
+export interface ClassLoader {
+  /** It is the JVM's built-in loader, which is null in Java and has no other fields here. */
+  bootstrap: boolean;
+  /** Its address, until the collector next moves it. */
+  object?: bigint;
+  /** Its class. */
+  type?: string;
+  /** If it was given one. */
+  name?: string;
 }
 
 /** One loaded segment of a module. */
@@ -189,6 +205,14 @@ export interface Register {
   /** Its bit in perf's sample mask. */
   perf?: number;
   role?: "pc" | "sp" | "fp" | "lr" | (string & {});
+}
+
+/** The virtual thread that a carrier is running. */
+export interface VirtualThread {
+  object: bigint;
+  id: number;
+  /** Empty unless it was given one. */
+  name: string;
 }
 
 /** A managed runtime. */
@@ -358,7 +382,12 @@ export interface Signal {
 /** One thread's part of a dump. */
 export interface ThreadStack {
   thread: number;
+  /** As in `thread.list`. */
   name: string;
+  /** Why a runtime's name for it cannot be read now, so that `name` is the kernel's. */
+  nameProblem?: string;
+  /** As in `thread.list`. Absent if it has ended since its stack was read. */
+  kind?: "managed" | "vmInternal" | "other" | (string & {});
   /** The system call that it is blocked in. */
   syscall?: string;
   waitsFor?: Lock;
@@ -435,7 +464,17 @@ export interface Thread {
   thread: number;
   /** Its id in its own PID namespace. */
   innerId: number;
+  /**
+   * The whole name that a managed runtime has for it, or else the kernel's, of at most 15
+   * bytes.
+   */
   name: string;
+  /** Why a runtime's name for it cannot be read now, so that `name` is the kernel's. */
+  nameProblem?: string;
+  /**
+   * A managed thread runs the program's managed code. A vmInternal one works for the runtime,
+   * as its compilers and collectors do.
+   */
   kind: "managed" | "vmInternal" | "other" | (string & {});
   suspended: boolean;
   /** It has a queued event. */
@@ -1287,6 +1326,21 @@ export interface ModuleInfoParams {
 }
 
 /**
+ * `module.classLoader`: Gives the class loader that has loaded a JNI library. NOT_FOUND if
+ * none has.
+ */
+export interface ModuleClassLoaderParams {
+  module: number | string;
+  /** The session; by default the connection's latest attach or launch. */
+  session?: number | undefined;
+}
+
+/** The result of `module.classLoader`. */
+export interface ModuleClassLoaderResult {
+  loader: ClassLoader;
+}
+
+/**
  * `module.loadDebugInfo`: Finds, downloads if need be, and reads a module's debug information
  * now, rather than when it is first needed. If none was found before, it looks again. The
  * target is not stopped.
@@ -1473,6 +1527,41 @@ export interface RuntimeInstrumentationMapParams {
 /** The result of `runtime.instrumentationMap`. */
 export interface RuntimeInstrumentationMapResult {
   entries: Array<InstrumentedOffset>;
+}
+
+/**
+ * `runtime.threadObject`: Gives the runtime's own object for a thread: in Java, its `Thread`.
+ * UNATTACHED_THREAD if it has none.
+ */
+export interface RuntimeThreadObjectParams {
+  thread: number;
+  /** The session; by default the connection's latest attach or launch. */
+  session?: number | undefined;
+}
+
+/** The result of `runtime.threadObject`. */
+export interface RuntimeThreadObjectResult {
+  /** Its address, until the collector next moves it. */
+  object: bigint;
+  /** The runtime's id for it: in Java, `Thread.getId()`. */
+  id: number;
+  name: string;
+  mounted?: VirtualThread;
+}
+
+/**
+ * `runtime.threadHandle`: The inverse of `runtime.threadObject`. For a mounted virtual thread
+ * it gives the carrier.
+ */
+export interface RuntimeThreadHandleParams {
+  id: number;
+  /** The session; by default the connection's latest attach or launch. */
+  session?: number | undefined;
+}
+
+/** The result of `runtime.threadHandle`. */
+export interface RuntimeThreadHandleResult {
+  thread: number;
 }
 
 /**
@@ -2343,6 +2432,8 @@ export interface Methods {
   "module.list": { params: ModuleListParams; result: ModuleListResult };
   /** Describes one module. */
   "module.info": { params: ModuleInfoParams; result: Module };
+  /** Gives the class loader that has loaded a JNI library. NOT_FOUND if none has. */
+  "module.classLoader": { params: ModuleClassLoaderParams; result: ModuleClassLoaderResult };
   /**
    * Finds, downloads if need be, and reads a module's debug information now, rather than when
    * it is first needed. If none was found before, it looks again. The target is not stopped.
@@ -2383,6 +2474,13 @@ export interface Methods {
    * runtime has no such map, as HotSpot never does.
    */
   "runtime.instrumentationMap": { params: RuntimeInstrumentationMapParams; result: RuntimeInstrumentationMapResult };
+  /**
+   * Gives the runtime's own object for a thread: in Java, its `Thread`. UNATTACHED_THREAD if it
+   * has none.
+   */
+  "runtime.threadObject": { params: RuntimeThreadObjectParams; result: RuntimeThreadObjectResult };
+  /** The inverse of `runtime.threadObject`. For a mounted virtual thread it gives the carrier. */
+  "runtime.threadHandle": { params: RuntimeThreadHandleParams; result: RuntimeThreadHandleResult };
   /**
    * Authenticates the connection and describes the server. Over TCP and TLS it must come first;
    * elsewhere it is optional.
@@ -2585,6 +2683,7 @@ export type SessionMethod =
   | "memory.search"
   | "module.list"
   | "module.info"
+  | "module.classLoader"
   | "module.loadDebugInfo"
   | "register.list"
   | "register.read"
@@ -2596,6 +2695,8 @@ export type SessionMethod =
   | "runtime.locate"
   | "runtime.codeMap"
   | "runtime.instrumentationMap"
+  | "runtime.threadObject"
+  | "runtime.threadHandle"
   | "session.suspend"
   | "session.resume"
   | "session.wait"

@@ -12,6 +12,7 @@ from functools import cached_property
 from ncai_server.runtimes.hotspot import threads, x86_64
 from ncai_server.runtimes.hotspot.code_cache import Blob, CodeCache
 from ncai_server.runtimes.hotspot.compiled import Compiled
+from ncai_server.runtimes.hotspot.continuations import Continuations
 from ncai_server.runtimes.hotspot.memory import torn
 from ncai_server.runtimes.hotspot.methods import Method, Methods
 from ncai_server.runtimes.hotspot.threads import Anchor
@@ -44,6 +45,7 @@ class Frames:
         self._cache = cache
         self._methods = methods
         self._compiled = compiled
+        self._continuations = Continuations(vm, cache, methods, compiled)
         self._walks: dict[Walk, _Progress] = {}
 
     def shape(self, frame: NativeFrame) -> Shape | None:
@@ -51,6 +53,8 @@ class Frames:
         blob = self._cache.at(frame.spot.lookup_pc)
         if blob is None:
             return None
+        if shape := self._continuations.shape(frame, blob, lambda: self._progress(frame).thread):
+            return shape
         anchor = self._anchor_for(frame, blob)
         if pc in self._cache.interpreter:
             return self._interpreted(frame, anchor)
@@ -175,6 +179,8 @@ class Frames:
             return sp if sp and fp and frame.sp <= sp < fp else frame.sp
         if pc == self._call_stub_return:
             return sp if sp and fp and frame.sp <= sp < fp else frame.sp
+        if self._continuations.is_barrier(pc):
+            return sp if sp and sp >= frame.sp else frame.sp
         if sp is None or sp < frame.sp or not frame.walk.survey.returning_to(pc):
             return None
         if (blob := self._cache.at(pc - 1)) and blob.is_method:

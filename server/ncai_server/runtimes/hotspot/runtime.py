@@ -3,16 +3,27 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
+from typing import Literal
 
 from ncai_protocol.errors import Code, RpcError
+from ncai_server.runtimes.hotspot.census import Census, Records
 from ncai_server.runtimes.hotspot.code_cache import Blob, CodeCache
 from ncai_server.runtimes.hotspot.compiled import Compiled
 from ncai_server.runtimes.hotspot.frames import Frames
+from ncai_server.runtimes.hotspot.libraries import Libraries
 from ncai_server.runtimes.hotspot.memory import Memory
 from ncai_server.runtimes.hotspot.methods import Method, MethodIds, Methods
 from ncai_server.runtimes.hotspot.tables import Tables
 from ncai_server.runtimes.hotspot.vm import Vm
-from ncai_server.runtimes.interface import Mapping, MethodName, UnreadableError, Version
+from ncai_server.runtimes.interface import (
+    Loader,
+    Mapping,
+    MethodName,
+    ThreadObject,
+    ThreadRole,
+    UnreadableError,
+    Version,
+)
 from ncai_server.target.module import Module
 from ncai_server.target.view import View
 from ncai_server.unwind.frames import NativeFrame
@@ -30,6 +41,7 @@ class HotSpot:
         self.view = view
         self.module = module
         self.ids = MethodIds(method_ids)
+        self.records = Records(module)
 
     @cached_property
     def tables(self) -> Tables:
@@ -60,6 +72,29 @@ class Look:
     @cached_property
     def _frames(self) -> Frames:
         return Frames(self.vm, self.cache, self.methods, self.compiled)
+
+    @cached_property
+    def _census(self) -> Census:
+        return Census(self.vm, self.runtime.records)
+
+    @cached_property
+    def _libraries(self) -> Libraries:
+        return Libraries(self.runtime.module, lambda: self.vm)
+
+    def thread_role(self, inner_id: int, kernel_name: str) -> ThreadRole | None:
+        return self._census.role(inner_id, kernel_name)
+
+    def thread_object(self, inner_id: int) -> ThreadObject | None:
+        return self._census.object_of(inner_id)
+
+    def thread_running(self, id: int) -> int | None:
+        return self._census.running(id)
+
+    def module_kind(self, module: Module) -> Literal["jniLibrary", "vmInternal"] | None:
+        return self._libraries.kind(module)
+
+    def loader_of(self, module: Module) -> Loader | None:
+        return self._libraries.loader_of(module)
 
     def version(self) -> str:
         return self.vm.text(self.vm.static("Abstract_VM_Version::_s_vm_release"))

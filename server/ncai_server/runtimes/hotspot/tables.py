@@ -48,6 +48,8 @@ class Tables:
             )
         for name, value in self._rows(memory, "IntConstant", ("Name", "Value")):
             self.constants[text(word(name))] = flag(value)
+        for name, value in self._rows(memory, "LongConstant", ("Name", "Value")):
+            self.constants[text(word(name))] = word(value)
         # They are filled in by the library's constructors, and only whole ones may be kept.
         if not (
             self.constants and self.has("JVMFlag::flags") and word(self.offset("JVMFlag::flags"))

@@ -1,11 +1,14 @@
 """The VM's list of Java threads."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
-from ncai_server.runtimes.hotspot.memory import torn
+from ncai_server.runtimes.hotspot.live import Live
 from ncai_server.runtimes.hotspot.vm import WORD, Vm
+from ncai_server.runtimes.interface import BusyError, UnreadableError
 
-_MOST_THREADS = 1 << 20
+_LIST = "ThreadsSMRSupport::_java_thread_list"
+_ATTEMPTS = 8
 
 
 class Anchor(NamedTuple):
@@ -18,15 +21,33 @@ class Anchor(NamedTuple):
 
 def java_threads(vm: Vm) -> dict[int, int]:
     """Each `JavaThread`, by the id that its thread has in the VM's own PID namespace."""
-    listed = vm.static("ThreadsSMRSupport::_java_thread_list")
-    count = vm.get(listed, "ThreadsList::_length") if listed else 0
-    if count > _MOST_THREADS:
-        raise torn(f"it lists {count} threads")
-    return {
-        vm.get(native, "OSThread::_thread_id"): thread
-        for thread in (vm.words(vm.get(listed, "ThreadsList::_threads"), count) if count else ())
-        if (native := vm.get(thread, "JavaThread::_osthread"))
-    }
+    listed = _listed(vm)
+    # Only pages that are read after the list are sure to hold its newest threads.
+    vm, found = Vm(vm.view, vm.tables), {}
+    for thread in listed:
+        with suppress(UnreadableError):  # It has ended since, and its memory has a new use.
+            if native := vm.get(thread, "JavaThread::_osthread"):
+                found[vm.get(native, "OSThread::_thread_id")] = thread
+    return found
+
+
+def _listed(vm: Vm) -> tuple[int, ...]:
+    """Whenever a thread starts or ends, the VM makes a new list and frees the old one."""
+    live = Live(vm)
+    for _ in range(_ATTEMPTS):
+        listed = live.get(0, _LIST)
+        if not listed:
+            return ()
+        try:
+            count = live.get(listed, "ThreadsList::_length")
+            data = live.read(live.get(listed, "ThreadsList::_threads"), count * WORD)
+        except UnreadableError:
+            if live.get(0, _LIST) == listed:
+                raise
+        else:
+            if live.get(0, _LIST) == listed:
+                return tuple(memoryview(data).cast("Q"))
+    raise BusyError("the JVM's threads start and end faster than they can be listed")
 
 
 def stack_of(vm: Vm, thread: int) -> range:

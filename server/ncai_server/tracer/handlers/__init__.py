@@ -7,6 +7,7 @@ from ncai_server.tracer.handlers import (  # noqa: F401
     event,
     expression,
     forcing,
+    managed,
     memory,
     module,
     register,

@@ -1,6 +1,7 @@
 from typing import Any
 
 from ncai_protocol.errors import Code, RpcError
+from ncai_server.runtimes import Inspection
 from ncai_server.symbols import elf
 from ncai_server.target.module import Module
 from ncai_server.tracer.loading import reconsider
@@ -10,12 +11,16 @@ from ncai_server.tracer.request import Request, handles
 
 @handles("module.list")
 def list_modules(request: Request) -> Result:
-    return {"modules": [_describe(module) for module in request.control.program.loader.current()]}
+    program = request.control.program
+    modules, looks = program.loader.current(), program.runtimes.inspect()
+    return {"modules": [_describe(module, looks) for module in modules]}
 
 
 @handles("module.info")
 def info(request: Request) -> Result:
-    return _describe(request.control.program.loader.current().find(request.params["module"]))
+    program = request.control.program
+    module = program.loader.current().find(request.params["module"])
+    return _describe(module, program.runtimes.inspect())
 
 
 @handles("module.loadDebugInfo")
@@ -32,12 +37,12 @@ def load_debug_info(request: Request) -> Result:
     return {"loaded": False, "debugProblem": module.debug_problem}
 
 
-def _describe(module: Module) -> dict[str, Any]:
+def _describe(module: Module, looks: list[Inspection]) -> dict[str, Any]:
     description = {
         "module": module.id,
         "name": module.name,
         "path": module.path,
-        "kind": "other",
+        "kind": next(filter(None, (look.module_kind(module) for look in looks)), "other"),
         "segments": [
             {"kind": _kind(segment), "address": module.bias + segment.address, "size": segment.size}
             for segment in module.segments

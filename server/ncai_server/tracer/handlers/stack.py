@@ -7,9 +7,8 @@ from typing import Any
 from ncai_server.control.blocking import Blocking
 from ncai_server.control.stacks import stack_of, survey_of
 from ncai_server.control.thread import Thread
-from ncai_server.linux import procfs
 from ncai_server.stacks import Stack
-from ncai_server.tracer import frames
+from ncai_server.tracer import frames, managed
 from ncai_server.tracer.handlers.variable import variables_of
 from ncai_server.tracer.outbox import Result, pack
 from ncai_server.tracer.request import Request, handles
@@ -49,15 +48,15 @@ def dump(request: Request) -> Result:
             with _paused(request):
                 readings = _read_all(request, depth)
             # Encoded here, so that its frames are gone before the collector is back.
-            return bytearray(pack({"threads": _describe_all(readings, depth)}))
+            return bytearray(pack({"threads": _describe_all(request, readings, depth)}))
     if any(not thread.suspended for thread in request.control.threads.live):
         # A first look shows which debug files are needed, and loads them while the threads run.
         with _paused(request):
             readings = _read_all(request, depth)
-        _describe_all(readings, depth)
+        _describe_all(request, readings, depth)
     with _paused(request):
         readings = _read_all(request, depth)
-        threads = _describe_all(readings, depth)
+        threads = _describe_all(request, readings, depth)
         for reading, described in zip(readings, threads, strict=True):
             _add_variables(request, reading.thread, described["frames"])
     return {"threads": threads}
@@ -124,18 +123,15 @@ def _read_all(request: Request, depth: int) -> list[_Reading]:
     return readings
 
 
-def _describe_all(readings: list[_Reading], depth: int) -> list[dict[str, Any]]:
+def _describe_all(request: Request, readings: list[_Reading], depth: int) -> list[dict[str, Any]]:
     lengths = [len(each.stack.frames(0, depth)) for each in readings if each.stack]
     depth = _fair_share(lengths, depth)
-    threads = []
+    threads, identities = [], managed.identities(request, [each.thread for each in readings])
     for reading in readings:
-        try:
-            name = procfs.name(reading.thread.id)
-        except ProcessLookupError:
-            name = ""
+        identity = identities.get(reading.thread, {"name": ""})
         stack = reading.stack
         page = frames.page(stack, 0, depth) if stack else {"frames": [], "truncated": True}
-        threads.append({"thread": reading.thread.id, "name": name} | reading.fields | page)
+        threads.append({"thread": reading.thread.id} | identity | reading.fields | page)
     return threads
 
 

@@ -8,7 +8,7 @@ from ncai_server.control.reports import Policy, Report
 from ncai_server.control.signal_policies import replace_signal
 from ncai_server.control.thread import Thread
 from ncai_server.linux import procfs, signals
-from ncai_server.tracer import running
+from ncai_server.tracer import managed, running
 from ncai_server.tracer.outbox import Result
 from ncai_server.tracer.request import Request, handles
 from ncai_server.tracer.waits import Match
@@ -20,16 +20,19 @@ _STATES = {"S": "sleeping", "D": "uninterruptible", "T": "stopped", "Z": "zombie
 @handles("thread.list")
 def list_threads(request: Request) -> Result:
     threads, blocking = [], Blocking(request.control.program, request.control.threads)
-    for thread in request.control.threads.live:
+    for thread, identity in _identities(request, request.control.threads.live).items():
         with suppress(ProcessLookupError):
-            threads.append(_describe(request, thread, blocking))
+            if thread.alive:
+                threads.append(_describe(request, thread, blocking) | identity)
     return {"threads": threads}
 
 
 @handles("thread.info")
 def info(request: Request) -> Result:
     blocking = Blocking(request.control.program, request.control.threads)
-    return _describe(request, request.thread(), blocking)
+    for identity in _identities(request, [request.thread()]).values():
+        return _describe(request, request.thread(), blocking) | identity
+    raise RpcError(Code.THREAD_NOT_ALIVE, f"thread {request.params['thread']} has ended")
 
 
 @handles("thread.suspend")
@@ -68,6 +71,11 @@ def terminate(request: Request) -> Result:
     return {}
 
 
+def _identities(request: Request, threads: list[Thread]) -> dict[Thread, dict[str, Any]]:
+    managed.notice_runtimes(request)
+    return managed.identities(request, threads)
+
+
 def _describe(request: Request, thread: Thread, blocking: Blocking) -> dict[str, Any]:
     task, status = thread.task, procfs.status(thread.id)
     if thread.stopped:
@@ -77,8 +85,6 @@ def _describe(request: Request, thread: Thread, blocking: Blocking) -> dict[str,
     description = {
         "thread": thread.id,
         "innerId": status.inner_id,
-        "name": procfs.name(thread.id),
-        "kind": "other",
         "suspended": thread.suspended and thread.stopped,
         "pending": request.control.suspension.is_pending(thread),
         "state": "stopped" if task.group_stopped else state,

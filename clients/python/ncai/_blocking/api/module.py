@@ -29,6 +29,17 @@ class ModuleMethods:
             self._caller._call("module.info", {"module": module, "session": session})
         )
 
+    def class_loader(
+        self, *, module: int | str, session: int | None = None
+    ) -> types.ModuleClassLoaderResult:
+        """Gives the class loader that has loaded a JNI library. NOT_FOUND if none has.
+
+        - `session`: The session; by default the connection's latest attach or launch.
+        """
+        return types.ModuleClassLoaderResult(
+            self._caller._call("module.classLoader", {"module": module, "session": session})
+        )
+
     def load_debug_info(
         self, *, module: int | str, timeout: float | None = None, session: int | None = None
     ) -> types.ModuleLoadDebugInfoResult:

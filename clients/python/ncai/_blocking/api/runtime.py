@@ -88,3 +88,27 @@ class RuntimeMethods:
         return types.RuntimeInstrumentationMapResult(
             self._caller._call("runtime.instrumentationMap", {"method": method, "session": session})
         )
+
+    def thread_object(
+        self, *, thread: int, session: int | None = None
+    ) -> types.RuntimeThreadObjectResult:
+        """Gives the runtime's own object for a thread: in Java, its `Thread`. UNATTACHED_THREAD
+        if it has none.
+
+        - `session`: The session; by default the connection's latest attach or launch.
+        """
+        return types.RuntimeThreadObjectResult(
+            self._caller._call("runtime.threadObject", {"thread": thread, "session": session})
+        )
+
+    def thread_handle(
+        self, *, id: int, session: int | None = None
+    ) -> types.RuntimeThreadHandleResult:
+        """The inverse of `runtime.threadObject`. For a mounted virtual thread it gives the
+        carrier.
+
+        - `session`: The session; by default the connection's latest attach or launch.
+        """
+        return types.RuntimeThreadHandleResult(
+            self._caller._call("runtime.threadHandle", {"id": id, "session": session})
+        )

@@ -96,3 +96,27 @@ class RuntimeMethods:
                 "runtime.instrumentationMap", {"method": method, "session": session}
             )
         )
+
+    async def thread_object(
+        self, *, thread: int, session: int | None = None
+    ) -> types.RuntimeThreadObjectResult:
+        """Gives the runtime's own object for a thread: in Java, its `Thread`. UNATTACHED_THREAD
+        if it has none.
+
+        - `session`: The session; by default the connection's latest attach or launch.
+        """
+        return types.RuntimeThreadObjectResult(
+            await self._caller._call("runtime.threadObject", {"thread": thread, "session": session})
+        )
+
+    async def thread_handle(
+        self, *, id: int, session: int | None = None
+    ) -> types.RuntimeThreadHandleResult:
+        """The inverse of `runtime.threadObject`. For a mounted virtual thread it gives the
+        carrier.
+
+        - `session`: The session; by default the connection's latest attach or launch.
+        """
+        return types.RuntimeThreadHandleResult(
+            await self._caller._call("runtime.threadHandle", {"id": id, "session": session})
+        )

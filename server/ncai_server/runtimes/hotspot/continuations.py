@@ -1,0 +1,236 @@
+"""The frames of a mounted virtual thread that are not on its carrier's stack.
+
+A virtual thread that yields has its frames frozen into chunks, which are objects in the Java heap.
+When it runs again only the top few are thawed. The last of those returns to a stub, the return
+barrier, which thaws more. So the whole stack is: the thawed frames, the barrier, the chunks'
+frames, then `Continuation.enterSpecial` and the rest of the carrier's.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from ncai_server.runtimes.hotspot import x86_64
+from ncai_server.runtimes.hotspot.code_cache import Blob, CodeCache
+from ncai_server.runtimes.hotspot.compiled import Compiled
+from ncai_server.runtimes.hotspot.heap import Heap, Instance
+from ncai_server.runtimes.hotspot.memory import torn
+from ncai_server.runtimes.hotspot.methods import Methods
+from ncai_server.runtimes.hotspot.vm import WORD, Vm
+from ncai_server.runtimes.interface import UnreadableError
+from ncai_server.unwind.frames import NativeFrame, Walk
+from ncai_server.unwind.generated import Call, Shape
+from ncai_server.unwind.rules import leading_to
+
+_CONTINUATION = "jdk.internal.vm.Continuation"
+_CHUNK = "jdk.internal.vm.StackChunk"
+_STUBS = "StubRoutines (continuation"
+_BARRIER = "continuation return barrier"
+_MOVING = "the JVM is moving a virtual thread's frames between its stack and the heap"
+_MOST_LINKS = 1 << 16
+
+# `mov rsp, [r15 + offset]`. The tables have neither the barrier's address nor that offset, at which
+# a `JavaThread` points to its innermost `enterSpecial` frame; the barrier starts with both.
+_TO_ENTRY = b"\x49\x8b\xa7"
+_CALL = re.compile(b"(?=\xe8(....))", re.DOTALL)
+_LOCALS_SLOT = -56
+
+
+class _Chunk(NamedTuple):
+    """A copy, since the collector may move the chunk while its thread is suspended."""
+
+    start: int
+    data: bytes
+    """From the two words under the top frame, which are its frame pointer and its pc."""
+    pc: int
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.data)
+
+    def word(self, address: int) -> int:
+        at = address - self.start
+        if not 0 <= at <= len(self.data) - WORD:
+            raise torn("a frozen frame reaches outside its chunk")
+        return int.from_bytes(self.data[at : at + WORD], "little", signed=True)
+
+
+class _Place(NamedTuple):
+    pc: int
+    sp: int
+    fp: int | None
+    calls: tuple[Call, ...] = ()
+    """Empty for the frame after the last frozen one."""
+
+
+class Continuations:
+    def __init__(
+        self, vm: Vm, cache: CodeCache, methods: Methods, compiled: Callable[[Blob], Compiled]
+    ) -> None:
+        self._vm = vm
+        self._cache = cache
+        self._methods = methods
+        self._compiled = compiled
+        self._walks: dict[Walk, tuple[_Place, Iterator[_Place]]] = {}
+        """For those that are among frozen frames: the next one, and the ones after it."""
+
+    def is_barrier(self, pc: int) -> bool:
+        blob = self._cache.at(pc)
+        return bool(blob and blob.name.startswith(_STUBS)) and self._vm.read(pc, 3) == _TO_ENTRY
+
+    def shape(
+        self, frame: NativeFrame, blob: Blob, thread: Callable[[], int | None]
+    ) -> Shape | None:
+        """None for a frame that needs no help. `thread` gives the `JavaThread`."""
+        if waiting := self._walks.pop(frame.walk, None):
+            return self._leading_on(frame, waiting[1], None, waiting[0].calls)
+        if not blob.name.startswith(_STUBS):
+            return None
+        if not self.is_barrier(frame.spot.pc):
+            return Shape(_MOVING, blob.name)
+        return self._leading_on(frame, self._beyond(frame, blob, thread()), _BARRIER, ())
+
+    def _leading_on(
+        self, frame: NativeFrame, rest: Iterator[_Place], name: str | None, calls: tuple[Call, ...]
+    ) -> Shape:
+        try:
+            caller = next(rest)
+        except UnreadableError as error:
+            return Shape(error.message, name, calls)
+        if caller.calls:
+            self._walks[frame.walk] = caller, rest
+        return Shape(leading_to(frame.walk.abi, frame.sp, *caller[:3]), name, calls)
+
+    def _beyond(self, barrier: NativeFrame, stubs: Blob, thread: int | None) -> Iterator[_Place]:
+        if thread is None:
+            raise torn("a continuation is on the stack of a thread that the JVM does not list")
+        entry, depth = self._entry(barrier, thread)
+        chunks, klass = self._heap.steadily(lambda: self._chunks(thread, depth))
+        if chunks and self._is_being_frozen(barrier, chunks[0]):
+            raise UnreadableError(_MOVING)
+        for chunk in chunks:
+            yield from self._frozen(chunk)
+        yield self._enter_special(klass, stubs, entry)
+
+    @cached_property
+    def _heap(self) -> Heap:
+        return Heap(self._vm)
+
+    def _entry(self, barrier: NativeFrame, thread: int) -> tuple[int, int]:
+        """The sp of the nearest `enterSpecial` frame, and how many more there are beyond it."""
+        live, offset = self._heap.live, self._vm.int32(barrier.spot.pc + len(_TO_ENTRY))
+        entries = [live.unsigned(thread + offset)]
+        # Each starts with the address of the next.
+        while entries[-1] and (outer := live.unsigned(entries[-1])):
+            if outer <= entries[-1]:
+                raise torn("the thread's continuations are out of order")
+            entries.append(outer)
+        ahead = [entry for entry in entries if entry >= barrier.sp]
+        if not ahead:
+            raise UnreadableError(_MOVING)
+        return ahead[0], len(ahead) - 1
+
+    def _chunks(self, thread: int, depth: int) -> tuple[list[_Chunk], int]:
+        """Those that hold frames, newest first, and the class `Continuation`.
+
+        The entry frame points to the continuation too, but a concurrent collector may have left
+        that pointer stale, with nothing to show it. So it is found through the carrier's object.
+        """
+        heap = self._heap
+        carrier = heap.behind(thread + self._vm.tables.offset("JavaThread::_threadObj"))
+        innermost = carrier.as_a("java.lang.Thread").object("cont") if carrier else None
+        nested = _parents(innermost.as_a(_CONTINUATION) if innermost else None, _CONTINUATION)
+        if not innermost or depth >= len(nested):
+            raise UnreadableError(_MOVING)
+        tail = nested[-1 - depth].object("tail")
+        # The frames follow the fields, and the low bits of that size are flags.
+        fields_size = self._vm.get(tail.klass, "Klass::_layout_helper") & -WORD if tail else 0
+        chunks = []
+        for chunk in _parents(tail.as_a(_CHUNK) if tail else None, _CHUNK):
+            sp = chunk.number("sp")
+            if chunk.has("bottom"):
+                bottom = chunk.number("bottom")
+            else:
+                bottom = chunk.number("size") - chunk.number("argsize")
+            if sp < bottom:
+                start = chunk.address + fields_size + WORD * (sp - 2)
+                data = heap.live.read(start, WORD * (bottom - sp + 2))
+                chunks.append(_Chunk(start, data, chunk.number("pc")))
+        return chunks, heap.lineage(innermost.klass)[_CONTINUATION]
+
+    def _is_being_frozen(self, barrier: NativeFrame, newest: _Chunk) -> bool:
+        """The thawed frames are then on the stack and, wholly or in part, in the chunk too."""
+        top, frame = None, barrier.callee
+        while frame and not _runs(frame, "enterSpecial"):
+            if frame.shape:
+                top = frame
+            frame = frame.callee
+        if top is None or frame:
+            return False
+        # A thread yields by itself, or the VM preempts it in a call that it made to the VM.
+        preempted = top.callee is not None and top.spot.pc == newest.pc
+        return preempted or (top.callee is not None and _runs(top, "doYield"))
+
+    def _frozen(self, chunk: _Chunk) -> Iterator[_Place]:
+        """As on a stack, but an interpreted frame's pointers into it are distances, in words."""
+        link, sp = chunk.start, chunk.start + 2 * WORD
+        while True:
+            pc, first = chunk.word(link + WORD), link == chunk.start
+            if pc in self._cache.interpreter:
+                fp = link + WORD * chunk.word(link)
+                place, recorded = _Place(pc, sp, fp, self._interpreted(chunk, fp)), pc
+                is_last = fp + WORD * (chunk.word(fp + _LOCALS_SLOT) + 1) >= chunk.end
+                following = fp, fp + WORD * chunk.word(fp + x86_64.SENDER_SP_SLOT)
+            else:
+                blob = self._cache.at(pc - 1)
+                compiled = self._compiled(blob) if blob and blob.is_method else None
+                recorded = compiled.original_pc(pc, sp) if compiled else 0
+                if not (compiled and compiled.pc_desc_at(recorded)):
+                    raise (
+                        UnreadableError(_MOVING) if first else torn("a frozen frame has no code")
+                    )
+                place = _Place(pc, sp, None, compiled.calls_at(recorded))
+                top = sp + compiled.blob.frame_size
+                is_last, following = top >= chunk.end - 2 * WORD, (top - 2 * WORD, top)
+            if first and chunk.pc not in (pc, recorded):
+                raise UnreadableError(_MOVING)
+            if following[0] <= link:
+                raise torn("the frozen frames are out of order")
+            yield place
+            if is_last:
+                return
+            link, sp = following
+
+    def _interpreted(self, chunk: _Chunk, fp: int) -> tuple[Call, ...]:
+        method = self._methods.at(chunk.word(fp + x86_64.METHOD_SLOT))
+        pointer = chunk.word(fp + x86_64.BYTECODE_SLOT)
+        if pointer not in method.bytecode:
+            raise torn(f"a frozen frame of {method.function} is outside its bytecode")
+        return (method.call(pointer - method.bytecode.start),)
+
+    def _enter_special(self, klass: int, stubs: Blob, entry: int) -> _Place:
+        """Where the last frame will return: after the call that thawed the first."""
+        methods = (m for m in self._methods.of_class(klass) if m.function.endswith(".enterSpecial"))
+        code = next((self._vm.get(method.address, "Method::_code") for method in methods), 0)
+        blob = self._cache.blob(code)
+        for call in _CALL.finditer(self._vm.read(blob.code.start, len(blob.code))):
+            after = blob.code.start + call.end(1)
+            if after + int.from_bytes(call[1], "little", signed=True) in stubs.code:
+                return _Place(after, entry, entry + blob.frame_size - 2 * WORD)
+        raise UnreadableError("this version of HotSpot is not supported: it thaws in another way")
+
+
+def _runs(frame: NativeFrame, method: str) -> bool:
+    calls = frame.shape.calls if frame.shape else ()
+    return bool(calls) and calls[0].function == f"{_CONTINUATION}.{method}"
+
+
+def _parents(first: Instance | None, type: str) -> list[Instance]:
+    chain: list[Instance] = []
+    while first:
+        if len(chain) == _MOST_LINKS:
+            raise torn(f"a chain of {type} has no end")
+        chain.append(first)
+        first = first.instance("parent", type)
+    return chain
