@@ -17,7 +17,7 @@ Account = tuple[str, list[dict[str, Any]]]
 
 _OUTPUT_LINES = 20
 _OUTPUT_BYTES = 4000
-_FRAMES_WITH_LOCALS = 24
+_FRAMES_WITH_LOCALS = 8
 
 
 class Crashed(Error):
@@ -134,10 +134,13 @@ class Postmortem:
 
 
 def _trimmed(frames: list[dict[str, Any]], with_locals: int) -> list[dict[str, Any]]:
-    return [
-        frame if depth < with_locals and _is_own(frame) else frame | {"variables": []}
-        for depth, frame in enumerate(frames)
-    ]
+    """Keeps the locals that have a value, in the innermost of the program's own frames."""
+    chosen = [depth for depth, frame in enumerate(frames) if _is_own(frame)][:with_locals]
+    trimmed = []
+    for depth, frame in enumerate(frames):
+        variables = frame.get("variables", ()) if depth in chosen else ()
+        trimmed.append(frame | {"variables": [v for v in variables if "unavailable" not in v]})
+    return trimmed
 
 
 def _is_own(frame: dict[str, Any]) -> bool:

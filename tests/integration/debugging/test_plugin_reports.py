@@ -18,7 +18,7 @@ from support.subject import is_alive
 GUIDE = Path(__file__).parents[3] / "docs/guide-testing.md"
 
 PRELUDE = """
-import os, pathlib, pytest, ncai
+import os, time
 
 PROGRAM = os.environ["PROGRAM"]
 
@@ -32,11 +32,12 @@ def test_deadlock(debugger):
     target = debugger.launch([PROGRAM, "lock"])
     holds = [target.hold(place) for place in os.environ["PLACES"].split()]
     target.resume()
-    threads = [hold.wait() for hold in holds]
+    for hold in holds:
+        hold.wait()
     for hold in holds:
         hold.clear()
-    while not all(stack.waits_for for stack in target.stacks()):
-        pass
+    while not all(thread.waits_for for thread in target.api.thread.list().threads):
+        time.sleep(0.002)
     debugger.timeout = 0.01
     with target:
         target.finish()
@@ -50,7 +51,7 @@ def test_unnoticed_crash(debugger):
     target = debugger.launch([PROGRAM, "crash"])
     target.resume()
     while not target.ended:
-        target.api.server.ping()
+        time.sleep(0.002)
 
 def test_assertion(debugger):
     target = debugger.launch([PROGRAM, "count", "3"])

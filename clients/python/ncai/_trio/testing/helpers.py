@@ -232,6 +232,11 @@ class Hold(_Helper):
         holds = self._holds()
         with suppress(ValueError):
             self._director.polls.remove(self._look_for_blocked)
+        passages = self._director.passages
+        for thread in tuple(passages):
+            passages[thread] = [each for each in passages[thread] if each.done != self._has_passed]
+            if not passages[thread]:
+                del passages[thread]
         await super()._end()
         if holds and self.thread is not None:
             self._director.held.discard(self.thread.id)
