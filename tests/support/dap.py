@@ -12,13 +12,14 @@ from itertools import count
 
 from jsonschema import Draft4Validator
 
+from support.programs import SOURCES, build, line_of
 from support.server import PATIENCE, environment
 
 DAP = (sys.executable, "-m", "ncai", "dap")
 
 # debugpy ships the specification's JSON schema.
 _SCHEMA = "debugpy/_vendored/pydevd/_pydevd_bundle/_debug_adapter/debugProtocol.json"
-_NEWER = {"Capabilities": {"supportsDataBreakpointBytes": {"type": "boolean"}}}
+NEWER = {"Capabilities": {"supportsDataBreakpointBytes": {"type": "boolean"}}}
 """What the specification has gained since that copy."""
 
 TRAITS = {
@@ -28,6 +29,17 @@ TRAITS = {
     "supportsMemoryEvent": True,
     "supportsStartDebuggingRequest": True,
 }
+
+
+EDITED = SOURCES / "edited.c"
+
+
+def edited():
+    return build("edited", "-g")
+
+
+def line(marker):
+    return line_of("edited.c", marker)
 
 
 def _close(schema):
@@ -44,7 +56,7 @@ def _definitions():
         "definitions"
     ]
     for name, schema in definitions.items():
-        schema.get("properties", {}).update(_NEWER.get(name, {}))
+        schema.get("properties", {}).update(NEWER.get(name, {}))
         if "allOf" in schema:
             _close(schema["allOf"][-1].get("properties", {}).get("body", {}))
         elif name != "ProtocolMessage":
@@ -100,7 +112,7 @@ class Editor:
     def call(self, command, /, **arguments):
         response = self.response(self.send(command, **arguments))
         assert response["success"], response["message"]
-        return response["body"]
+        return response.get("body")
 
     def refusal(self, command, /, **arguments):
         """The one line with which the request fails."""
@@ -114,9 +126,9 @@ class Editor:
         """The body of the oldest such event that has not been taken."""
         return self.take(
             lambda message: (
-                message.get("event") == name and fields.items() <= message["body"].items()
+                message.get("event") == name and fields.items() <= message.get("body", {}).items()
             )
-        )["body"]
+        ).get("body")
 
     def take(self, wanted):
         for message in self._unclaimed:
@@ -128,7 +140,7 @@ class Editor:
         return message
 
     def events(self, name):
-        return [each["body"] for each in self.received if each.get("event") == name]
+        return [each.get("body") for each in self.received if each.get("event") == name]
 
     def output(self, category="stdout"):
         return "".join(e["output"] for e in self.events("output") if e["category"] == category)
@@ -160,10 +172,24 @@ class Editor:
 
     def go(self, command="continue", **arguments):
         """Runs to the next stop."""
-        if command != "configurationDone":
-            arguments.setdefault("threadId", self.thread)
+        if command != "configurationDone" and "threadId" not in arguments:
+            arguments["threadId"] = self.thread
         self.call(command, **arguments)
         return self.stopped()
+
+    def finish(self):
+        """Runs to the end, and returns the exit code."""
+        self.call("continue", threadId=self.thread)
+        return self.ended()
+
+    def ended(self):
+        self.event("terminated")
+        assert not [each for each in self._unclaimed if each.get("event") == "stopped"]
+        return self.event("exited")["exitCode"]
+
+    def type(self, text):
+        """Into the debug console."""
+        return self.call("evaluate", expression=text, context="repl")
 
     def stopped(self):
         stop = self.event("stopped")
@@ -194,6 +220,8 @@ class Editor:
 
     def close(self):
         """Hangs up, and returns the adapter's exit status."""
+        if self._log.closed:
+            return self.process.returncode
         with self.process, self._log:
             try:
                 self.process.stdin.close()

@@ -33,6 +33,7 @@ class Request:
     policy: Policy
     expression: str | None
     trigger: Trigger
+    ignore: int = 0
 
 
 @dataclass(eq=False, slots=True)
@@ -140,7 +141,10 @@ class Watchpoints:
                     scope(watchpoint)
                 ):
                     failure = verdict if isinstance(verdict, str) else None
-                    reports.append(Access(thread, watchpoint, old, failure))
+                    if failure is None and watchpoint.hits < request.ignore:
+                        watchpoint.hits += 1
+                    else:
+                        reports.append(Access(thread, watchpoint, old, failure))
         return reports
 
     def _cover(self, request: Request, exact: bool) -> list[Slot]:

@@ -26,6 +26,16 @@ def test_a_write_is_reported_with_the_old_and_the_new_value(target):
     assert target.run()["kind"] == "exit"
 
 
+def test_ignored_hits_are_counted_and_not_reported(target):
+    watch(target, 0, 8, ignore=2, condition="((char *)&watched)[2] != 0")
+    hit = target.run()
+    assert (hit["old"], hit["new"]) == (
+        bytes([1, 2, 3, 4, 0, 0, 0, 0]),
+        bytes([1, 2, 3, 4, 5, 0, 0, 0]),
+    )
+    assert target.call("watchpoint.list")["watchpoints"][0]["hits"] == 3
+
+
 @pytest.mark.parametrize(
     ("offset", "size", "exact"),
     [(0, 1, True), (1, 7, True), (3, 3, True), (7, 2, True), (0, 32, True), (1, 30, False)],

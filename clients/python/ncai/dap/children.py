@@ -10,6 +10,7 @@ import trio
 
 from ncai.dap.debuggee import Debuggee
 from ncai.dap.editor import Editor, Json, present
+from ncai.dap.link import Link
 from ncai.errors import Error
 
 _PATIENCE_SECONDS = 60.0
@@ -19,8 +20,9 @@ _POLL_SECONDS = 0.05
 async def hand_over(editor: Editor, parent: Debuggee, fork: Json) -> None:
     child, session = fork["child"], fork["childSession"]
     with suppress(Error):
-        # Another client of the parent's session may be the one that follows forks.
-        if parent.settings.follow_forks and (problem := await _offer(editor, parent, fork)):
+        # It may be a grandchild, or another client may be the one that follows forks.
+        is_ours = parent.settings.follow_forks and fork["session"] == parent.session["session"]
+        if is_ours and (problem := await _offer(editor, parent, fork)):
             editor.say(f"Process {child} runs on without a debugger: {problem}", "important")
         await parent.link.call("session.detach", session=session)
 
@@ -35,6 +37,7 @@ async def _offer(editor: Editor, parent: Debuggee, fork: Json) -> str | None:
         "followForks": True,
         **parent.link.directions,
     }
+    await _stand_aside(parent.link, session)
     inherited = await _clients(parent, session)
     problem: str | None = "the editor did not start a session for it"
 
@@ -60,6 +63,17 @@ async def _offer(editor: Editor, parent: Debuggee, fork: Json) -> str | None:
             problem = None
             nursery.cancel_scope.cancel()
     return problem
+
+
+async def _stand_aside(link: Link, session: int) -> None:
+    """The child has copies of our breakpoints, and may run before we have left."""
+    await link.call("event.subscribe", session=session, kinds=[])
+    listed = await link.call("breakpoint.list", session=session)
+    await link.send(
+        ("breakpoint.clear", {"session": session, "breakpoint": each["breakpoint"]})
+        for each in listed["breakpoints"]
+        if each["owner"] == link.client_id
+    )
 
 
 async def _clients(parent: Debuggee, session: int) -> set[int]:

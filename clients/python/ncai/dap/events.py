@@ -27,7 +27,8 @@ class Reporter:
         self._points = points
         self._turn = turn
         self._scope = trio.CancelScope()
-        self._early: list[Json] | None = []
+        first = debuggee.session.get("event")
+        self._early: list[Json] | None = [first] if first else []
         """The stops that came while the editor was still sending its breakpoints."""
         self._in_progress: set[str] = set()
         # A character may be split between two writes.
@@ -83,7 +84,7 @@ class Reporter:
         if "message" in event:
             self._editor.say(event["message"], "important")
         if event["kind"] == "watchpoint":
-            self._editor.say(reasons.change(event))
+            self._editor.say(reasons.change(event, points))
         self._editor.event(
             "stopped",
             **reasons.explain(event, points),
@@ -93,9 +94,8 @@ class Reporter:
 
     async def _relay(self, nursery: trio.Nursery) -> None:
         debuggee = self._debuggee
-        events = debuggee.link.events()
         while not debuggee.ended:
-            event = await anext(events)
+            event = await debuggee.link.next_event()
             if event["kind"] == "fork" and "childSession" in event:
                 nursery.start_soon(children.hand_over, self._editor, debuggee, event)
             if event["session"] != debuggee.session["session"]:
@@ -119,7 +119,10 @@ class Reporter:
             case "resume":
                 self._resumed(event)
             case "threadStart":
-                debuggee.resumed(event["thread"])
+                # One that was being born as the others stopped is stopped too.
+                if not debuggee.stops.all:
+                    debuggee.stops.resumed(event["thread"])
+                debuggee.forget()
                 editor.event("thread", reason="started", threadId=event["thread"])
             case "threadEnd":
                 debuggee.stops.ended(event["thread"])

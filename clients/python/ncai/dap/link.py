@@ -1,6 +1,6 @@
 """The connection to the server that the settings name."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -26,6 +26,7 @@ Call = tuple[str, Json]
 class Link:
     def __init__(self, client: Client, directions: Json, lifeline: Lifeline | None) -> None:
         self._client = client
+        self._events = client.events()
         self._lifeline = lifeline
         self.client_id = client.hello.client_id
         self.directions = directions
@@ -62,9 +63,9 @@ class Link:
             replies += await self._client.batch(rest[start : start + BATCH_CALLS])
         return replies
 
-    async def events(self) -> AsyncIterator[Json]:
-        async for event in self._client.events():
-            yield event.raw
+    async def next_event(self) -> Json:
+        """Nothing is read until it is asked for, so a slow editor slows the target."""
+        return (await anext(self._events)).raw
 
     async def close(self) -> None:
         await self._client.close()

@@ -46,6 +46,8 @@ class Point:
     placed: Json | None = None
     """The server's description of it."""
     failure: str | None = None
+    lost: bool = False
+    """What it watched is gone, and whatever has that name or address now is something else."""
 
 
 class Points:
@@ -66,6 +68,9 @@ class Points:
             wish: old.get(wish) or Point(ids.pop(wish.place, 0) or next(self._ids), wish)
             for wish in dict.fromkeys(wishes)
         }
+        for wish, point in new.items():
+            if not point.placed:
+                point.wish = wish  # It is tried again, and a frame that the old one named has gone.
         self._groups[group] = list(new.values())
         if debuggee is not None:
             await self._apply(debuggee, new.values(), gone)
@@ -115,7 +120,7 @@ class Points:
 
     def lose(self, point: Point, why: str) -> None:
         self._unplace(point)
-        point.failure = why
+        point.failure, point.lost = why, True
         self.announce(point)
 
     def announce(self, point: Point) -> None:
@@ -123,7 +128,7 @@ class Points:
 
     def describe(self, point: Point) -> Json:
         wish, placed = point.wish, point.placed or {}
-        location = next(iter(placed.get("locations", ())), {})
+        location: Json = next(iter(placed.get("locations", ())), {})
         verified = bool(location) or "watchpoint" in placed
         problem = wish.problem or point.failure
         line = location.get("line", wish.params["line"]) if wish.source else None
@@ -148,7 +153,9 @@ class Points:
     ) -> None:
         if debuggee.ended or debuggee.settings.no_debug:
             return
-        fresh = [point for point in wanted if not point.placed and not point.wish.problem]
+        fresh = [
+            point for point in wanted if not (point.placed or point.lost or point.wish.problem)
+        ]
         sets = [_setting(point.wish) for point in fresh]
         before: list[Call] = []
         after: list[Call] = []

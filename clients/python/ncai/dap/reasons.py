@@ -30,19 +30,19 @@ def signal(event: Json) -> str:
     return str(event["name"])
 
 
-def change(event: Json) -> str:
+def change(event: Json, points: list[Point]) -> str:
     """What a watchpoint saw."""
     old, new = (
         event[f"{age}Value"]["text"] if f"{age}Value" in event else event.get(age, b"").hex(" ")
         for age in ("old", "new")
     )
-    name = event["newValue"]["name"] if "newValue" in event else hex(event["dataAddress"])
+    name = (points and points[0].wish.params.get("expression")) or hex(event["dataAddress"])
     return f"{name} is {new}" if old in ("", new) else f"{name} changed from {old} to {new}"
 
 
 def _hit(event: Json, points: list[Point]) -> Json:
     if event["kind"] == "watchpoint":
-        return {"reason": "data breakpoint", "description": change(event)}
+        return {"reason": "data breakpoint", "description": change(event, points)}
     if not points:
         return {"reason": "breakpoint"}
     wish = points[0].wish

@@ -1,5 +1,6 @@
 """A request from the editor, and the table of those that have a handler."""
 
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _KINDS: dict[type, str] = {
     bool: "true or false",
     int: "a whole number",
@@ -37,6 +39,11 @@ class Arguments:
         value = self.raw.get(name)
         if value is not None and type(value) is not kind:
             raise Refusal(f"`{name}` must be {_KINDS[kind]}")
+        # JSON has room for what the server's encoding has not.
+        if isinstance(value, int) and value.bit_length() > 63:
+            raise Refusal(f"`{name}` is too large")
+        if isinstance(value, str) and _SURROGATE.search(value):
+            raise Refusal(f"`{name}` is not Unicode: it has half of a surrogate pair")
         return value
 
     def need(self, name: str, kind: type[T]) -> T:
@@ -88,7 +95,7 @@ class Request:
 
     def reply(self, body: Json | None = None, **nullable: Any) -> None:
         """A handler calls this itself only if events must follow, or a null must be sent."""
-        self._respond(success=True, body=present(body or {}) | nullable)
+        self._respond(success=True, body=present(body or {}) | nullable or None)
 
     def fail(self, line: str, *, code: int = 1, show: bool = False) -> None:
         line = printable(line)
@@ -103,7 +110,7 @@ class Request:
         if not self.answered:
             self.answered = True
             head = {"type": "response", "request_seq": self.seq, "command": self.command}
-            self._editor.send(head | fields)
+            self._editor.send(head | present(fields))
 
 
 Answer = Callable[["Workspace", Request], Awaitable[Json | None]]

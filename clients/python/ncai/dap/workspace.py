@@ -64,11 +64,13 @@ class Workspace:
             raise
         self.current = debuggee = Debuggee(link, session, settings, self.handles)
         self.reporter = Reporter(self.editor, debuggee, self.points, self.turn)
-        if "event" in session:
-            await self.reporter.stopped(session["event"])
         self._nursery.start_soon(self.reporter.run)
-        await self.points.renew(debuggee)
-        await self.exceptions.renew(debuggee)
+        try:
+            await self.points.renew(debuggee)
+            await self.exceptions.renew(debuggee)
+        except BaseException:
+            await self.hang_up()
+            raise
         listed: list[Json] = modules["modules"]
         return listed
 

@@ -31,6 +31,7 @@ def set_watchpoint(request: Request) -> Result:
         policy=Policy(params.get("suspend", "all")),
         expression=params.get("expression"),
         trigger=trigger,
+        ignore=params.get("ignore", 0),
     )
     watchpoint = program.watchpoints.set(wanted)
     watchpoint.typed = value

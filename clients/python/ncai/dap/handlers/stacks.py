@@ -1,9 +1,11 @@
+from contextlib import suppress
+
 from ncai.dap import reasons
 from ncai.dap.editor import Json, present
 from ncai.dap.handles import Frame, Locals, Registers
 from ncai.dap.request import Refusal, Request, handles
 from ncai.dap.workspace import Workspace
-from ncai.errors import TargetExited
+from ncai.errors import ServerError, TargetExited
 
 _MOST_FRAMES = 10_000
 _NO_FRAME = -1
@@ -67,7 +69,14 @@ async def exception_info(workspace: Workspace, request: Request) -> Json:
     info = {"exceptionId": stop["text"], "description": stop["description"], "breakMode": "always"}
     if event["kind"] == "exception":
         thrown = f"*({event['type']} *){event['exception']:#x}"
-        info["details"] = {"typeName": event["type"], "evaluateName": thrown}
+        info["details"] = details = {"typeName": event["type"]}
+        # The debug information may lack the type. The thrower's frame is the likeliest to know it.
+        with suppress(ServerError):
+            value = await workspace.debuggee.call(
+                "expression.evaluate", expression=thrown, thread=thread, frame=1
+            )
+            details |= {"evaluateName": thrown, "message": value["text"]}
+            info["description"] += f": {value['text']}"
     elif event["kind"] == "signal" and not event["isHandled"]:
         info["breakMode"] = "unhandled"
     return info

@@ -147,12 +147,24 @@ async def _registers(debuggee: Debuggee, parent: Registers) -> tuple[list[Json],
         ]
     # As expressions they are unwound to the frame, and vectors have their lanes as children.
     names = [each["name"] for each in registers if each["group"] == parent.group]
-    replies = await debuggee.send(
-        ("expression.evaluate", {"expression": f"${name}", **frame.params}) for name in names
+    raw, *replies = await debuggee.send(
+        [
+            ("register.read", {"thread": frame.thread, "names": names}),
+            *(
+                ("expression.evaluate", {"expression": f"${name}", **frame.params})
+                for name in names
+            ),
+        ]
     )
+    contents = (await raw.result())["values"]
     children = []
     for name, reply in zip(names, replies, strict=True):
-        if isinstance(result := await outcome(reply), ServerError):
-            result = {"type": "", "text": f"<{result}>", "unavailable": str(result)}
-        children.append(result | {"name": name, "expression": f"${name}"})
+        result = await outcome(reply)
+        if not isinstance(result, ServerError) and (frame.index or "unavailable" not in result):
+            children.append(result | {"name": name, "expression": f"${name}"})
+        elif frame.index == 0:
+            # Expressions cannot name some control registers.
+            value = contents[name]
+            number = value if isinstance(value, int) else int.from_bytes(value, "little")
+            children.append({"name": name, "type": "register", "text": hex(number)})
     return children, []
