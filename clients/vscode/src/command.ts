@@ -13,7 +13,8 @@ export interface Command {
 
 /** Looked for beforehand, since VS Code would only say that the adapter had ended unexpectedly. */
 export function findCommand(folder: vscode.WorkspaceFolder | undefined): Command {
-  const setting = vscode.workspace.getConfiguration("ncai", folder).get<string>("command") || "ncai";
+  const setting =
+    vscode.workspace.getConfiguration("ncai", folder).get<string>("command") || "ncai";
   // A configuration in the user's settings or a .code-workspace file belongs to no folder.
   const cwd = (folder ?? vscode.workspace.workspaceFolders?.[0])?.uri.fsPath ?? os.homedir();
   const given = setting

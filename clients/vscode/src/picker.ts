@@ -63,13 +63,17 @@ export async function pickProcess(command: Command, place: Place): Promise<numbe
 }
 
 function list({ file, cwd }: Command, place: Place, signal: AbortSignal): Promise<Process[]> {
-  const options = { server: place.server, "token-file": place.tokenFile, container: place.container };
+  const options = {
+    server: place.server,
+    "token-file": place.tokenFile,
+    container: place.container,
+  };
   const args = ["ps", "--json"];
   for (const [name, value] of Object.entries(options)) {
     if (value) args.push(`--${name}=${value}`);
   }
   return new Promise((resolve, reject) => {
-    const settings = { cwd, signal, maxBuffer: Infinity, windowsHide: true };
+    const settings = { cwd, maxBuffer: Infinity, windowsHide: true };
     const child = execFile(file, args, settings, (error, stdout, stderr) => {
       if (error) {
         // Warnings, and whatever ssh has to say, come before the cause.
@@ -84,13 +88,17 @@ function list({ file, cwd }: Command, place: Place, signal: AbortSignal): Promis
       }
     });
     child.stdin?.end();
+    // As for Ctrl-C, it then ends the ssh or kubectl that it started.
+    signal.addEventListener("abort", () => child.kill("SIGINT"));
   });
 }
 
 /** `ncai ps` sees itself and its private server, which have gone by the time the list shows. */
 function withoutListing(processes: Process[], pid: number | undefined, args: string[]): Process[] {
   // On another machine the same pid is some other process.
-  const own = processes.filter((each) => each.pid === pid && args.every((a) => each.argv.includes(a)));
+  const own = processes.filter(
+    (each) => each.pid === pid && args.every((a) => each.argv.includes(a)),
+  );
   const gone = new Set(own);
   for (const parent of gone) {
     for (const each of processes) if (each.parent === parent.pid) gone.add(each);
