@@ -14,8 +14,18 @@ if TYPE_CHECKING:
     from ncai.testing import Debugger
     from ncai.testing.trio import Debugger as TrioDebugger
 
-_BLOCKING = pytest.StashKey["Debugger"]()
-_TRIO = pytest.StashKey["TrioDebugger"]()
+# An older pytest loads this too, for suites that have never heard of ncai, and must not break.
+_SUPPORTED = int(pytest.__version__.partition(".")[0]) >= 8
+if _SUPPORTED or TYPE_CHECKING:
+    _BLOCKING = pytest.StashKey["Debugger"]()
+    _TRIO = pytest.StashKey["TrioDebugger"]()
+    _wrapper = pytest.hookimpl(wrapper=True)
+else:
+
+    def _wrapper(hook: object) -> None:
+        """Leaves the hook out."""
+
+
 _PACKAGE = os.path.dirname(__file__) + os.sep
 
 _SERVER_HELP = "the address or name of the ncai server to use; by default each test has its own"
@@ -64,7 +74,7 @@ async def trio_debugger(request: pytest.FixtureRequest) -> AsyncIterator[TrioDeb
                 await debugger._take_notes()
 
 
-@pytest.hookimpl(wrapper=True)
+@_wrapper
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     """A crash fails the test even if it never waited on the process again."""
     __tracebackhide__ = True
@@ -82,7 +92,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
             raise crash
 
 
-@pytest.hookimpl(wrapper=True)
+@_wrapper
 def pytest_runtest_makereport(
     item: pytest.Item, call: pytest.CallInfo[None]
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
@@ -110,6 +120,8 @@ def pytest_runtest_makereport(
 def _settings(config: pytest.Config) -> tuple[Destination, float | None]:
     from ncai._destination import destination
 
+    if not _SUPPORTED:
+        raise ValueError(f"its fixtures need pytest 8 or later, and this is {pytest.__version__}")
     given = config.getoption("ncai_timeout") or config.getini("ncai_timeout")
     try:
         seconds = float(given)
