@@ -217,7 +217,7 @@ def test_input_that_is_not_dap_ends_the_adapter_with_one_line(noise):
 def test_the_servers_download_shows_as_progress(open_editor, start_server, socket_dir):
     with socket.create_server(("127.0.0.1", 0)) as debuginfod:
         url = f"http://127.0.0.1:{debuginfod.getsockname()[1]}"
-        env = {"XDG_CACHE_HOME": str(socket_dir), "no_proxy": "127.0.0.1"}
+        env = {"DEBUGINFOD_CACHE_PATH": str(socket_dir / "cache"), "no_proxy": "*"}
         server = start_server("--listen", f"unix:{socket_dir}/socket", "--debuginfod", url, env=env)
         editor = open_editor("--server", server.address).initialize()
         editor.start("launch", program=build("edited", "-Wl,--build-id", name="stripped"))

@@ -19,6 +19,9 @@ _KEEPER = os.path.join(os.path.dirname(__file__), "keeper.py")
 
 
 class Lifeline:
+    path: str
+    _descriptor: int
+
     def __init__(self, path: str) -> None:
         if sys.platform != "linux":
             raise Refusal("a private server runs on Linux alone; set `server`")
