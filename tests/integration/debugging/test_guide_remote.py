@@ -25,6 +25,7 @@ SHOWN = (
 )
 
 
+@pytest.mark.heavy
 @pytest.mark.timeout(600)
 def test_the_guide_s_commands_run_and_leave_the_process_free(start, server, tmp_path):
     process = start(build("shop", "-g"))

@@ -11,6 +11,7 @@ import pytest
 from support.cli import NCAI, clean_environment, fails
 from support.debuggee import proc_status, until
 from support.programs import build, plugin
+from support.proxy import Proxy
 
 
 @pytest.fixture
@@ -152,6 +153,7 @@ def test_a_duration_and_a_closed_pipe_end_it_with_no_call(process, trace):
     assert_free(process)
 
 
+@pytest.mark.heavy
 def test_a_reader_that_stalls_loses_events_but_does_not_hold_the_process(process, trace):
     command = trace(process, "fib", "--json", *["--print", "n" + " " * 4000 + "+ 0"] * 30)
     play(process, "fib 11")
@@ -193,6 +195,17 @@ def test_a_lost_server_is_one_line_and_the_file_is_whole(
     assert own.address in line
     assert len(json.loads((tmp_path / "trace.json").read_text())) == 1
     assert_free(process)
+
+
+@pytest.mark.heavy
+@pytest.mark.timeout(300)
+def test_a_link_that_falls_silent_ends_the_command_and_frees_the_process(process, trace, server):
+    with Proxy(server.address) as proxy:
+        command = trace(process, "fib", address=proxy.address)
+        proxy.go_silent()
+        [line] = ended(command, status=3)[1].splitlines()
+        assert "silent for 30 seconds" in line
+        assert_free(process)
 
 
 def test_mistakes_are_one_line_each_and_leave_the_process_alone(process, server, tmp_path):

@@ -5,7 +5,9 @@ command imports only its own module.
 """
 
 import io
+import os
 import sys
+from contextlib import suppress
 
 SUMMARY = "A remote debug server for Linux processes."
 
@@ -42,14 +44,17 @@ Examples:
   ncai trace 1234 parse_request --if 'length > 4096'
   ncai stack 1234 --server 'exec:ssh web1 ncai serve --stdio'
 
-`ncai COMMAND --help` has the options of each."""
+`ncai COMMAND --help` has the options of each.
+"""
 
 
 def main() -> None:
     arguments = sys.argv[1:]
     if arguments in (["--help"], ["-h"]):
         lines = (f"  {name:<10}  {summary}" for name, summary in COMMANDS.items())
-        print(_HELP.format(summary=SUMMARY, commands="\n".join(lines)))
+        # Unbuffered, so that a closed pipe is not met again at exit.
+        with suppress(BrokenPipeError):
+            os.write(1, _HELP.format(summary=SUMMARY, commands="\n".join(lines)).encode())
         return
     # A target's text need not fit the terminal's encoding.
     if isinstance(sys.stdout, io.TextIOWrapper):

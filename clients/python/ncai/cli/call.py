@@ -92,7 +92,7 @@ def call(
             finally:
                 # Not in the same round trip, which would cut short a call that waits.
                 with suppress(Error):
-                    link.send("session.detach")
+                    link.call("session.detach")
     show_json(name, result, indent=None if as_json else 2)
 
 

@@ -152,8 +152,8 @@ def _check(found: dict[str, Any], pid: int, module: str | None, wait: bool) -> N
     for name in inlined:
         warn(f"some calls of {name} are inlined, and will not be seen")
     if missing:
-        where = f"{module} of process {pid}" if module else f"process {pid}"
-        absent = f"{where} has no {', '.join(map(repr, missing))}"
+        where = f" in a module {module!r}" if module else ""
+        absent = f"process {pid} has no {', '.join(map(repr, missing))}{where}"
         if not wait:
             fail(f"{absent}; if a library will bring it, add --pending")
         warn(f"{absent} yet")
