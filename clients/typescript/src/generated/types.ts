@@ -2311,6 +2311,8 @@ export interface WatchpointSetParams {
    * thread that made it.
    */
   condition?: string | undefined;
+  /** Count this many hits without reporting them. */
+  ignore?: number | undefined;
   mode: "read" | "write" | "access";
   /** Default: `"all"`. */
   suspend?: "all" | "thread" | "none" | undefined;

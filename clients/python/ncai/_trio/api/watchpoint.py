@@ -23,6 +23,7 @@ class WatchpointMethods:
         thread: int | None = None,
         frame: int | None = None,
         condition: str | None = None,
+        ignore: int | None = None,
         mode: Literal["read", "write", "access"],
         suspend: Literal["all", "thread", "none"] | None = None,
         session: int | None = None,
@@ -38,6 +39,7 @@ class WatchpointMethods:
         - `frame`: Default: `0`.
         - `condition`: Evaluated after the access, in the frame of a watched local, else in the
           top frame of the thread that made it.
+        - `ignore`: Count this many hits without reporting them.
         - `suspend`: Default: `"all"`.
         - `session`: The session; by default the connection's latest attach or launch.
         """
@@ -51,6 +53,7 @@ class WatchpointMethods:
                     "thread": thread,
                     "frame": frame,
                     "condition": condition,
+                    "ignore": ignore,
                     "mode": mode,
                     "suspend": suspend,
                     "session": session,
