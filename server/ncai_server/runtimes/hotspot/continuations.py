@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ncai_server.runtimes.hotspot import x86_64
 from ncai_server.runtimes.hotspot.code_cache import Blob, CodeCache
 from ncai_server.runtimes.hotspot.compiled import Compiled
-from ncai_server.runtimes.hotspot.heap import Heap, Instance
+from ncai_server.runtimes.hotspot.heap import Heap, Instance, JavaObject
 from ncai_server.runtimes.hotspot.memory import torn
 from ncai_server.runtimes.hotspot.methods import Methods
 from ncai_server.runtimes.hotspot.vm import WORD, Vm
@@ -28,11 +28,14 @@ _CHUNK = "jdk.internal.vm.StackChunk"
 _STUBS = "StubRoutines (continuation"
 _BARRIER = "continuation return barrier"
 _MOVING = "the JVM is moving a virtual thread's frames between its stack and the heap"
+_UNKNOWN = "this version of HotSpot is not supported: it enters continuations in another way"
 _MOST_LINKS = 1 << 16
 
 # `mov rsp, [r15 + offset]`. The tables have neither the barrier's address nor that offset, at which
 # a `JavaThread` points to its innermost `enterSpecial` frame; the barrier starts with both.
 _TO_ENTRY = b"\x49\x8b\xa7"
+# `mov rax, [r15 + offset]; mov [rsp + link], rax`, by which such a frame points to the next.
+_SAVES_OUTER = b"\x49\x8b\x87%b\x48\x89(?:\x04\\$|\x44\\$(.))"
 _CALL = re.compile(b"(?=\xe8(....))", re.DOTALL)
 _LOCALS_SLOT = -56
 
@@ -105,24 +108,29 @@ class Continuations:
     def _beyond(self, barrier: NativeFrame, stubs: Blob, thread: int | None) -> Iterator[_Place]:
         if thread is None:
             raise torn("a continuation is on the stack of a thread that the JVM does not list")
-        entry, depth = self._entry(barrier, thread)
-        chunks, klass = self._heap.steadily(lambda: self._chunks(thread, depth))
+        heap = self._heap
+        code = self._enter_special(heap.steadily(lambda: self._class_of_continuations(thread)))
+        entry, depth = self._entry(barrier, thread, code)
+        chunks = heap.steadily(lambda: self._chunks(thread, depth))
         if chunks and self._is_being_frozen(barrier, chunks[0]):
             raise UnreadableError(_MOVING)
         for chunk in chunks:
             yield from self._frozen(chunk)
-        yield self._enter_special(klass, stubs, entry)
+        yield _Place(self._after_thaw(code, stubs), entry, entry + code.frame_size - 2 * WORD)
 
     @cached_property
     def _heap(self) -> Heap:
         return Heap(self._vm)
 
-    def _entry(self, barrier: NativeFrame, thread: int) -> tuple[int, int]:
+    def _entry(self, barrier: NativeFrame, thread: int, code: Blob) -> tuple[int, int]:
         """The sp of the nearest `enterSpecial` frame, and how many more there are beyond it."""
-        live, offset = self._heap.live, self._vm.int32(barrier.spot.pc + len(_TO_ENTRY))
-        entries = [live.unsigned(thread + offset)]
-        # Each starts with the address of the next.
-        while entries[-1] and (outer := live.unsigned(entries[-1])):
+        live, offset = self._heap.live, self._vm.read(barrier.spot.pc + len(_TO_ENTRY), 4)
+        saves = re.search(_SAVES_OUTER % re.escape(offset), self._bytes_of(code), re.DOTALL)
+        if saves is None:
+            raise UnreadableError(_UNKNOWN)
+        link = saves[1][0] if saves[1] else 0
+        entries = [live.unsigned(thread + int.from_bytes(offset, "little"))]
+        while entries[-1] and (outer := live.unsigned(entries[-1] + link)):
             if outer <= entries[-1]:
                 raise torn("the thread's continuations are out of order")
             entries.append(outer)
@@ -131,17 +139,22 @@ class Continuations:
             raise UnreadableError(_MOVING)
         return ahead[0], len(ahead) - 1
 
-    def _chunks(self, thread: int, depth: int) -> tuple[list[_Chunk], int]:
-        """Those that hold frames, newest first, and the class `Continuation`.
-
-        The entry frame points to the continuation too, but a concurrent collector may have left
-        that pointer stale, with nothing to show it. So it is found through the carrier's object.
-        """
-        heap = self._heap
-        carrier = heap.behind(thread + self._vm.tables.offset("JavaThread::_threadObj"))
+    def _innermost(self, thread: int) -> JavaObject:
+        """An `enterSpecial` frame points to its continuation too, but a concurrent collector may
+        have left that pointer stale, with nothing to show it."""
+        carrier = self._heap.behind(thread + self._vm.tables.offset("JavaThread::_threadObj"))
         innermost = carrier.as_a("java.lang.Thread").object("cont") if carrier else None
-        nested = _parents(innermost.as_a(_CONTINUATION) if innermost else None, _CONTINUATION)
-        if not innermost or depth >= len(nested):
+        if innermost is None or not innermost.is_a(_CONTINUATION):
+            raise UnreadableError(_MOVING)
+        return innermost
+
+    def _class_of_continuations(self, thread: int) -> int:
+        return self._heap.lineage(self._innermost(thread).klass)[_CONTINUATION]
+
+    def _chunks(self, thread: int, depth: int) -> list[_Chunk]:
+        """Those that hold frames, newest first, of the continuation that is inside so many."""
+        nested = _parents(self._innermost(thread).as_a(_CONTINUATION), _CONTINUATION)
+        if depth >= len(nested):
             raise UnreadableError(_MOVING)
         tail = nested[-1 - depth].object("tail")
         # The frames follow the fields, and the low bits of that size are flags.
@@ -155,9 +168,9 @@ class Continuations:
                 bottom = chunk.number("size") - chunk.number("argsize")
             if sp < bottom:
                 start = chunk.address + fields_size + WORD * (sp - 2)
-                data = heap.live.read(start, WORD * (bottom - sp + 2))
+                data = self._heap.live.read(start, WORD * (bottom - sp + 2))
                 chunks.append(_Chunk(start, data, chunk.number("pc")))
-        return chunks, heap.lineage(innermost.klass)[_CONTINUATION]
+        return chunks
 
     def _is_being_frozen(self, barrier: NativeFrame, newest: _Chunk) -> bool:
         """The thawed frames are then on the stack and, wholly or in part, in the chunk too."""
@@ -209,16 +222,22 @@ class Continuations:
             raise torn(f"a frozen frame of {method.function} is outside its bytecode")
         return (method.call(pointer - method.bytecode.start),)
 
-    def _enter_special(self, klass: int, stubs: Blob, entry: int) -> _Place:
+    def _enter_special(self, klass: int) -> Blob:
+        for method in self._methods.of_class(klass):
+            if method.function == f"{_CONTINUATION}.enterSpecial":
+                return self._cache.blob(self._vm.get(method.address, "Method::_code"))
+        raise UnreadableError(_UNKNOWN)
+
+    def _after_thaw(self, code: Blob, stubs: Blob) -> int:
         """Where the last frame will return: after the call that thawed the first."""
-        methods = (m for m in self._methods.of_class(klass) if m.function.endswith(".enterSpecial"))
-        code = next((self._vm.get(method.address, "Method::_code") for method in methods), 0)
-        blob = self._cache.blob(code)
-        for call in _CALL.finditer(self._vm.read(blob.code.start, len(blob.code))):
-            after = blob.code.start + call.end(1)
+        for call in _CALL.finditer(self._bytes_of(code)):
+            after = code.code.start + call.end(1)
             if after + int.from_bytes(call[1], "little", signed=True) in stubs.code:
-                return _Place(after, entry, entry + blob.frame_size - 2 * WORD)
-        raise UnreadableError("this version of HotSpot is not supported: it thaws in another way")
+                return after
+        raise UnreadableError(_UNKNOWN)
+
+    def _bytes_of(self, blob: Blob) -> bytes:
+        return self._vm.read(blob.code.start, len(blob.code))
 
 
 def _runs(frame: NativeFrame, method: str) -> bool:
