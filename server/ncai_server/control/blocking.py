@@ -39,6 +39,18 @@ class Blocking:
 
     def describe(self, thread: Thread) -> dict[str, Any]:
         """Its `syscall` and `waitsFor`, if it has them."""
+        return self.named(self.read(thread))
+
+    def named(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """Adds the lock's name, which may load a symbol table and needs no thread to be stopped."""
+        if lock := fields.get("waitsFor"):
+            module = self._program.loader.known.at(lock["address"])
+            if module and (place := module.place(lock["address"])):
+                offset = lock["address"] - place.start
+                lock["name"] = f"{place.name}+{offset:#x}" if offset else place.name
+        return fields
+
+    def read(self, thread: Thread) -> dict[str, Any]:
         call = _call_of(thread)
         if call is None:
             return {}
@@ -67,10 +79,6 @@ class Blocking:
         elif not operation & _PRIVATE and expected == word and expected in self._outer_ids:
             # The kernel clears this word, which holds a thread's id, when that thread ends.
             lock |= {"kind": "join", "owner": self._outer_ids[expected]}
-        module = self._program.loader.known.at(address)
-        if module and (place := module.place(address)):
-            offset = address - place.start
-            lock["name"] = f"{place.name}+{offset:#x}" if offset else place.name
         return lock
 
     def _held_by(self, inner_id: int) -> dict[str, Any]:

@@ -15,7 +15,7 @@ _SIGRETURN = syscalls.number("rt_sigreturn")
 def stack_of(program: Program, thread: Thread, survey: Survey | None = None) -> Stack:
     """The thread must be stopped. Nothing is unwound until a frame is asked for."""
     if thread.stack is None:
-        state = _LiveThread(program, thread)
+        state = LiveThread(program, thread)
         thread.stack = Stack(survey or survey_of(program), state, thread.hidden_inlines)
     stack: Stack = thread.stack
     return stack
@@ -46,7 +46,7 @@ class _ModuleFinder:
         return module
 
 
-class _LiveThread:
+class LiveThread:
     __slots__ = ("_arch", "_context", "_program", "_runs", "_thread", "fp", "pc", "sp")
 
     def __init__(self, program: Program, thread: Thread) -> None:

@@ -153,6 +153,14 @@ def blocked_in(tid: int) -> list[int]:
     return [int(word, 0) for word in words] if words and words[0].isdigit() else []
 
 
+def nap(tid: int) -> int | None:
+    """None unless it is asleep. The number is the same only until the thread has run again."""
+    text = read(tid, "status")
+    if b"\nState:\tS" not in text:
+        return None
+    return int(text.partition(b"\nvoluntary_ctxt_switches:")[2].split(None, 1)[0])
+
+
 def auxiliary_vector(tid: int) -> dict[int, int]:
     try:
         raw = read(tid, "auxv")

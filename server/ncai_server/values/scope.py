@@ -48,6 +48,8 @@ class Scope:
         frame = self.frame
         if frame is None or frame.function:
             return None
+        if call := frame.position.call:
+            return f"{call.language.capitalize()} variables are not shown, only native ones"
         if frame.module is None:
             return f"the code at {frame.pc:#x} is in no module"
         place = frame.name or f"the code at {frame.pc:#x}"

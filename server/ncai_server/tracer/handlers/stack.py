@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ncai_server.control.blocking import Blocking
+from ncai_server.control.sleepers import Sleepers
 from ncai_server.control.stacks import stack_of, survey_of
 from ncai_server.control.thread import Thread
+from ncai_server.runtimes.interface import UnreadableError
 from ncai_server.stacks import Stack
 from ncai_server.tracer import frames, managed
 from ncai_server.tracer.handlers.variable import variables_of
@@ -45,15 +47,12 @@ def dump(request: Request) -> Result:
     depth = _depth(request)
     if not request.params.get("variables"):
         with _uncollected():
-            with _paused(request):
-                readings = _read_all(request, depth)
+            readings = _read_in_a_pause(request, depth)
             # Encoded here, so that its frames are gone before the collector is back.
             return bytearray(pack({"threads": _describe_all(request, readings, depth)}))
     if any(not thread.suspended for thread in request.control.threads.live):
         # A first look shows which debug files are needed, and loads them while the threads run.
-        with _paused(request):
-            readings = _read_all(request, depth)
-        _describe_all(request, readings, depth)
+        _describe_all(request, _read_in_a_pause(request, depth), depth)
     with _paused(request):
         readings = _read_all(request, depth)
         threads = _describe_all(request, readings, depth)
@@ -104,7 +103,32 @@ def _paused(request: Request) -> Iterator[None]:
         request.host.attend()
 
 
-def _read_all(request: Request, depth: int) -> list[_Reading]:
+def _read_in_a_pause(request: Request, depth: int) -> list[_Reading]:
+    sleepers = _rehearse(request, depth)
+    with _paused(request):
+        return _read_all(request, depth, sleepers)
+
+
+def _rehearse(request: Request, depth: int) -> Sleepers | None:
+    """Does all that a managed runtime's stacks need and that can be done while it runs."""
+    control = request.control
+    if not request.member.control or all(thread.suspended for thread in control.threads.live):
+        return None
+    if not (looks := control.program.runtimes.inspect()):
+        return None
+    sleepers = Sleepers(control.program)
+    with _paused(request):
+        sleepers.glance(control.threads.live)
+    for look in looks:
+        # To answer, it loads the runtime's tables. The stacks will say why if it cannot.
+        with contextlib.suppress(UnreadableError):
+            look.version()
+    sleepers.walk(depth, request.host.attend)
+    request.session.require_live()
+    return sleepers
+
+
+def _read_all(request: Request, depth: int, sleepers: Sleepers | None = None) -> list[_Reading]:
     program, threads = request.control.program, request.control.threads
     survey, blocking = survey_of(program), Blocking(program, threads)
     readings = []
@@ -112,13 +136,14 @@ def _read_all(request: Request, depth: int) -> list[_Reading]:
         reading = _Reading(thread)
         with contextlib.suppress(ProcessLookupError):
             if thread.stopped and (thread.suspended or request.member.control):
-                reading.stack = stack_of(program, thread, survey)
+                walked = sleepers.stack_of(thread) if sleepers else None
+                reading.stack = walked or stack_of(program, thread, survey)
                 reading.stack.capture(depth)
             elif request.member.control or thread.suspended:
                 reading.fields["error"] = "it would not stop: it is in uninterruptible sleep"
             else:
                 reading.fields["error"] = "it is running, and pausing it needs `control`"
-            reading.fields |= blocking.describe(thread)
+            reading.fields |= blocking.read(thread)
             readings.append(reading)
     return readings
 
@@ -127,7 +152,9 @@ def _describe_all(request: Request, readings: list[_Reading], depth: int) -> lis
     lengths = [len(each.stack.frames(0, depth)) for each in readings if each.stack]
     depth = _fair_share(lengths, depth)
     threads, identities = [], managed.identities(request, [each.thread for each in readings])
+    blocking = Blocking(request.control.program, request.control.threads)
     for reading in readings:
+        blocking.named(reading.fields)
         identity = identities.get(reading.thread, {"name": ""})
         stack = reading.stack
         page = frames.page(stack, 0, depth) if stack else {"frames": [], "truncated": True}
