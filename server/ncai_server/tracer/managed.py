@@ -9,7 +9,7 @@ from ncai_protocol.errors import Code, RpcError
 from ncai_server.control.thread import Thread
 from ncai_server.linux import procfs
 from ncai_server.runtimes import Inspection
-from ncai_server.runtimes.interface import BusyError, ThreadRole, UnreadableError
+from ncai_server.runtimes.interface import BusyError, UnreadableError
 from ncai_server.tracer.request import Request
 
 # In seconds. A list has the kernel's names to fall back on, and a question has nothing.
@@ -17,6 +17,7 @@ _PATIENCE_OF_A_LIST, _PATIENCE_OF_A_QUESTION = 0.1, 1.0
 _INTERVAL = 0.001
 
 _T = TypeVar("_T")
+_Role = tuple[str, str | UnreadableError]
 
 
 def notice_runtimes(request: Request) -> None:
@@ -38,6 +39,7 @@ def ask(request: Request, question: Callable[[Inspection], _T | None]) -> _T | N
             return next((found for found in map(question, looks) if found is not None), None)
         except BusyError as error:
             why = error.message
+    request.session.require_live()
     raise BusyError(f"{why}; let it run, and ask again")
 
 
@@ -51,9 +53,13 @@ def identities(request: Request, threads: Iterable[Thread]) -> dict[Thread, dict
         return found
     unsettled = inner_ids(request, found)
     for looks in _chances(request, _PATIENCE_OF_A_LIST):
-        for thread, inner_id in list(unsettled.items()):
-            if _identify(found[thread], looks, inner_id):
-                del unsettled[thread]
+        names = {inner_id: found[thread]["name"] for thread, inner_id in unsettled.items()}
+        roles = _roles(looks, names)
+        unsettled = {
+            thread: inner_id
+            for thread, inner_id in unsettled.items()
+            if not _settle(found[thread], roles.get(inner_id))
+        }
         if not unsettled:
             break
     return found
@@ -70,18 +76,20 @@ def inner_ids(request: Request, threads: Iterable[Thread]) -> dict[Thread, int]:
     return ids
 
 
-def _identify(fields: dict[str, Any], looks: list[Inspection], inner_id: int) -> bool:
-    """False if it is worth trying again."""
-    fields.pop("nameProblem", None)
-    name: str | UnreadableError = fields["name"]
-    role: ThreadRole | None = None
+def _roles(looks: list[Inspection], names: dict[int, str]) -> dict[int, _Role]:
+    roles: dict[int, _Role] = {}
     for look in looks:
         try:
-            role = role or look.thread_role(inner_id, fields["name"])
+            roles |= look.thread_roles(names)
         except UnreadableError as error:
-            name = error
-    if role:
-        fields["kind"], name = role
+            roles = dict.fromkeys(names, ("other", error)) | roles
+    return roles
+
+
+def _settle(fields: dict[str, Any], role: _Role | None) -> bool:
+    """False if it is worth trying again."""
+    fields.pop("nameProblem", None)
+    fields["kind"], name = role or ("other", fields["name"])
     if isinstance(name, str):
         fields["name"] = name
     else:
@@ -98,4 +106,5 @@ def _chances(request: Request, patience: float) -> Iterator[list[Inspection]]:
             return
         time.sleep(_INTERVAL)
         request.host.attend()
-        request.session.require_live()
+        if request.session.ending:
+            return

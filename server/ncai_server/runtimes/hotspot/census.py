@@ -45,19 +45,9 @@ class Census:
         self._records = records
         self._java = threads.java_threads(vm)
 
-    def role(self, inner_id: int, kernel_name: str) -> ThreadRole | None:
-        thread = self._java.get(inner_id)
-        if thread is None:
-            worker = self._workers.get(inner_id)
-            return ThreadRole("vmInternal", self._full(kernel_name, worker)) if worker else None
-        name: str | UnreadableError
-        try:
-            name = self._heap.steadily(lambda: _name(self._platform(inner_id)))
-        except UnreadableError as error:
-            name = error
-        # Compilers and the like are of subclasses. The oldest thread never is.
-        is_plain = self._vm.word(thread) == self._vm.word(next(iter(self._java.values())))
-        return ThreadRole("managed" if is_plain else "vmInternal", name)
+    def roles(self, kernel_names: dict[int, str]) -> dict[int, ThreadRole]:
+        roles = {inner_id: self._role(inner_id, name) for inner_id, name in kernel_names.items()}
+        return {inner_id: role for inner_id, role in roles.items() if role}
 
     def object_of(self, inner_id: int) -> ThreadObject | None:
         if inner_id not in self._java:
@@ -91,6 +81,27 @@ class Census:
             raise problem
         if id in self._records.ids:
             raise RpcError(Code.THREAD_NOT_ALIVE, f"Java thread {id} has ended")
+        return None
+
+    def _role(self, inner_id: int, kernel_name: str) -> ThreadRole | None:
+        thread = self._java.get(inner_id)
+        if thread is None:
+            worker = self._workers.get(inner_id)
+            return ThreadRole("vmInternal", self._full(kernel_name, worker)) if worker else None
+        name: str | UnreadableError
+        try:
+            name = self._heap.steadily(lambda: _name(self._platform(inner_id)))
+        except UnreadableError as error:
+            name = error
+        # Compilers and the like are of subclasses. The oldest thread never is.
+        vtable, plain = (self._vtable(each) for each in (thread, next(iter(self._java.values()))))
+        return ThreadRole("vmInternal" if vtable and plain and vtable != plain else "managed", name)
+
+    def _vtable(self, thread: int) -> int | None:
+        """None if the thread has just ended."""
+        with suppress(UnreadableError):
+            if (vtable := self._vm.word(thread)) in self._records.module:
+                return vtable
         return None
 
     def _ids(self, inner_id: int) -> list[int | None]:
@@ -150,7 +161,7 @@ class Census:
         module = self._records.module
         if symbols := module.symbols.named(_WORKERS):
             return [module.bias + symbols[0].address]
-        if not self._java:
+        if len(self._java) < 2:  # Until then the list may be empty.
             return []
         # The library is stripped, so take each of its variables that points to a worker. The
         # list's head is among them, and the others only lead into the same list.
