@@ -25,10 +25,6 @@ PLUGINS = 20
 # object has moved yet, and in Shenandoah all have.
 Z, X = "ZRelocate::relocate", "XRelocate::relocate"
 SHENANDOAH = "ShenandoahHeap::update_heap_references"
-    "ZRelocate::relocate",
-    "XRelocate::relocate",
-    "ShenandoahHeap::update_heap_references",
-)
 COMPACT = "+UseCompactObjectHeaders"
 HEAPS = [
     (17, "+UseSerialGC -UseCompressedOops -UseCompressedClassPointers", None),
