@@ -9,7 +9,6 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
-from itertools import accumulate
 from typing import NamedTuple
 
 from ncai_server.symbols import elf, names
@@ -136,7 +135,11 @@ class _Rows:
         order = _Order(filter(self._sizes.__getitem__, self.defined), self._addresses)
         ends = map(int.__add__, order.keys, map(self._sizes.__getitem__, order.rows))
         # How far any symbol so far reaches: one may enclose others.
-        return order, array("Q", (min(end, _HIGHEST) for end in accumulate(ends, max)))
+        furthest = 0
+        reach = [(furthest := end) if end > furthest else furthest for end in ends]
+        if furthest > _HIGHEST:
+            reach = [min(end, _HIGHEST) for end in reach]
+        return order, array("Q", reach)
 
     @cached_property
     def _labels(self) -> _Order:
@@ -175,6 +178,11 @@ class SymbolTable:
     def mentioning(self, part: bytes) -> Iterator[Symbol]:
         """Those with that in their names, and perhaps a few more. One may come twice."""
         return (symbol for rows in self._sections for symbol in rows.mentioning(part))
+
+    def exported(self, name: bytes) -> Symbol | None:
+        """Unlike `named`, it leaves `.symtab` alone, which may be a hundred times as large."""
+        dynamic = (rows for rows in self._sections if rows.is_dynamic)
+        return next((each for rows in dynamic for each in rows.starting_with(name + b"\0")), None)
 
     def exports_any(self, *prefixes: bytes) -> bool:
         dynamic = (rows for rows in self._sections if rows.is_dynamic)
