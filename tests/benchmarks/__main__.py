@@ -10,7 +10,7 @@ from importlib import import_module
 from pathlib import Path
 from statistics import median
 
-from benchmarks import commands, stack_dumps, tracer_memory, workloads
+from benchmarks import commands, java_stacks, stack_dumps, tracer_memory, workloads
 from benchmarks.contenders import Contenders
 
 COLUMNS = ["Workload", "ncai", "gdb+gdbserver", "libdebug", "ncai / gdb", "ncai / libdebug", "Goal"]
@@ -19,7 +19,7 @@ MEMORY = "tracer_memory"
 
 def main():
     rated = [module.name for module in pkgutil.iter_modules(workloads.__path__)]
-    names = [*rated, *stack_dumps.WORKLOADS, MEMORY, "help", "trace"]
+    names = [*rated, *stack_dumps.WORKLOADS, "java_stacks", MEMORY, "help", "trace"]
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("peers", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("workloads", nargs="*", help=f"some of {', '.join(names)}")
@@ -48,6 +48,8 @@ def main():
         if table:
             print()
             print_table([columns, ["---"] * len(columns), *table])
+    if "java_stacks" in (arguments.workloads or names):
+        java_stacks.main(contenders, arguments.rounds)
     if MEMORY in (arguments.workloads or names):
         tracer_memory.main()
     if "help" in (arguments.workloads or names):

@@ -43,21 +43,26 @@ class Target(NamedTuple):
             raise AssertionError(f"wrong answer: {frames_with_lines} frames of descend()")
 
 
-def with_ncai(contenders, target, round_trip=0):
+def timed_dump(contenders, pid, round_trip=0, before=lambda: None):
     serve = [sys.executable, "-m", "ncai", "serve", "--listen", "tcp://127.0.0.1:0"]
     with (
         contenders.server(serve, r"listening on \S+:(\d+)") as port,
         _link(int(port), round_trip) as port,
     ):
         sleep(SETTLE_SECONDS)
+        before()
         start = perf_counter()
         with Link(destination(f"tcp://127.0.0.1:{port}", contenders.token), print) as link:
             _, result, _ = link.pipeline(
-                ("session.attach", {"pid": target.pid, "suspend": False}),
+                ("session.attach", {"pid": pid, "suspend": False}),
                 ("stack.dump", {}),
                 ("session.detach", {}),
             )
-        seconds = perf_counter() - start
+        return perf_counter() - start, result
+
+
+def with_ncai(contenders, target, round_trip=0):
+    seconds, result = timed_dump(contenders, target.pid, round_trip)
     frames = [frame for thread in result["threads"] for frame in thread["frames"]]
     target.check(sum(frame.get("function") == "descend" and "line" in frame for frame in frames))
     return seconds
