@@ -181,7 +181,7 @@ def test_a_script_gives_input_and_then_its_end(script, program, tmp_path):
 def test_mistakes_are_one_line_each(script):
     mistakes = {
         "brake main": "did you mean `break`",
-        "di": "could be disable, disassemble, display",
+        "di": "could be directory, disable, disassemble",
         "info": "needs one of args",
         "p": "usage: print",
         "p nothing": "nothing",

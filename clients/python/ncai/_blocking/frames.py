@@ -30,7 +30,7 @@ class Frame(types.Frame):
         what = "<signal handler called>" if self.kind == "signal" else self.function or "?"
         notes = " (inlined)" * self.inlined + " (tail call)" * self.synthesized
         if self.file is not None:
-            return f"{what} at {self.file}:{self.line}{notes}"
+            return f"{what} at {self.file}{f':{self.line}' * (self.line is not None)}{notes}"
         return f"{what} at {self.pc:#x}{f' in {self.module_name}' * bool(self.module_name)}{notes}"
 
     @property
@@ -111,6 +111,11 @@ class Stack(list[Frame]):
         """The thread's. Like `syscall` and `waits_for`, it comes only from `Target.stacks`."""
         self.syscall: str | None = raw.get("syscall")
         self.waits_for = types.Lock(raw["waitsFor"]) if "waitsFor" in raw else None
+
+    @property
+    def managed(self) -> list[Frame]:
+        """Only the frames of managed methods, as Java's own stack trace has them."""
+        return [frame for frame in self if frame.managed_depth >= 0]
 
     def __str__(self) -> str:
         lines = [f"#{frame.index:<3}{frame}" for frame in self]

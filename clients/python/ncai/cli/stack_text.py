@@ -13,6 +13,7 @@ Frame = dict[str, Any]
 
 _MOST_NAMED = 8
 _MOST_REPEATS = 3
+_NOTES = {"inlined": "inlined", "synthesized": "tail call", "foundBy": "inferred"}
 
 
 def report(pid: int, threads: list[Thread], paint: Paint = plain) -> Iterator[str]:
@@ -30,7 +31,11 @@ def report(pid: int, threads: list[Thread], paint: Paint = plain) -> Iterator[st
 
 
 def _likeness(thread: Thread) -> object:
-    frames = tuple((frame["pc"], *_variables(frame)) for frame in thread["frames"])
+    # Interpreted methods all run at the same few addresses.
+    frames = tuple(
+        (frame["pc"], frame.get("method"), frame.get("offset"), *_variables(frame))
+        for frame in thread["frames"]
+    )
     # Workers that each idle on their own futex are alike; those behind different locks are not.
     lock = thread.get("waitsFor", {})
     held = lock.get("address") if lock.get("kind") != "futex" else None
@@ -91,9 +96,14 @@ def _frame(frame: Frame, paint: Paint = plain) -> str:
         text = joined(text, " at ", paint(frame.get("file", "?"), Style.FILE), f":{frame['line']}")
     elif "moduleName" in frame:
         text = joined(text, " in ", paint(frame["moduleName"], Style.FILE))
-    notes = {"inlined": "inlined", "synthesized": "tail call", "foundBy": "inferred"}
-    shown = [note for field, note in notes.items() if frame.get(field)]
-    return joined(text, f" [{', '.join(shown)}]") if shown else text
+    return joined(text, f" [{shown}]") if (shown := notes(frame)) else text
+
+
+def notes(frame: Frame) -> str:
+    shown = [note for field, note in _NOTES.items() if frame.get(field)]
+    if "method" in frame and frame.get("exact") and "offset" not in frame:
+        shown.append("native")
+    return ", ".join(shown)
 
 
 def _variables(frame: Frame) -> Iterable[str]:

@@ -35,6 +35,7 @@ async def _offer(editor: Editor, parent: Debuggee, fork: Json) -> str | None:
         "name": f"child {fork['child']}",
         "session": session,
         "followForks": True,
+        "sourceRoots": parent.settings.source_roots.given or None,
         **parent.link.directions,
     }
     await _stand_aside(parent.link, session)

@@ -133,7 +133,7 @@ class Reporter:
                 module = {"id": event["module"], "name": posixpath.basename(path), "path": path}
                 reason = "new" if kind == "moduleLoad" else "removed"
                 editor.event("module", reason=reason, module=module)
-            case "breakpointChanged" if event["change"] == "resolved":
+            case "breakpointChanged" if event["change"] in ("resolved", "unresolved"):
                 await self._points.refresh(debuggee)
             case "watchpointChanged" if event["change"] == "cleared":
                 if point := self._points.find("watchpoint", event["watchpoint"]):

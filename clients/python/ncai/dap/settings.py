@@ -6,11 +6,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ncai._destination import SERVER_VARIABLE, Destination, destination
+from ncai._source_roots import Roots
 from ncai.dap.editor import Json
 from ncai.dap.request import Arguments, Refusal
 from ncai_protocol.tokens import read_token
 
-_SHARED = ("stopOnEntry", "sourceMap", "server", "tokenFile", "container", "followForks")
+_SHARED = (
+    *("stopOnEntry", "sourceMap", "sourceRoots", "server", "tokenFile", "container"),
+    "followForks",
+)
 NAMES = {
     "launch": ("program", "args", "cwd", "env", "tty", *_SHARED),
     "attach": ("pid", "session", "maxPause", *_SHARED),
@@ -35,6 +39,7 @@ class Settings:
     server: str | None
     token_file: str | None
     source_map: dict[str, str] | None
+    source_roots: Roots
     stop_on_entry: bool
     follow_forks: bool
     no_debug: bool
@@ -79,6 +84,7 @@ def parse(request: str, given: Arguments, defaults: Defaults) -> Settings:
         server,
         token_file,
         _source_map(given.raw.get("sourceMap")),
+        _source_roots(given),
         stop_on_entry=given.flag("stopOnEntry") and not no_debug,
         follow_forks=given.flag("followForks") and not no_debug,
         no_debug=no_debug,
@@ -139,6 +145,20 @@ def _source_map(given: object) -> dict[str, str] | None:
     if not isinstance(pairs, list) or not all(map(_is_pair, pairs)):
         raise Refusal('`sourceMap` must be {"/build": "/yours"}, or [["/build", "/yours"]]')
     return dict(pairs)
+
+
+def _source_roots(given: Arguments) -> Roots:
+    listed = given.raw.get("sourceRoots") or []
+    if not isinstance(listed, list) or not all(isinstance(each, str) and each for each in listed):
+        raise Refusal('`sourceRoots` must be a list of paths, such as ["/app/src/main/java"]')
+    # Editors start an adapter in the workspace's folder.
+    roots = Roots(project=os.path.abspath(os.curdir))
+    try:
+        for each in listed:
+            roots.add(each)
+    except ValueError as error:
+        raise Refusal(f"`sourceRoots`: {error}") from None
+    return roots
 
 
 def _is_pair(pair: object) -> bool:

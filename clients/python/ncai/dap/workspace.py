@@ -46,7 +46,8 @@ class Workspace:
         return self.current
 
     def source(self, file: str) -> Json:
-        return self.sources.describe(file, is_local=self.debuggee.settings.is_local)
+        settings = self.debuggee.settings
+        return self.sources.describe(file, settings.source_roots, is_local=settings.is_local)
 
     async def open(self, settings: Settings) -> list[Json]:
         """Launches or attaches, and returns the modules."""

@@ -1,8 +1,10 @@
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 from ncai_server.control.operations import call_resolver
 from ncai_server.patching.sites import unmapped
+from ncai_server.runtimes.interface import Inspection, Mapping, UnreadableError
 from ncai_server.symbols.dwarf.functions import Function
 from ncai_server.target.lookup import Definition, lookup
 from ncai_server.tracer.outbox import Result
@@ -25,7 +27,7 @@ def resolve(request: Request) -> Result:
         raise unmapped(address)
     module = program.loader.module_at(address)
     if module is None:
-        return {}
+        return _generated(program.runtimes.inspect(), address)
     place = module.place(address)
     result: dict[str, Any] = {
         "module": module.id,
@@ -43,6 +45,42 @@ def resolve(request: Request) -> Result:
     if inlined := [_describe_call(function) for function in functions if function.inlined]:
         result["inlined"] = inlined
     return result
+
+
+def _generated(looks: list[Inspection], address: int) -> dict[str, Any]:
+    for look in looks:
+        try:
+            if mapping := look.resolve(address):
+                return _in_method(look, mapping, address)
+            if stub := look.stub_name(address):
+                return {"function": stub, "offset": address - look.stub_start(address)}
+        except UnreadableError as error:
+            return {"debugProblem": error.message}
+    return {}
+
+
+def _in_method(look: Inspection, mapping: Mapping, address: int) -> dict[str, Any]:
+    scopes = mapping.scopes
+    starts = {each.compilation: each.address for each in look.versions(scopes[-1].method)}
+    if mapping.compilation not in starts:
+        return {}  # It has been freed meanwhile.
+    result: dict[str, Any] = {
+        "function": scopes[-1].function,
+        "offset": address - starts[mapping.compilation],
+    }
+    if scopes[0].file and scopes[0].line:
+        result |= {"file": scopes[0].file, "line": scopes[0].line}
+        result |= {} if mapping.exact else {"exact": False}
+    inlined = [
+        {"function": callee.function}
+        | (
+            {"callFile": caller.file, "callLine": caller.line}
+            if caller.file and caller.line
+            else {}
+        )
+        for callee, caller in pairwise(scopes)
+    ]
+    return result | {"inlined": inlined} if inlined else result
 
 
 def _describe_call(function: Function) -> dict[str, Any]:

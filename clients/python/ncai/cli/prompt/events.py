@@ -194,7 +194,9 @@ class Events:
             self._points.forget(point)
             return f"{point.title} is deleted{why}"
         point.state["locations"] = [{"address": each} for each in event.get("addresses", ())]
-        return f"{point.title} is now {f'at {where}' if where else 'pending'}"
+        if unarmed := event.get("unarmed"):
+            where += f"; no debug register is left for {len(unarmed)} more of its places"
+        return f"{point.title} is now {f'at {where}' if where else f'pending{why}'}"
 
     def _by_another(self, event: Record) -> str:
         by = event.get("by")

@@ -51,7 +51,8 @@ class Overview:
         except ServerError as error:
             found, frames = {"variables": [], "message": error.message}, trace.result()
         shown = has_line and self._source(self._sources.get(frame["file"]), frame["line"])
-        if code and (not shown or self.by_instruction) and frame.get("managedDepth", -1) < 0:
+        # Machine code says little about a managed frame, and may be the interpreter's.
+        if code and (self.by_instruction or not (shown or frame.get("managedDepth", -1) >= 0)):
             self._code(code)
         self._variables(found)
         self._displays(displays)
@@ -61,7 +62,7 @@ class Overview:
         frame = self._process.frame
         is_here = frame.get("file") == source.path and not self._process.running
         places = self._points.locations()
-        marked = {each.get("line") for each in places if each.get("file") == source.path}
+        marked = {each.get("line", 0) for each in places if each.get("file") == source.path}
         current = frame.get("line") if is_here else None
         for line in views.listing(source, lines, current, marked, self._screen.coloured):
             self._screen.say(line)
@@ -76,7 +77,8 @@ class Overview:
         if not 0 < line <= len(source.lines):
             self._screen.note(source.problem or f"{source.path} has no line {line}")
             return False
-        self._screen.heading(source.path + (f" ({source.problem})" if source.problem else ""))
+        title = source.found_at or source.path
+        self._screen.heading(title + (f" ({source.problem})" if source.problem else ""))
         self.list_source(source, range(max(1, line - _AROUND), line + _AROUND + 1))
         return True
 

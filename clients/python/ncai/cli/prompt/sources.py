@@ -10,16 +10,16 @@ from rich.syntax import Syntax
 from rich.text import Text
 
 from ncai._blocking.calls import Reply
+from ncai._source_roots import LARGEST, Roots, is_of_a_jvm
 from ncai.cli.prompt.process import Process
 from ncai.cli.stack_text import printable
 from ncai.errors import ServerError, Timeout
 
-_LARGEST = 16 << 20
 _DOWNLOAD_SECONDS = 2.0
 _LEAD = 200
 """Lines lexed before those shown, to notice a comment that is open. A whole file takes too long."""
 _LEXERS = {".rs": "rust", ".go": "go", ".java": "java", ".py": "python", ".cs": "csharp"}
-_LEXERS |= {".c": "c", ".s": "gas"}
+_LEXERS |= {".c": "c", ".s": "gas", ".kt": "kotlin", ".scala": "scala", ".groovy": "groovy"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +28,8 @@ class Source:
     lines: list[str] = field(default_factory=list)
     problem: str | None = None
     """Why it has no lines, or why they may be the wrong ones."""
+    found_at: str | None = None
+    """Where it is on this machine, if `path` is relative."""
 
     def excerpt(self, first: int, last: int, coloured: bool) -> list[Text]:
         """Lines count from 1, and `last` is included."""
@@ -43,6 +45,7 @@ class Source:
 class Sources:
     def __init__(self, process: Process) -> None:
         self._process = process
+        self.roots = Roots(project=os.curdir)
         self._known: dict[str, Source] = {}
         self._coming: dict[str, Reply] = {}
 
@@ -55,6 +58,8 @@ class Sources:
         if file not in self._known and file not in self._coming:
             if (data := _read_here(file)) is not None:
                 self._known[file] = Source(file, _lines(data))
+            elif source := self._in_roots(file):
+                self._known[file] = source
             else:
                 reply = self._process.send("source.read", file=file, timeout=_DOWNLOAD_SECONDS)
                 self._coming[file] = reply
@@ -75,6 +80,19 @@ class Sources:
                 self._known[file] = Source(result["file"], _lines(result["data"]), problem)
         return self._known[file]
 
+    def _in_roots(self, file: str) -> Source | None:
+        try:
+            if found := self.roots.find(file):
+                return Source(file, _lines(found.read()), found_at=str(found))
+        except ValueError as error:
+            return Source(file, problem=f"{error}; choose its root with `directory`")
+        except OSError as error:
+            return Source(file, problem=f"cannot read {file}: {error}")
+        if is_of_a_jvm(file):
+            # No debug information names it, so the server would not read it.
+            return Source(file, problem=f"{file} was not found; give its root with `directory`")
+        return None
+
 
 def _read_here(file: str) -> bytes | None:
     """The name comes from the target. A relative one is not ours to resolve, nor a share."""
@@ -82,7 +100,7 @@ def _read_here(file: str) -> bytes | None:
         return None
     try:
         status = os.stat(file)
-        is_text = stat.S_ISREG(status.st_mode) and 0 < status.st_size <= _LARGEST
+        is_text = stat.S_ISREG(status.st_mode) and 0 < status.st_size <= LARGEST
         return Path(file).read_bytes() if is_text else None
     except (OSError, ValueError):
         return None

@@ -19,9 +19,9 @@ from ncai.cli.prompt.screen import (
     text,
 )
 from ncai.cli.prompt.sources import Source
+from ncai.cli.stack_text import notes
 
 _MOST_REPEATS = 3
-_NOTES = {"inlined": "inlined", "synthesized": "tail call", "foundBy": "inferred"}
 
 
 def base_name(path: str) -> str:
@@ -52,8 +52,7 @@ def place(frame: Record) -> Text:
         line = text(line, " at ", position(frame))
     elif "moduleName" in frame:
         line = text(line, " in ", (frame["moduleName"], FILE))
-    notes = ", ".join(note for field, note in _NOTES.items() if frame.get(field))
-    return text(line, (f" [{notes}]", FAINT)) if notes else line
+    return text(line, (f" [{shown}]", FAINT)) if (shown := notes(frame)) else line
 
 
 def stack(frames: Sequence[Record], start: int, selected: int | None) -> Iterator[Text]:
@@ -61,7 +60,9 @@ def stack(frames: Sequence[Record], start: int, selected: int | None) -> Iterato
     width = len(str(start + len(frames) - 1))
 
     def likeness(entry: tuple[int, Record]) -> object:
-        return entry[1]["pc"], entry[1].get("function"), entry[0] == selected
+        level, frame = entry
+        # Interpreted frames share their addresses, and so do the calls inlined at one.
+        return frame["pc"], place(frame).plain, level == selected
 
     for _, group in groupby(enumerate(frames, start), likeness):
         run = list(group)
@@ -89,7 +90,13 @@ def code(instructions: Sequence[Record], pc: int | None, marked: Container[int])
         row = text(row, (f"{mnemonic:<7} " if operands else mnemonic, STRONG), operands)
         if each.get("targetFunction") not in (None, each.get("function")):
             row = text(row, " <", (each["targetFunction"], FUNCTION), ">")
+        if scopes := each.get("scopes"):
+            row = text(row, (f"  ; {' < '.join(map(_scope, scopes))}", FAINT))
         yield row
+
+
+def _scope(scope: Record) -> str:
+    return f"{scope['function']}@{scope['offset']}" if "offset" in scope else str(scope["function"])
 
 
 def variable(record: Record, changed: bool = False) -> Text:

@@ -36,6 +36,9 @@ async def source(workspace: Workspace, request: Request) -> Json:
     file = workspace.sources.file(
         arguments.part("source") if "source" in arguments.raw else arguments
     )
+    data = workspace.sources.read(file, workspace.debuggee.settings.source_roots)
+    if data is not None:
+        return {"content": data.decode(errors="replace")}
     result = await workspace.debuggee.call("source.read", file=file)
     if result.get("matches") is False:
         workspace.editor.say(f"{file} has changed since it was compiled", "important")

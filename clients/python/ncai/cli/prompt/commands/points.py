@@ -28,6 +28,7 @@ def break_(debugger: Debugger, argument: str) -> None:
 
     A place is FUNCTION, FILE:LINE, LINE, +LINES or *ADDRESS; by default the selected frame's.
         b parse_request if length > 4096
+    In Java, where only compiled code stops: Class.method or File.java:LINE.
     """
     _break(debugger, argument)
 

@@ -10,6 +10,7 @@ from ncai.cli.prompt.process import Process, Record
 from ncai.cli.prompt.screen import FAINT, STRONG
 from ncai.cli.prompt.syntax import Refusal, first_word, number
 from ncai.cli.stack_text import report
+from ncai.errors import NotAvailable
 
 _DEPTH = 1024
 _LINES = 10
@@ -122,10 +123,30 @@ def list_(debugger: Debugger, argument: str) -> None:
     debugger.again = "list -" if argument == "-" else "list"
 
 
+@command("directory", "[ROOT]", "dir")
+def directory(debugger: Debugger, argument: str) -> None:
+    """Add a root in which to look for Java sources.
+
+    A root is a folder of packages, a Maven or Gradle project, or an archive such as a JDK's
+    lib/src.zip. The working directory is searched last.
+    """
+    roots = debugger.sources.roots
+    if argument:
+        try:
+            roots.add(argument)
+        except ValueError as error:
+            raise Refusal(str(error)) from None
+        debugger.sources.forget()
+    debugger.screen.say(f"Source roots: {', '.join(roots.given) or 'none'}")
+
+
 def _position(process: Process, spelling: str) -> tuple[str, int]:
     if not spelling and (main := position_of_main(process)):
         return main["file"], main["line"]
     place = place_of(anchored(spelling, process), process)
+    if "file" not in place and (method := _method(process, place.get("function", ""))):
+        file = method.get("file", "FILE")
+        raise Refusal(f"{method['function']} is a managed method; give a line: `list {file}:LINE`")
     if "file" not in place:
         at = place["address"] if "address" in place else _entry_of(process, place["function"])
         place = process.call("symbol.resolve", address=at)
@@ -133,6 +154,15 @@ def _position(process: Process, spelling: str) -> tuple[str, int]:
         why = place.get("debugProblem", "that code has no source line")
         raise Refusal(f"{why}; try `disassemble`")
     return place["file"], place["line"]
+
+
+def _method(process: Process, name: str) -> Record | None:
+    """A managed one."""
+    try:
+        found = process.call("runtime.findMethods", name=name)["methods"] if "." in name else []
+    except NotAvailable:
+        return None
+    return found[0] if found else None
 
 
 def _entry_of(process: Process, function: str) -> int:
