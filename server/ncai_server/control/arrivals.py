@@ -53,7 +53,8 @@ class Arrivals:
             if flow is not Flow.REPEATS:
                 thread.passed = None
             return self._arrive(thread, reports, stepped=True)
-        if any(slot.kind == "execute" for slot in stop.fired):
+        touched = thread.plan and thread.plan.notices(stop.fired)
+        if touched or any(slot.kind == "execute" for slot in stop.fired):
             return self._arrive(thread, reports, stepped=False)
         return reports
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.control import placement
+from ncai_server.control.compiled_code import NO_TRAPS, CompiledCode
 from ncai_server.control.hooks import Action, Hook
 from ncai_server.control.placement import Anchor, Placement
 from ncai_server.control.places import Place
@@ -56,6 +57,8 @@ class Breakpoint:
 
     def changed(self, change: str) -> Report:
         fields = {"breakpoint": self.id, "change": change, "addresses": [*self.placement.locations]}
+        if self.placement.unarmed:
+            fields["unarmed"] = self.placement.unarmed
         if self.placement.message:
             fields["message"] = self.placement.message
         return Report("breakpointChanged", None, fields=fields)
@@ -105,12 +108,12 @@ class Breakpoints:
     def __init__(
         self, program: Program, ids: Iterator[int], moved: Callable[[Breakpoint], None]
     ) -> None:
-        self.program = program
         self._ids = ids
         self._moved = moved
         self._all: dict[int, Breakpoint] = {}
         self._internal: list[Breakpoint] = []
         self._at: dict[int, list[Breakpoint]] = {}
+        self.move_in(program)
 
     def __iter__(self) -> Iterator[Breakpoint]:
         return iter(list(self._all.values()))
@@ -145,16 +148,49 @@ class Breakpoints:
         modules, address = self.program.loader.current(), request.place.address
         anchor = None if address is None else placement.anchor(modules, address)
         breakpoint = Breakpoint(0, request, anchor, request.ignore)
-        breakpoint.placement = request.place.find(modules, request.mechanism, call)
         try:
-            self._arm(breakpoint)
+            self._place(breakpoint, call, again=False)
             self.program.loader.watch()
         except BaseException:
             self.clear(breakpoint)
             raise
         return breakpoint
 
+    def _place(self, breakpoint: Breakpoint, call: Caller | None, again: bool) -> None:
+        """Finds it and arms it. Go has dotted names too, so a module's function comes first."""
+        modules, request = self.program.loader.known, breakpoint.request
+        place, mechanism, found = request.place, request.mechanism, None
+        if breakpoint.anchor and again:
+            found = placement.at_anchor(modules, breakpoint.anchor, mechanism)
+        elif breakpoint.anchor or place.function is not None:
+            found = place.find(modules, mechanism, call)
+        is_native = breakpoint.anchor or (found and (found.locations or found.resolvers))
+        if not is_native and self.compiled.follow(breakpoint, place, mechanism):
+            self.compiled.enable(breakpoint, breakpoint.enabled)
+            found = self.compiled.placement(breakpoint)
+        elif place.address is not None and not found and self.program.is_generated(place.address):
+            if mechanism == "trap":
+                message = f"cannot put a trap at {place.address:#x}: {NO_TRAPS}"
+                raise RpcError(Code.INVALID_LOCATION, message)
+            found = place.find(modules, "hardware", call)
+        else:
+            self.compiled.drop(breakpoint)
+        self._settle(breakpoint, found or place.find(modules, mechanism, call))
+
+    def _settle(self, breakpoint: Breakpoint, after: Placement) -> None:
+        before, breakpoint.placement = breakpoint.placement, after
+        self._arm(breakpoint)
+        same = before.locations == after.locations and before.unarmed == after.unarmed
+        if breakpoint.id in self._all and not (same and before.message == after.message):
+            self._moved(breakpoint)
+
+    def _recompiled(self) -> None:
+        for breakpoint in self:
+            if breakpoint in self.compiled:
+                self._settle(breakpoint, self.compiled.placement(breakpoint))
+
     def enable(self, breakpoint: Breakpoint, enabled: bool) -> None:
+        self.compiled.enable(breakpoint, enabled)
         before, breakpoint.enabled = breakpoint.enabled, enabled
         try:
             self._arm(breakpoint)
@@ -167,6 +203,7 @@ class Breakpoints:
         self._all.pop(breakpoint.id, None)
         if breakpoint in self._internal:
             self._internal.remove(breakpoint)
+        self.compiled.drop(breakpoint)
         self.enable(breakpoint, False)
 
     def clear_all(self) -> None:
@@ -192,6 +229,7 @@ class Breakpoints:
         """Lets go of the program that an exec has replaced."""
         for breakpoint in (*self, *self._internal):
             placed = breakpoint.id and breakpoint.placement.locations
+            self.compiled.drop(breakpoint)
             breakpoint.placement = Placement(message="pending: the process runs another program")
             self._arm(breakpoint)
             if placed:
@@ -199,30 +237,22 @@ class Breakpoints:
 
     def move_in(self, program: Program) -> None:
         self.program = program
+        self.compiled = CompiledCode(program, self._recompiled)
 
     def resolve_again(self) -> None:
         modules = self.program.loader.known
         for breakpoint in (*self, *self._internal):
-            before, request = breakpoint.placement, breakpoint.request
+            before, address = breakpoint.placement, breakpoint.request.place.address
             try:
                 # An address outside any module stays as it is: nothing says what became of it.
-                if breakpoint.anchor:
-                    breakpoint.placement = placement.at_anchor(
-                        modules, breakpoint.anchor, request.mechanism
-                    )
-                elif request.place.address is None:
-                    breakpoint.placement = request.place.find(modules, request.mechanism, None)
-                self._arm(breakpoint)
+                if breakpoint.anchor or address is None or before.followed:
+                    self._place(breakpoint, None, again=True)
+                else:
+                    self._arm(breakpoint)
             except RpcError as error:
                 kept = {at: how for at, how in breakpoint.armed.items() if modules.at(at)}
-                breakpoint.placement = Placement(kept, message=error.message)
-                self._arm(breakpoint)
-            after = breakpoint.placement
-            if breakpoint.id and (after.locations, after.message) != (
-                before.locations,
-                before.message,
-            ):
-                self._moved(breakpoint)
+                breakpoint.placement = before
+                self._settle(breakpoint, Placement(kept, message=error.message))
 
     def hit(self, thread: Thread, address: int) -> list[Report]:
         reports: list[Report] = []
@@ -234,6 +264,8 @@ class Breakpoints:
                 reports += breakpoint.action(thread)
                 continue
             if request.thread is not None and request.thread is not thread:
+                continue
+            if breakpoint.placement.followed and not self.compiled.confirms(breakpoint, address):
                 continue
             verdict = not trigger.condition or trigger.holds(
                 self._scope(breakpoint, thread, address)
@@ -302,7 +334,7 @@ class Breakpoints:
 
     def _arm(self, breakpoint: Breakpoint) -> None:
         """Makes the target match the breakpoint's placement."""
-        breakpoint.inlines.clear()
+        breakpoint.inlines = dict(breakpoint.placement.inlines)
         wanted = breakpoint.placement if breakpoint.enabled else Placement()
         for address, mechanism in list(breakpoint.armed.items()):
             if wanted.locations.get(address) != mechanism:
@@ -316,7 +348,7 @@ class Breakpoints:
             if mechanism == "trap":
                 # Again for an armed one too: its module may have gone, and another come.
                 self.program.sites.claim(address, breakpoint)
-            elif address not in breakpoint.armed:
+            elif address not in breakpoint.armed and not wanted.followed:
                 self.program.slots.claim([execution_slot(address)], (breakpoint, address))
             if address not in breakpoint.armed:
                 breakpoint.armed[address] = mechanism

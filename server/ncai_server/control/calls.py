@@ -64,6 +64,8 @@ class Call:
         self._control, self._program, self._thread = control, control.program, thread
         scope = scope_of(control.program, thread)
         _require_usable(scope, thread)
+        if why := control.program.veto(thread, leaving=False):
+            raise _refusal(why)
         found = signatures.candidates(scope, function, partial(operations.call_resolver, control))
         self._signature = signature = passing.choose(found, arguments, scope)
         if signature.own_arguments:
@@ -101,7 +103,16 @@ class Call:
 
     def abandon(self, why: RpcError) -> None:
         """`why` goes on from the function's name."""
-        if self._thread.excursion is self._excursion and not self._given_up:
+        if self._thread.excursion is not self._excursion or self._given_up:
+            return
+        if why.code is not Code.CALL_FAILED and self._excursion.is_in_runtime():
+            message = (
+                f"{self._signature.name} {why.message}; it is inside the managed runtime, which"
+                f" may be waiting for a suspended thread, so thread {self._thread.id} goes on"
+                " with the call and is put back when that returns"
+            )
+            self._answer(RpcError(why.code, message))
+        else:
             self._given_up, self.deadline = why, monotonic() + STOP_BOUND
             self._excursion.abandon(why)
             self._control.scheduler.ready[self._thread] = None
@@ -166,6 +177,8 @@ class Call:
             failure = yield from self._invoke(
                 self._signature.address, self._arguments, self._result_address
             )
+        if not (failure or self._done or self._has_session):
+            failure = _SESSION_ENDED
         self._outcome = self._failed(failure) if failure else self._returned()
         if failure and self._threw:
             yield from self._catch(failure)

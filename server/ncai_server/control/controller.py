@@ -57,7 +57,7 @@ class Controller:
         self.process = process
         self.observer = NOBODY
         self.threads = Threads(process)
-        self.signals = SignalPolicies()
+        self.signals = SignalPolicies(lambda thread, info: self.program.judge(thread, info))
         self._dying: list[Thread] = []
         # A followed child keeps its parent's breakpoint ids, so new ones must differ from those.
         self._ids: dict[str, Iterator[int]] = parent._ids if parent else _new_ids()
@@ -134,7 +134,7 @@ class Controller:
         self.observer = NOBODY
         for thread in self.threads.by_task.values():
             thread.end_plan()
-            if thread.excursion:
+            if thread.excursion and not thread.excursion.is_in_runtime():
                 thread.excursion.abandon(RpcError(Code.CANCELLED, "was ended with the session"))
                 self.scheduler.ready[thread] = None
         self.interceptions.withdraw()
@@ -206,7 +206,7 @@ class Controller:
                 elif stop.merged:
                     reports += self.signals.intercept(thread, stop.info, self.observer.may_suspend)
             case stops.Signalled(info) if thread.excursion:
-                thread.excursion.signalled(info)
+                self.signals.intercept_in_call(thread, info)
             case stops.Signalled(info):
                 reports = self.signals.intercept(thread, info, self.observer.may_suspend)
             case stops.HandlerEntered():
@@ -369,7 +369,7 @@ class Controller:
         return held
 
     def _moved(self, breakpoint: Breakpoint) -> None:
-        self._send(breakpoint.changed("resolved"))
+        self._send(breakpoint.changed("unresolved" if breakpoint.placement.lost else "resolved"))
 
     def _plan_step_mode(self, thread: Thread) -> None:
         if mode := self.observer.step_mode(thread):
@@ -380,7 +380,7 @@ class Controller:
                 moves = instructions(thread, self.program, name == "over", 1, trace=True)
             # The outermost frame has nowhere to return to, and just runs.
             with suppress(RpcError):
-                thread.plan = Plan(moves, self.program.markers, policy, lasting=True)
+                thread.plan = Plan(moves, thread.task, self.program.markers, policy, lasting=True)
 
 
 def _new_ids() -> dict[str, Iterator[int]]:

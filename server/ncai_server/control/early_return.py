@@ -65,6 +65,8 @@ def _frames(program: Program, thread: Thread) -> tuple[Frame, Frame]:
     if task.in_syscall and not isinstance(task.stop, SyscallEntered):
         name = syscalls.name(task.context.syscall or 0)
         raise _refusal(f"it is in the middle of {name}, which cannot be taken back; step first")
+    if why := program.veto(thread, leaving=True):
+        raise _refusal(why)
     if top.kind == "signal":
         raise _refusal("it is leaving a signal handler, and only the kernel can end that frame")
     if top.inlined:

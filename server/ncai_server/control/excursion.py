@@ -62,6 +62,7 @@ class Excursion:
         )
         self._wait_is_lost = False
         self._sp = task.context.sp
+        self._standing = program.standing(self._sp)
         self._return_sp = 0
         self._kept_signals: list[int] = []
         self.failure: RpcError | None = None
@@ -115,6 +116,13 @@ class Excursion:
 
     def entered_syscall(self) -> None:
         self._wait_is_lost |= self._thread.task.context.syscall in _TIMED_WAITS
+
+    def is_in_runtime(self) -> bool:
+        """Taken out of there, the thread would leave the runtime with frames that are gone."""
+        if not self._standing or self.is_over:
+            return False
+        self._tracees.halt([self._thread.task])
+        return self._program.standing(self._sp) != self._standing
 
     def abandon(self, why: RpcError) -> None:
         if not self.is_over:

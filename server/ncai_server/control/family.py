@@ -97,8 +97,8 @@ class Family:
             parking = controller.scheduler.parking
             if parking.due and parking.due <= monotonic():
                 parking.park(controller.program.space)
-            if parking.due and (soonest is None or parking.due < soonest):
-                soonest = parking.due
+            dues = (soonest, parking.due, self._poll(controller))
+            soonest = min(filter(None, dues), default=None)
         return soonest
 
     def repair(self, records: Iterable[Record]) -> None:
@@ -122,6 +122,12 @@ class Family:
             for controller in self._controllers
             for thread in controller.threads.live
         )
+
+    def _poll(self, controller: Controller) -> float | None:
+        try:
+            return controller.breakpoints.compiled.tend()
+        except ProcessLookupError:
+            return None
 
     def _settle(self, controller: Controller) -> None:
         try:

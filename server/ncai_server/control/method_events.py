@@ -1,13 +1,12 @@
 """`methodEntry` and `methodExit`: the calls of chosen functions, with their values and times."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from time import monotonic
 from typing import Any
 
-from ncai_protocol.errors import RpcError
+from ncai_protocol.errors import Code, RpcError
 from ncai_server.control import placement
 from ncai_server.control.breakpoints import Breakpoint, Breakpoints
 from ncai_server.control.hooks import Hook
@@ -161,16 +160,23 @@ class MethodEvents:
             if isinstance(verdict, str):
                 fields["message"] = verdict
         caller = real_caller(stack.top)
+        reports: list[Report] = []
         if EXIT in tap.choices and caller and "frameAddress" in fields:
-            # What starts a thread or the program has no return address to put a trap on.
-            with suppress(RpcError):
+            try:
                 self._await_exit(tap.client, thread, entry, caller, fields)
+            except RpcError as error:
+                # What starts a thread or the program has no return address to put a trap on.
+                if error.code is Code.NO_HARDWARE_SLOT:
+                    text = f"the return of {stack.top.name} will go unreported: {error.message}"
+                    lost = Report("debugOutput", thread, fields={"message": text})
+                    lost.owners = {tap.client}
+                    reports.append(lost)
         if ENTRY not in tap.choices:
-            return []
+            return reports
         fields = fields | {"time": now} | (_values(choice, scope) if scope else {})
         if caller:
             fields["returnAddress"] = caller.pc
-        return [self._report(ENTRY, thread, {tap.client}, fields)]
+        return [*reports, self._report(ENTRY, thread, {tap.client}, fields)]
 
     def _await_exit(
         self, client: int, thread: Thread, entry: int, caller: Frame, fields: dict[str, Any]

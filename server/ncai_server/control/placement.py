@@ -29,6 +29,13 @@ class Placement:
     """The file and line of each address that has them."""
     skipped_inlines: bool = False
     """Only real calls were asked for, and the function has inlined copies too."""
+    followed: bool = False
+    """It is in a runtime's compiled methods, and `CompiledCode` holds its debug registers."""
+    unarmed: list[int] = field(default_factory=list)
+    """Further addresses of such a one, for which no debug register is left."""
+    inlines: dict[int, int] = field(default_factory=dict)
+    lost: bool = False
+    """The code that it was in has been thrown away."""
 
 
 class Anchor(NamedTuple):

@@ -27,6 +27,8 @@ class Place:
             return placement.on_line(
                 modules, self.file, self.line, mechanism, self.module, self.paths
             )
+        if self.line is not None:
+            return Placement(message=f"pending: no managed runtime has {self.function!r}")
         if self.function is not None:
             return placement.on_function(
                 modules, self.function, self.module, mechanism, call, at_entry=self.entry

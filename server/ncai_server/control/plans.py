@@ -4,8 +4,10 @@ from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Any
 
+from ncai_server.arch.machine import Slot
 from ncai_server.control.markers import Markers
 from ncai_server.control.reports import Policy
+from ncai_server.process.tasks import Task
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +25,8 @@ class RunTo:
 
     goals: dict[int, int]
     """For each address, the lowest sp that counts: a deeper frame does not."""
+    watch: int | None = None
+    """A word of memory. The thread's reading or writing it ends the move too."""
 
 
 Move = Step | RunTo
@@ -32,7 +36,7 @@ Moves = Generator[Move, None, dict[str, Any] | None]
 
 class Plan:
     def __init__(
-        self, moves: Moves, markers: Markers, policy: Policy, lasting: bool = False
+        self, moves: Moves, task: Task, markers: Markers, policy: Policy, lasting: bool = False
     ) -> None:
         self.policy = policy
         self.lasting = lasting
@@ -44,7 +48,10 @@ class Plan:
         """A handler has just delayed this step. No other may, or a fast timer would starve it."""
         self.outcome: dict[str, Any] = {}
         self._moves = moves
+        self._task = task
         self._markers = markers
+        self._watched: Slot | None = None
+        self._touched = False
         self._goals: dict[int, int] = {}
         self._step: Step | None = None
         try:
@@ -64,13 +71,18 @@ class Plan:
         self.shielded = bool(self._step and self._step.origin == pc)
         return not self.shielded
 
+    def notices(self, fired: tuple[Slot, ...]) -> bool:
+        """Whether one of these is its watch. If so, the next arrival ends the move."""
+        self._touched = self._watched in fired
+        return self._touched
+
     def arrive(self, pc: int, sp: int, stepped: bool) -> bool:
         """The thread is about to run the instruction at `pc`. Returns whether the plan is done."""
         moved = (stepped and self.step) or (pc in self._goals and sp >= self._goals[pc])
-        return bool(moved) and not self._next()
+        return bool(moved or self._touched) and not self._next()
 
     def close(self) -> None:
-        self._aim({})
+        self._aim(RunTo({}))
         self._moves.close()
 
     def _next(self) -> bool:
@@ -81,12 +93,18 @@ class Plan:
             self.outcome = end.value or {}
         self.shielded = False
         self._step = move if isinstance(move, Step) else None
-        self._aim(move.goals if isinstance(move, RunTo) else {})
+        self._aim(move if isinstance(move, RunTo) else RunTo({}))
         return move is not None
 
-    def _aim(self, goals: dict[int, int]) -> None:
+    def _aim(self, move: RunTo) -> None:
+        goals, self._touched = move.goals, False
         before, self._goals = self._goals, goals
+        if self._watched and self._watched.address != move.watch:
+            watched, self._watched = self._watched, None
+            self._markers.release(watched.address, self)
         for address in before.keys() - goals.keys():
             self._markers.release(address, self)
         for address in goals.keys() - before.keys():
-            self._markers.claim(address, self)
+            self._markers.claim(address, self, self._task)
+        if move.watch is not None and not self._watched:
+            self._watched = self._markers.watch(move.watch, self, self._task)

@@ -2,6 +2,7 @@
 
 import mmap
 from collections.abc import Callable, Hashable, Iterator
+from functools import cached_property
 from typing import Any
 
 from ncai_protocol.errors import Code, RpcError
@@ -14,9 +15,12 @@ from ncai_server.control.space import Space
 from ncai_server.control.thread import Thread, Threads
 from ncai_server.control.trap_signal import TrapSignal
 from ncai_server.control.watchpoints import Watchpoints
+from ncai_server.linux import procfs
+from ncai_server.linux.signals import SignalInfo
 from ncai_server.process.tasks import Process
 from ncai_server.process.tracees import Tracees
 from ncai_server.runtimes import Runtimes
+from ncai_server.runtimes.steering import Verdict
 from ncai_server.target.live import LiveView
 from ncai_server.target.module import VDSO
 from ncai_server.target.modules import Changes, Modules
@@ -37,13 +41,14 @@ class Program:
         modules_changed: Callable[[Changes, Thread | None], list[Report]],
         warn: Callable[[str], None],
     ) -> None:
+        self._pid = process.pid
         self.space = space
         self.sites = space.sites
         self.slots = slots
         self.view = LiveView(process, space.sites.read)
         modules = Modules(self.view, ids["module"], warn)
         self.runtimes = Runtimes(modules, ids["method"])
-        self.markers = Markers(space.sites, slots, modules)
+        self.markers = Markers(space.sites, slots, modules, self.is_generated)
         self.hooks = Hooks(self.markers, space.sites)
         self.remembered: dict[Hashable, Any] = {}
         """Look-ups that hold until a module comes or goes."""
@@ -52,6 +57,38 @@ class Program:
         self.watchpoints = Watchpoints(space.sites, slots, registers, ids["watchpoint"])
         self.target = Target(modules, self._assign, self.loader)
         self.trap_signal = TrapSignal(tracees, space.sites, self.syscall_instruction, threads, warn)
+
+    def is_generated(self, address: int) -> bool:
+        """Whether the code there is a managed runtime's, which no trap may touch."""
+        if not any(self.runtimes) and self.loader.module_at(address):
+            return False
+        return not self.loader.known.at(address) and any(
+            runtime.steering.generates(address) for runtime in self.runtimes
+        )
+
+    def judge(self, thread: Thread, info: SignalInfo) -> Verdict | None:
+        """What a managed runtime makes of a signal that the thread has stopped with."""
+        if not any(self.runtimes):
+            self.loader.current()
+        for runtime in self.runtimes:
+            context = thread.task.context
+            if verdict := runtime.steering.judge(info, context.pc, context.sp, self._inner_pid):
+                return verdict
+        return None
+
+    def veto(self, thread: Thread, leaving: bool) -> str | None:
+        """Why a managed runtime would not survive a call in the thread, or an early return."""
+        context = thread.task.context
+        self.loader.current()
+        vetoes = (each.steering.veto(context.pc, context.sp, leaving) for each in self.runtimes)
+        return next(filter(None, vetoes), None)
+
+    def standing(self, sp: int) -> list[Hashable]:
+        return [runtime.steering.standing(sp) for runtime in self.runtimes]
+
+    @cached_property
+    def _inner_pid(self) -> int:
+        return procfs.status(self._pid).inner_id
 
     def syscall_instruction(self) -> int:
         """Borrows one from the target's code, so that nothing has to be patched."""

@@ -63,8 +63,10 @@ class Scheduler:
             return
         self.parking.unpark(self.program.space)
         if self.releasing:
-            self._each(threads, self._detach)
-            return
+            # A call that is inside a managed runtime has to finish first.
+            self._each([t for t in threads if not t.excursion], self._detach)
+            if not (threads := [t for t in threads if t.excursion]):
+                return
         self.program.space.forget_retired()
         self._each(threads, self._prepare)
         leaving = [t for t in threads if self._stands_on_site(t) and not self._take_copy(t)]
@@ -101,10 +103,9 @@ class Scheduler:
             self._signals.apply(thread)
         if task.signal and task.signal.number == SIGTRAP:
             self.program.trap_signal.before_delivery(thread)
-        if task.slots != self.program.slots.current:
-            task.load_slots(self.program.slots.current)
         if thread.plan is None and not thread.excursion:
             self._make_plan(thread)
+        task.load_slots(self.program.slots.of(task))
         thread.stack, thread.hidden_inlines = None, 0
         context = task.context
         if task.signal:

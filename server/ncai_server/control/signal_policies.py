@@ -1,5 +1,6 @@
 """What becomes of the signals that a target gets."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from signal import SIGSTOP
 from typing import Any
@@ -8,6 +9,7 @@ from ncai_server.control.reports import Policy, Report
 from ncai_server.control.thread import Thread
 from ncai_server.linux import procfs, signals
 from ncai_server.linux.signals import SignalInfo
+from ncai_server.runtimes.steering import Verdict
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,13 +19,16 @@ class SignalPolicy:
     passes: bool = True
     spares_handlers: bool = False
     """It does not suspend if the target has a handler, which may recover."""
+    internal: Policy | None = None
+    """What it suspends if a runtime has raised it for itself. With None it is not reported."""
 
 
 _QUIET = SignalPolicy()
 
 
 class SignalPolicies:
-    def __init__(self) -> None:
+    def __init__(self, judge: Callable[[Thread, SignalInfo], Verdict | None]) -> None:
+        self._judge = judge
         self.by_number: dict[int, SignalPolicy] = {}
 
     def report_crashes(self, attached: bool) -> None:
@@ -36,22 +41,36 @@ class SignalPolicies:
     def intercept(self, thread: Thread, info: SignalInfo, may_suspend: bool) -> list[Report]:
         thread.task.signal = info
         policy = self[info.number]
-        if not policy.report or info.number == thread.injected:
+        if (policy.passes and not policy.report) or info.number == thread.injected:
+            return []
+        verdict = self._judge(thread, info)
+        internal = verdict is Verdict.INTERNAL
+        thread.internal_signal = info if internal else None
+        suspend = policy.internal if internal else policy.suspend
+        if not policy.report or suspend is None:
             return []
         handled = has_handler(thread, info.number)
         fields: dict[str, Any] = {
             "signal": info.number,
             "name": signals.name(info.number),
             "code": info.code,
-            "isInternal": False,
+            "isInternal": internal,
             "isHandled": handled,
         }
         if info.sender is not None:
             fields["sender"] = info.sender
         if info.fault_address is not None:
             fields["faultAddress"] = info.fault_address
-        spared = not may_suspend or (handled and policy.spares_handlers)
-        return [Report("signal", thread, Policy.NONE if spared else policy.suspend, fields)]
+        spared = not may_suspend or (handled and policy.spares_handlers and verdict is None)
+        return [Report("signal", thread, Policy.NONE if spared else suspend, fields)]
+
+    def intercept_in_call(self, thread: Thread, info: SignalInfo) -> None:
+        """A client's call may run managed code, whose faults are no crashes."""
+        assert thread.excursion
+        if info.number in signals.FAULTS and self._judge(thread, info) is Verdict.INTERNAL:
+            thread.task.signal = thread.internal_signal = info
+        else:
+            thread.excursion.signalled(info)
 
     def can_wait(self, number: int) -> bool:
         """Whether the kernel may queue it again while a thread leaves a site.
@@ -66,7 +85,7 @@ class SignalPolicies:
         info = thread.task.signal
         if info and info.number == thread.injected:
             thread.injected = 0
-        elif info and not self[info.number].passes:
+        elif info and not self[info.number].passes and info is not thread.internal_signal:
             thread.task.signal = None
 
 

@@ -1,36 +1,62 @@
-"""A process's hardware debug registers, which all of its threads hold alike."""
+"""A process's hardware debug registers, which are counted as if every thread held them all."""
 
 import errno
 from collections.abc import Callable, Hashable, Iterable
 
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.arch.machine import Slot
-from ncai_server.process.tasks import Process, State
+from ncai_server.process.tasks import Process, State, Task
 
 
 class Slots:
-    """Claims on equal contents share a register."""
+    """Claims on equal contents share a register. What they leave over goes to *wishes*."""
 
     def __init__(self, process: Process, pause: Callable[[], None]) -> None:
         self._process = process
         self._pause = pause
         self._claims: dict[Hashable, tuple[Slot, ...]] = {}
+        self._owners: dict[Hashable, Task] = {}
+        self._wishes: tuple[Slot, ...] = ()
+        self._claimed: tuple[Slot, ...] = ()
+        self._shared: tuple[Slot, ...] = ()
         self.current: tuple[Slot, ...] = ()
+        self.squeezed: Callable[[], None] = lambda: None
+        """Told when a claim, or its end, may have changed which wishes are granted."""
+
+    def of(self, task: Task) -> tuple[Slot, ...]:
         """A thread that is new, or was too slow to stop, gets these before it runs."""
+        if not self._owners:
+            return self._shared
+        own = (s for claim, t in self._owners.items() if t is task for s in self._claims[claim])
+        return tuple(dict.fromkeys((*self._shared, *own)))
+
+    def wish(self, slots: Iterable[Slot]) -> None:
+        """Replaces the wishes. The first ones are granted first."""
+        count = self._process.machine.debug_registers.count
+        self._wishes = tuple(dict.fromkeys(slots))[:count]
+        while True:
+            try:
+                return self._load()
+            except OSError:  # The kernel has fewer to give, as when perf uses some.
+                if not self._wishes:
+                    raise
+                self._wishes = self._wishes[:-1]
 
     def fit(self, slots: Iterable[Slot]) -> bool:
-        return len({*self.current, *slots}) <= self._process.machine.debug_registers.count
+        return len({*self._claimed, *slots}) <= self._process.machine.debug_registers.count
 
-    def claim(self, slots: Iterable[Slot], claim: Hashable) -> None:
+    def claim(self, slots: Iterable[Slot], claim: Hashable, only: Task | None = None) -> None:
         slots = tuple(slots)
         if not self.fit(slots):
             count = self._process.machine.debug_registers.count
             raise RpcError(
                 Code.NO_HARDWARE_SLOT,
-                f"that needs more debug registers than the {count - len(self.current)} of {count} "
+                f"that needs more debug registers than the {count - len(self._claimed)} of {count} "
                 "that are free; each watches up to 8 aligned bytes, or one instruction",
             )
         self._claims[claim] = slots
+        if only:
+            self._owners[claim] = only
         try:
             self._load()
         except OSError as error:
@@ -42,18 +68,29 @@ class Slots:
                 Code.NO_HARDWARE_SLOT,
                 f"the kernel refuses a debug register ({error.strerror}); perf may be using them",
             ) from None
+        if self._wishes:
+            self.squeezed()
 
     def release(self, claim: Hashable) -> None:
         if self._claims.pop(claim, None) is not None:
+            self._owners.pop(claim, None)
             self._load()
+            if self._wishes:
+                self.squeezed()
 
     def _load(self) -> None:
-        self.current = tuple(dict.fromkeys(slot for own in self._claims.values() for slot in own))
-        self._pause()
-        for task in self._process.tasks.values():
+        claims, tasks = self._claims, self._process.tasks.values()
+        self._claimed = tuple(dict.fromkeys(slot for own in claims.values() for slot in own))
+        count = self._process.machine.debug_registers.count
+        self.current = tuple(dict.fromkeys((*self._claimed, *self._wishes)))[:count]
+        shared = [slot for claim in claims if claim not in self._owners for slot in claims[claim]]
+        self._shared = tuple(s for s in self.current if s in shared or s in self._wishes)
+        if any(t.state is not State.STOPPED and t.slots != self.of(t) for t in self._process.live):
+            self._pause()
+        for task in tasks:
             if task.state is State.STOPPED:
                 try:
-                    task.load_slots(self.current)
+                    task.load_slots(self.of(task))
                 except ProcessLookupError:
                     continue
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.arch.machine import Instruction
+from ncai_server.linux.signals import SignalInfo
 from ncai_server.patching.copies import Copy
 from ncai_server.process.tasks import Process, State, Task
 
@@ -60,6 +61,8 @@ class Thread:
         """The signals delivered to it, by the sp of the code that each interrupted."""
         self.injected = 0
         """A signal that a client sent with the resume, and that no policy applies to."""
+        self.internal_signal: SignalInfo | None = None
+        """The latest that a runtime raised for itself, and that no policy may take from it."""
         self.excursion: Excursion | None = None
         """A call that it is making for a client. It runs for that although it is suspended."""
         self.restarts_at: tuple[int, int] | None = None

@@ -47,6 +47,12 @@ class Tracing:
         if frame is None:
             message = f"thread {thread.id} has no frame at {frame_address:#x}; see stack.trace"
             raise RpcError(Code.NOT_FOUND, message)
+        if frame.native.shape:
+            raise RpcError(
+                Code.NOT_AVAILABLE,
+                "the runtime may move or replace that frame, so its end cannot be awaited;"
+                " step out of it instead",
+            )
         caller = real_caller(frame)
         if caller is None:
             raise RpcError(

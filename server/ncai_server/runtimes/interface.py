@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from ncai_protocol.errors import Code, RpcError
+from ncai_server.runtimes.steering import Steering
 from ncai_server.target.module import Module
 from ncai_server.unwind.generated import Call, Walker
 
@@ -104,11 +105,14 @@ class Inspection(Walker, Protocol):
     def stub_name(self, address: int) -> str | None:
         """Of generated code that is no method's."""
 
+    def stub_start(self, address: int) -> int:
+        """Of the code that `stub_name` has named."""
+
     def require_compiler(self) -> None:
         """Raises INTERPRETER_USED if it compiles nothing."""
 
-    def thread_role(self, inner_id: int, kernel_name: str) -> ThreadRole | None:
-        """None if the thread is not this runtime's. Its id is that in its own PID namespace."""
+    def thread_roles(self, kernel_names: dict[int, str]) -> dict[int, ThreadRole]:
+        """Of those that are this runtime's. A thread's id is that in its own PID namespace."""
 
     def thread_object(self, inner_id: int) -> ThreadObject | None: ...
 
@@ -126,5 +130,8 @@ class Runtime(Protocol):
 
     @property
     def module(self) -> Module: ...
+
+    @property
+    def steering(self) -> Steering: ...
 
     def inspect(self) -> Inspection: ...

@@ -60,8 +60,10 @@ class Request(NamedTuple):
         params, given = self.params, self.one_of("address", "function", "file")
         if given == "address" and "module" in params:
             raise RpcError(Code.INVALID_PARAMS, "an `address` needs no `module`", path=["module"])
-        if (given == "file") != ("line" in params):
-            raise RpcError(Code.INVALID_PARAMS, "`file` and `line` go together", path=["line"])
+        is_method = "." in params.get("function", "")
+        if (given == "file") != ("line" in params) and not is_method:
+            message = "`file` and `line` go together; only a `Class.method` takes a `line` too"
+            raise RpcError(Code.INVALID_PARAMS, message, path=["line"])
         names = ("address", "function", "module", "file", "line")
         fields = {name: params[name] for name in names if name in params}
         return Place(**fields, paths=tuple(params.get("paths", ())))

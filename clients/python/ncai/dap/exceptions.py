@@ -25,6 +25,8 @@ _FILTERS = {
     "rust_panic": _Filter("Rust panic", "Stop at a panic, before it unwinds.", "rust_panic"),
     "signal": _Filter("Signals", "Stop before a signal is delivered. A crash always stops."),
 }
+_OWN = {"internal": False}
+"""Only the program's own signals, and not those that a JVM raises for itself."""
 _USUAL_SIGNALS = "SIGHUP SIGINT SIGQUIT SIGPIPE SIGTERM SIGUSR1 SIGUSR2"
 _CONDITIONS = {
     "signal": {
@@ -101,7 +103,7 @@ class Exceptions:
         changes = [
             (
                 "signal.setPolicy",
-                {"signal": int(name) if name.isdecimal() else name, "suspend": True},
+                {"signal": int(name) if name.isdecimal() else name, "suspend": True} | _OWN,
             )
             for name in names
         ]
@@ -114,5 +116,5 @@ class Exceptions:
             else:
                 was = before[result["number"]]
                 policy = {"report": was["report"], "suspend": was["suspend"]}
-                self._policies[was["number"]] = {"signal": was["number"], **policy}
+                self._policies[was["number"]] = {"signal": was["number"], **policy, **_OWN}
         return problem

@@ -30,6 +30,9 @@ class Event(EventRecord):
     breakpoint: Field[int | None] = Field("breakpoint")
     watchpoint: Field[int | None] = Field("watchpoint")
     change: Field[str | None] = Field("change")
+    """`unresolved`: a runtime has thrown away the last compiled code that the breakpoint was in."""
+    unarmed: Field[list[int] | None] = Field("unarmed")
+    """The breakpoint's further places, for which no debug register is left."""
     addresses: Field[list[int] | None] = Field("addresses")
     data_address: Field[int | None] = Field("dataAddress")
     """The start of the watched or written range."""
@@ -353,6 +356,7 @@ class BreakpointChangedEvent(Event, kind="breakpointChanged"):
 
     breakpoint: Field[int] = Field("breakpoint")
     change: Field[str] = Field("change")
+    """`unresolved`: a runtime has thrown away the last compiled code that the breakpoint was in."""
     addresses: Field[list[int]] = Field("addresses")
 
 
@@ -363,6 +367,7 @@ class WatchpointChangedEvent(Event, kind="watchpointChanged"):
 
     watchpoint: Field[int] = Field("watchpoint")
     change: Field[str] = Field("change")
+    """`unresolved`: a runtime has thrown away the last compiled code that the breakpoint was in."""
 
 
 class WriteEvent(Event, kind="write"):

@@ -35,6 +35,10 @@ class Breakpoint(Record):
     locations: Field[list[types.Location]] = Field(
         "locations", lambda raw: [types.Location(item) for item in raw]
     )
+    unarmed: Field[list[int] | None] = Field("unarmed")
+    """Its further places in compiled Java code, for which no debug register is left. Threads
+    pass them unseen.
+    """
     mechanism: Field[str] = Field("mechanism")
     """The one in use; while pending, the one asked for."""
     message: Field[str | None] = Field("message")

@@ -3,12 +3,12 @@
 import type { Shape } from "../numbers.js";
 
 export const OBJECTS: Record<string, Shape> = {
-  "Breakpoint": {"address": "u64", "line": "integer", "ignore": "integer", "addresses": ["u64"], "locations": ["Location"], "hits": "integer"},
+  "Breakpoint": {"address": "u64", "line": "integer", "ignore": "integer", "addresses": ["u64"], "locations": ["Location"], "unarmed": ["u64"], "hits": "integer"},
   "Location": {"address": "u64", "line": "integer"},
   "Instruction": {"address": "u64", "size": "integer", "line": "integer", "scopes": ["ManagedScope"], "target": "u64"},
   "Frame": {"pc": "u64", "managedDepth": "integer", "stackAddress": "u64", "frameAddress": "u64", "returnAddress": "u64", "framePointer": "u64", "line": "integer", "offset": "integer", "signal": "integer", "variables": ["Variable"]},
   "SyscallArgument": {"value": "u64"},
-  "Event": {"address": "u64", "frame": "Frame", "registers": {"*": "u64"}, "addresses": ["u64"], "dataAddress": "u64", "size": "integer", "signal": "integer", "code": "integer", "sender": "integer", "faultAddress": "u64", "collected": ["Variable"], "oldValue": "Variable", "newValue": "Variable", "returnValue": "Variable", "frameAddress": "u64", "returnAddress": "u64", "variables": ["Variable"], "exception": "u64", "number": "integer", "arguments": ["SyscallArgument"], "result": "u64", "count": "integer", "exitCode": "integer"},
+  "Event": {"address": "u64", "frame": "Frame", "registers": {"*": "u64"}, "unarmed": ["u64"], "addresses": ["u64"], "dataAddress": "u64", "size": "integer", "signal": "integer", "code": "integer", "sender": "integer", "faultAddress": "u64", "collected": ["Variable"], "oldValue": "Variable", "newValue": "Variable", "returnValue": "Variable", "frameAddress": "u64", "returnAddress": "u64", "variables": ["Variable"], "exception": "u64", "number": "integer", "arguments": ["SyscallArgument"], "result": "u64", "count": "integer", "exitCode": "integer"},
   "Region": {"address": "u64", "size": "integer", "offset": "u64"},
   "Module": {"segments": ["Segment"]},
   "ClassLoader": {"object": "u64"},

@@ -21,6 +21,11 @@ export interface Breakpoint {
   /** Empty while it is pending. */
   addresses: Array<bigint>;
   locations: Array<Location>;
+  /**
+   * Its further places in compiled Java code, for which no debug register is left. Threads pass
+   * them unseen.
+   */
+  unarmed?: Array<bigint>;
   /** The one in use; while pending, the one asked for. */
   mechanism: "auto" | "trap" | "hardware" | (string & {});
   /** Why it is pending, or not placed as asked. */
@@ -830,19 +835,23 @@ export interface ProgressEvent extends EventBase {
 export interface BreakpointChangedEvent extends EventBase {
   kind: "breakpointChanged";
   breakpoint: number;
-  change: "set" | "updated" | "resolved" | "cleared" | (string & {});
+  /** `unresolved`: a runtime has thrown away the last compiled code that the breakpoint was in. */
+  change: "set" | "updated" | "resolved" | "cleared" | "unresolved" | (string & {});
   addresses: Array<bigint>;
   /** The client that did it. */
   by?: number;
   /** In a hit or a call: why its condition could not be evaluated. */
   message?: string;
+  /** The breakpoint's further places, for which no debug register is left. */
+  unarmed?: Array<bigint>;
 }
 
 /** Another client set or cleared a watchpoint, or it went with its frame or its program. */
 export interface WatchpointChangedEvent extends EventBase {
   kind: "watchpointChanged";
   watchpoint: number;
-  change: "set" | "updated" | "resolved" | "cleared" | (string & {});
+  /** `unresolved`: a runtime has thrown away the last compiled code that the breakpoint was in. */
+  change: "set" | "updated" | "resolved" | "cleared" | "unresolved" | (string & {});
   /** The client that did it. */
   by?: number;
   /** In a hit or a call: why its condition could not be evaluated. */
@@ -937,7 +946,10 @@ export type Event =
  */
 export interface BreakpointSetParams {
   address?: bigint | number | undefined;
-  /** With line information, it is placed where the arguments can be read. */
+  /**
+   * With line information, it is placed where the arguments can be read. A Java method is
+   * `package.Class.method`, and may have a `line`; only its compiled code stops.
+   */
   function?: string | undefined;
   /** The end of a source file's path. */
   file?: string | undefined;
@@ -965,8 +977,8 @@ export interface BreakpointSetParams {
   /** By default `all`; for a log point, `none`. */
   suspend?: "all" | "thread" | "none" | undefined;
   /**
-   * `auto` is a trap, except where one would do harm: inside an instruction, or in a shared
-   * mapping. Default: `"auto"`.
+   * `auto` is a trap, except where one would do harm: inside an instruction, in a shared
+   * mapping, or in code that a managed runtime has generated. Default: `"auto"`.
    */
   mechanism?: "auto" | "trap" | "hardware" | undefined;
   /** The session; by default the connection's latest attach or launch. */
@@ -1837,8 +1849,16 @@ export interface SignalSetPolicyParams {
   report?: boolean | undefined;
   /** True stands for `all`, false for `none`. */
   suspend?: "all" | "thread" | "none" | boolean | undefined;
-  /** Whether the target receives it. */
+  /**
+   * Whether the target receives it. A runtime always receives those that it has raised for
+   * itself.
+   */
   pass?: boolean | undefined;
+  /**
+   * Whether `report` and `suspend`, as given here, also hold when a runtime has raised the
+   * signal for itself. By default they do; until a client asks, such signals pass unreported.
+   */
+  internal?: boolean | undefined;
   /** The session; by default the connection's latest attach or launch. */
   session?: number | undefined;
 }

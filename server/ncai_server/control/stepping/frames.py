@@ -8,6 +8,7 @@ from ncai_server.control.plans import Moves, RunTo
 from ncai_server.control.program import Program
 from ncai_server.control.returns import return_value
 from ncai_server.control.stacks import stack_of
+from ncai_server.control.stepping import managed
 from ncai_server.control.stepping.instructions import one, until_return
 from ncai_server.control.stepping.whereabouts import (
     chain_of,
@@ -22,6 +23,10 @@ from ncai_server.control.thread import Thread
 def out(thread: Thread, program: Program, count: int) -> Moves:
     outcome: dict[str, Any] | None = None
     for _ in range(count):
+        if managed.is_inside(thread, program):
+            yield from managed.out(thread, program)
+            outcome = None
+            continue
         inlined = stack_of(program, thread).top.inlined
         outcome = yield from (_out_of_inlined if inlined else _out_of_real)(thread, program)
     return outcome

@@ -5,6 +5,7 @@ from collections.abc import Generator
 from ncai_server.arch.machine import Flow
 from ncai_server.control.plans import Move, Moves, RunTo, Step
 from ncai_server.control.program import Program
+from ncai_server.control.stepping import managed
 from ncai_server.control.thread import Thread
 from ncai_server.target.lookup import lookup
 
@@ -35,8 +36,9 @@ def one(thread: Thread, program: Program, over: bool, enters_handlers: bool = Fa
         yield Step(context.pc - len(space.machine.syscall), enters_handlers)
         return True
     instruction = space.instruction(context.pc) if over else None
-    # A call to the next instruction only fetches the pc, and never returns.
-    if instruction and instruction.flow is Flow.CALL and instruction.target != instruction.end:
+    if instruction and managed.calls(instruction):
+        if managed.is_inside(thread, program):
+            return (yield from managed.over_call(thread, program, instruction))
         return (yield from until_return(thread, program, instruction.end, context.sp))
     if instruction and instruction.flow is Flow.REPEATS:
         yield RunTo({instruction.end: context.sp})

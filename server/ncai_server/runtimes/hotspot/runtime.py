@@ -13,7 +13,8 @@ from ncai_server.runtimes.hotspot.frames import Frames
 from ncai_server.runtimes.hotspot.libraries import Libraries
 from ncai_server.runtimes.hotspot.memory import Memory
 from ncai_server.runtimes.hotspot.methods import Method, MethodIds, Methods
-from ncai_server.runtimes.hotspot.tables import Tables
+from ncai_server.runtimes.hotspot.steering import HotSpotSteering
+from ncai_server.runtimes.hotspot.tables import Tables, UnsupportedError
 from ncai_server.runtimes.hotspot.vm import Vm
 from ncai_server.runtimes.interface import (
     Loader,
@@ -41,12 +42,19 @@ class HotSpot:
         self.view = view
         self.module = module
         self.ids = MethodIds(method_ids)
+        self._unsupported: str | None = None
+        self.steering = HotSpotSteering(self)
         self.records = Records(module)
 
     @cached_property
     def tables(self) -> Tables:
-        """A failure is not kept: the VM may only be starting."""
-        return Tables(Memory(self.view), self.module)
+        """Other failures are not kept: the VM may only be starting."""
+        if self._unsupported is None:
+            try:
+                return Tables(Memory(self.view), self.module)
+            except UnsupportedError as error:
+                self._unsupported = error.message
+        raise UnsupportedError(self._unsupported)
 
     def inspect(self) -> "Look":
         return Look(self)
@@ -81,8 +89,8 @@ class Look:
     def _libraries(self) -> Libraries:
         return Libraries(self.runtime.module, lambda: self.vm)
 
-    def thread_role(self, inner_id: int, kernel_name: str) -> ThreadRole | None:
-        return self._census.role(inner_id, kernel_name)
+    def thread_roles(self, kernel_names: dict[int, str]) -> dict[int, ThreadRole]:
+        return self._census.roles(kernel_names)
 
     def thread_object(self, inner_id: int) -> ThreadObject | None:
         return self._census.object_of(inner_id)
@@ -159,6 +167,10 @@ class Look:
             return "Interpreter"
         blob = self.cache.at(address)
         return blob.name if blob and not blob.is_method else None
+
+    def stub_start(self, address: int) -> int:
+        blob = None if address in self.cache.interpreter else self.cache.at(address)
+        return (blob.code if blob else self.cache.interpreter).start
 
     def compiled(self, blob: Blob) -> Compiled:
         if blob not in self._compiled:

@@ -110,6 +110,7 @@ def _describe(breakpoint: Breakpoint) -> dict[str, Any]:
             }
             for at, how in locations.items()
         ],
+        "unarmed": breakpoint.placement.unarmed or None,
         "mechanism": next(iter(locations.values()), wanted.mechanism),
         "message": breakpoint.placement.message,
         "hits": breakpoint.hits,

@@ -34,6 +34,12 @@ def set_policy(request: Request) -> Result:
         policy = replace(policy, report=report, suspend=suspend, spares_handlers=False)
     elif not policy.report:
         policy = replace(policy, suspend=Policy.NONE)
+    if not policy.report or params.get("internal") is False:
+        policy = replace(policy, internal=None)
+    elif given is not None:
+        policy = replace(policy, internal=policy.suspend)
+    elif params.get("report") or params.get("internal"):
+        policy = replace(policy, internal=policy.internal or Policy.NONE)
     request.control.signals.by_number[number] = policy
     return _describe(number, policy)
 

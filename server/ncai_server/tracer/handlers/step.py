@@ -28,12 +28,15 @@ def step(request: Request) -> Result | None:
 @handles("thread.runTo")
 def run_to(request: Request) -> Result | None:
     program, thread = request.control.program, request.suspended_thread()
-    found = request.place().find(
-        program.loader.current(), "trap", partial(call_resolver, request.control)
-    )
-    if not found.locations:
-        raise RpcError(Code.NOT_FOUND, (found.message or "").removeprefix("pending: "))
-    return _carry_out(request, thread, frames.run_to(thread, program, [*found.locations]), "run")
+    place, modules = request.place(), program.loader.current()
+    compiled = request.control.breakpoints.compiled
+    addresses = None if place.file is None else compiled.addresses(place)
+    if addresses is None:
+        found = place.find(modules, "trap", partial(call_resolver, request.control))
+        addresses = [*found.locations] or compiled.addresses(place)
+        if not addresses:
+            raise RpcError(Code.NOT_FOUND, (found.message or "").removeprefix("pending: "))
+    return _carry_out(request, thread, frames.run_to(thread, program, addresses), "run")
 
 
 @handles("thread.setStepMode")
@@ -59,7 +62,8 @@ def _carry_out(request: Request, thread: Thread, moves: Moves, others: str) -> R
     control, match = request.control, Match(thread.id)
     running.check_registers(request)
     together = request.params.get("others", others) == "run"
-    plan = Plan(moves, control.program.markers, Policy.ALL if together else Policy.THREAD)
+    policy = Policy.ALL if together else Policy.THREAD
+    plan = Plan(moves, thread.task, control.program.markers, policy)
     thread.end_plan()
     if plan.needs_running:
         thread.plan, plan.owner = plan, request.member.id

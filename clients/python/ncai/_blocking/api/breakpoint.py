@@ -37,7 +37,8 @@ class BreakpointMethods:
         that no module has yet is pending until one does. The same client setting the same
         parameters again is DUPLICATE.
 
-        - `function`: With line information, it is placed where the arguments can be read.
+        - `function`: With line information, it is placed where the arguments can be read. A Java
+          method is `package.Class.method`, and may have a `line`; only its compiled code stops.
         - `file`: The end of a source file's path.
         - `condition`: An expression; a pass counts as a hit only if it holds. If it cannot be
           evaluated, all threads are suspended and the event says why.
@@ -51,7 +52,8 @@ class BreakpointMethods:
         - `temporary`: It fires once across all threads, and is gone. Default: `false`.
         - `suspend`: By default `all`; for a log point, `none`.
         - `mechanism`: `auto` is a trap, except where one would do harm: inside an instruction,
-          or in a shared mapping. Default: `"auto"`.
+          in a shared mapping, or in code that a managed runtime has generated. Default:
+          `"auto"`.
         - `session`: The session; by default the connection's latest attach or launch.
         """
         return types.Breakpoint(

@@ -28,13 +28,18 @@ class SignalMethods:
         report: bool | None = None,
         suspend: Literal["all", "thread", "none"] | bool | None = None,
         pass_: bool | None = None,
+        internal: bool | None = None,
         session: int | None = None,
     ) -> types.Signal:
         """Says what happens when the target gets a signal. A signal that suspends is reported,
         and one that is not reported does not suspend.
 
         - `suspend`: True stands for `all`, false for `none`.
-        - `pass_`: Whether the target receives it.
+        - `pass_`: Whether the target receives it. A runtime always receives those that it has
+          raised for itself.
+        - `internal`: Whether `report` and `suspend`, as given here, also hold when a runtime has
+          raised the signal for itself. By default they do; until a client asks, such signals
+          pass unreported.
         - `session`: The session; by default the connection's latest attach or launch.
         """
         return types.Signal(
@@ -45,6 +50,7 @@ class SignalMethods:
                     "report": report,
                     "suspend": suspend,
                     "pass": pass_,
+                    "internal": internal,
                     "session": session,
                 },
             )
