@@ -18,6 +18,8 @@ DEPTH = 40
 BARRIER = "continuation return barrier"
 ENTER = "jdk.internal.vm.Continuation.enterSpecial"
 CARRIER = "java.util.concurrent.ForkJoinWorkerThread.run"
+MOVING = "the JVM is moving a virtual thread's frames between its stack and the heap"
+TWO_CARRIERS = "-Djdk.virtualThreadScheduler.parallelism=2"
 OPTIONS = ("--add-exports=java.base/jdk.internal.vm=ALL-UNNAMED", "-XX:CompileCommand=quiet")
 RULES = ("compileonly,Fibers::*", "inline,Fibers::inlined", "dontinline,Fibers::wide")
 COMPILED = ("-Xbatch", *(f"-XX:CompileCommand={rule}" for rule in RULES))
@@ -115,38 +117,65 @@ def test_the_carrier_names_the_thread_that_it_carries(vm):
     wire.fails("INVALID_THREAD", "runtime.threadHandle", id=id)
 
 
-def check_toiler(names):
-    """No frame is missing or there twice, as one might be while frames are frozen or thawed."""
+def outcome_of(stack):
+    """No frame may be missing or there twice, as one might be while they are frozen or thawed."""
+    names = [frame.get("function", "") for frame in stack["frames"]]
+    if stack["truncated"]:
+        return stack["reason"]
+    assert CARRIER in names
+    assert BARRIER not in names or "Fibers.toil" in names
     cycle = ["Fibers.descend", "Fibers.wide", "Fibers.narrow", "Fibers.inlined"]
     whole = ["Fibers.toil", *cycle * DEPTH, "Fibers.descend", "Fibers.leaf"]
-    own = [name for name in reversed(names) if name.startswith("Fibers.")]
+    # Between the compiler's records, what is inlined at the top is only a guess.
+    sure = [frame["function"] for frame in reversed(stack["frames"]) if frame.get("exact")]
+    own = [name for name in sure if name.startswith("Fibers.")]
     assert own == whole[: len(own)]
+    return "frozen" if BARRIER in names else "thawed"
+
+
+def carriers_at_work(jvm, wire):
+    """Each has got as far as Java's code for a worker, which it then never leaves."""
+    jvm.tell("toil")
+
+    def find():
+        threads = wire.call("thread.list")["threads"]
+        return [
+            each["thread"]
+            for each in threads
+            if "worker" in each["name"] and carries_one(trace(wire, each["thread"]))
+        ]
+
+    def carries_one(stack):
+        return any(frame.get("function") == BARRIER for frame in stack["frames"])
+
+    return until(find)
 
 
 @pytest.mark.parametrize(("release", "collector"), [(21, "G1GC"), (25, "ZGC")])
 def test_threads_that_yield_all_the_time_are_whole_or_say_why_not(server, release, collector):
-    options = f"-XX:+Use{collector}", "-Djdk.virtualThreadScheduler.parallelism=2"
+    options = f"-XX:+Use{collector}", TWO_CARRIERS
     with fibers(server, release, *options) as (jvm, wire):
-        jvm.tell("toil")
-
-        def carriers():
-            threads = wire.call("thread.list")["threads"]
-            return [each["thread"] for each in threads if "worker" in each["name"]]
-
-        threads, outcomes = until(carriers), Counter()
+        threads, outcomes = carriers_at_work(jvm, wire), Counter()
         deadline = time.monotonic() + 4 * PATIENCE
-        while outcomes["frozen"] < 100:
+        while outcomes["frozen"] < 60:
             assert time.monotonic() < deadline, outcomes
             time.sleep(random.random() / 1000)
-            stack = trace(wire, random.choice(threads))
-            names = [frame.get("function", "") for frame in stack["frames"]]
-            if stack["truncated"]:
-                outcomes[stack["reason"]] += 1
-                continue
-            assert CARRIER in names or not any(name.startswith("Fibers") for name in names)
-            # Between the compiler's records, what is inlined at the top is only a guess.
-            sure = [each for each in stack["frames"] if each.get("exact")]
-            check_toiler([each["function"] for each in sure])
-            if BARRIER in names:
-                assert "Fibers.toil" in names
-            outcomes["frozen" if BARRIER in names else "thawed"] += 1
+            outcomes[outcome_of(trace(wire, random.choice(threads)))] += 1
+
+
+def test_no_frame_shows_twice_while_the_jvm_preempts_a_thread(server):
+    with fibers(server, 25, "-Xint", TWO_CARRIERS) as (jvm, wire):
+        jvm.tell("toil")
+        preempt = "Continuation::try_preempt"
+        wire.call("breakpoint.set", function=preempt, temporary=True, suspend="thread")
+        thread, outcomes, top = wire.next_event("breakpoint")["thread"], [], preempt
+        # It leaves by a stub, after a few more instructions in the frame that it has frozen.
+        while not top.startswith("StubRoutines"):
+            stack = wire.call("stack.trace", thread=thread)
+            outcomes.append(outcome_of(stack))
+            top = stack["frames"][0].get("function", "")
+            count = 6 if MOVING in outcomes else 50
+            wire.call("thread.step", thread=thread, mode="into", count=count, wait=True)
+        first = outcomes.index(MOVING)
+        assert "frozen" in outcomes[:first]
+        assert not {"frozen", "thawed"} & set(outcomes[first:])

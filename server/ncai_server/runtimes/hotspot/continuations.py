@@ -38,6 +38,7 @@ _TO_ENTRY = b"\x49\x8b\xa7"
 _SAVES_OUTER = b"\x49\x8b\x87%b\x48\x89(?:\x04\\$|\x44\\$(.))"
 _CALL = re.compile(b"(?=\xe8(....))", re.DOTALL)
 _LOCALS_SLOT = -56
+_PREEMPTED = 0x40
 
 
 class _Chunk(NamedTuple):
@@ -46,7 +47,6 @@ class _Chunk(NamedTuple):
     start: int
     data: bytes
     """From the two words under the top frame, which are its frame pointer and its pc."""
-    pc: int
 
     @property
     def end(self) -> int:
@@ -111,10 +111,12 @@ class Continuations:
         heap = self._heap
         code = self._enter_special(heap.steadily(lambda: self._class_of_continuations(thread)))
         entry, depth = self._entry(barrier, thread, code)
-        chunks = heap.steadily(lambda: self._chunks(thread, depth))
-        if chunks and self._is_being_frozen(barrier, chunks[0]):
+        # The VM makes the entry its last Java frame before it freezes any. From then on, frames
+        # that are still on the stack may be in the chunk too.
+        anchor = thread + self._vm.tables.offset("JavaThread::_anchor")
+        if heap.live.get(anchor, "JavaFrameAnchor::_last_Java_sp") == entry:
             raise UnreadableError(_MOVING)
-        for chunk in chunks:
+        for chunk in heap.steadily(lambda: self._chunks(thread, depth)):
             yield from self._frozen(chunk)
         yield _Place(self._after_thaw(code, stubs), entry, entry + code.frame_size - 2 * WORD)
 
@@ -161,6 +163,9 @@ class Continuations:
         fields_size = self._vm.get(tail.klass, "Klass::_layout_helper") & -WORD if tail else 0
         chunks = []
         for chunk in _parents(tail.as_a(_CHUNK) if tail else None, _CHUNK):
+            # A thread that the VM has preempted runs a little further on the frames that it froze.
+            if chunk.number("flags") & _PREEMPTED:
+                raise UnreadableError(_MOVING)
             sp = chunk.number("sp")
             if chunk.has("bottom"):
                 bottom = chunk.number("bottom")
@@ -169,45 +174,28 @@ class Continuations:
             if sp < bottom:
                 start = chunk.address + fields_size + WORD * (sp - 2)
                 data = self._heap.live.read(start, WORD * (bottom - sp + 2))
-                chunks.append(_Chunk(start, data, chunk.number("pc")))
+                chunks.append(_Chunk(start, data))
         return chunks
-
-    def _is_being_frozen(self, barrier: NativeFrame, newest: _Chunk) -> bool:
-        """The thawed frames are then on the stack and, wholly or in part, in the chunk too."""
-        top, frame = None, barrier.callee
-        while frame and not _runs(frame, "enterSpecial"):
-            if frame.shape:
-                top = frame
-            frame = frame.callee
-        if top is None or frame:
-            return False
-        # A thread yields by itself, or the VM preempts it in a call that it made to the VM.
-        preempted = top.callee is not None and top.spot.pc == newest.pc
-        return preempted or (top.callee is not None and _runs(top, "doYield"))
 
     def _frozen(self, chunk: _Chunk) -> Iterator[_Place]:
         """As on a stack, but an interpreted frame's pointers into it are distances, in words."""
         link, sp = chunk.start, chunk.start + 2 * WORD
         while True:
-            pc, first = chunk.word(link + WORD), link == chunk.start
+            pc = chunk.word(link + WORD)
             if pc in self._cache.interpreter:
                 fp = link + WORD * chunk.word(link)
-                place, recorded = _Place(pc, sp, fp, self._interpreted(chunk, fp)), pc
+                place = _Place(pc, sp, fp, self._interpreted(chunk, fp))
                 is_last = fp + WORD * (chunk.word(fp + _LOCALS_SLOT) + 1) >= chunk.end
                 following = fp, fp + WORD * chunk.word(fp + x86_64.SENDER_SP_SLOT)
             else:
                 blob = self._cache.at(pc - 1)
                 compiled = self._compiled(blob) if blob and blob.is_method else None
-                recorded = compiled.original_pc(pc, sp) if compiled else 0
-                if not (compiled and compiled.pc_desc_at(recorded)):
-                    raise (
-                        UnreadableError(_MOVING) if first else torn("a frozen frame has no code")
-                    )
-                place = _Place(pc, sp, None, compiled.calls_at(recorded))
+                original = compiled.original_pc(pc, sp) if compiled else 0
+                if not (compiled and compiled.pc_desc_at(original)):
+                    raise torn(f"a frozen frame returns to {pc:#x}, where no method has called")
+                place = _Place(pc, sp, None, compiled.calls_at(original))
                 top = sp + compiled.blob.frame_size
                 is_last, following = top >= chunk.end - 2 * WORD, (top - 2 * WORD, top)
-            if first and chunk.pc not in (pc, recorded):
-                raise UnreadableError(_MOVING)
             if following[0] <= link:
                 raise torn("the frozen frames are out of order")
             yield place
@@ -238,11 +226,6 @@ class Continuations:
 
     def _bytes_of(self, blob: Blob) -> bytes:
         return self._vm.read(blob.code.start, len(blob.code))
-
-
-def _runs(frame: NativeFrame, method: str) -> bool:
-    calls = frame.shape.calls if frame.shape else ()
-    return bool(calls) and calls[0].function == f"{_CONTINUATION}.{method}"
 
 
 def _parents(first: Instance | None, type: str) -> list[Instance]:
