@@ -19,6 +19,7 @@ BARRIER = "continuation return barrier"
 ENTER = "jdk.internal.vm.Continuation.enterSpecial"
 CARRIER = "java.util.concurrent.ForkJoinWorkerThread.run"
 MOVING = "the JVM is moving a virtual thread's frames between its stack and the heap"
+COLLECTING = "the JVM is in the middle of a garbage collection"
 TWO_CARRIERS = "-Djdk.virtualThreadScheduler.parallelism=2"
 OPTIONS = ("--add-exports=java.base/jdk.internal.vm=ALL-UNNAMED", "-XX:CompileCommand=quiet")
 RULES = ("compileonly,Fibers::*", "inline,Fibers::inlined", "dontinline,Fibers::wide")
@@ -73,11 +74,21 @@ def trace(wire, thread):
         wire.call("thread.resume", thread=thread)
 
 
+def between_pauses(read):
+    """A concurrent collector starts a cycle when it likes."""
+
+    def attempt():
+        stack = read()
+        return COLLECTING not in (stack.get("reason"), stack.get("nameProblem")) and stack
+
+    return until(attempt)
+
+
 @pytest.mark.parametrize("scene", ["fresh", "frozen", "returned", "chunks", "nested"])
 def test_the_stack_is_the_one_that_the_thread_itself_sees(vm, scene):
     jvm, wire, name = vm
     with shown(jvm, wire, scene) as (_, carrier, own):
-        stack = trace(wire, carrier)
+        stack = between_pauses(lambda: trace(wire, carrier))
     assert not stack["truncated"], stack["reason"]
     frames = stack["frames"]
     managed = [frame for frame in frames if frame["managedDepth"] >= 0]
@@ -106,7 +117,11 @@ def test_the_carrier_names_the_thread_that_it_carries(vm):
     jvm, wire, _ = vm
     with shown(jvm, wire, "frozen") as (id, carrier, _):
         found = wire.call("runtime.threadObject", thread=carrier)
-        dumped = {each["thread"]: each for each in wire.call("stack.dump")["threads"]}[carrier]
+
+        def dump():
+            return {each["thread"]: each for each in wire.call("stack.dump")["threads"]}[carrier]
+
+        dumped = between_pauses(dump)
     assert found["name"] == dumped["name"]
     assert found["name"].startswith("ForkJoinPool-1-worker-")
     assert (found["mounted"]["id"], found["mounted"]["name"]) == (id, "fiber")

@@ -48,13 +48,14 @@ class Heap:
 
     def steadily(self, read: Callable[[], _T]) -> _T:
         """What `read` gives at a time when no object that it reached was moved."""
-        for _ in range(_ATTEMPTS):
+        for attempt in range(1, _ATTEMPTS + 1):
             collections = self._collections()
             self._followed = []
             try:
                 result = read()
             except UnreadableError:
-                if self._is_unmoved(collections):
+                # A concurrent collector may free its tables under us, which leaves no sign.
+                if attempt == _ATTEMPTS and self._is_unmoved(collections):
                     raise
             else:
                 if self._is_unmoved(collections):
