@@ -19,9 +19,13 @@ NOTYPE, OBJECT, FUNC, IFUNC = 0, 1, 2, 10
 SYMBOL = struct.Struct("<IBBHQQ")
 
 _ADDRESSED = frozenset({NOTYPE, OBJECT, FUNC, IFUNC})
+_NAME = struct.Struct("I")
 _LOCAL = 0
 _HIGHEST = (1 << 64) - 1
 _REMEMBERED = 1 << 12
+_WINDOW_BITS = 16
+_MOST_SCANS = 200
+"""After so many, sorting would have been as cheap."""
 
 
 class Symbol(NamedTuple):
@@ -62,6 +66,8 @@ class _Rows:
         self._names, self._kinds = view.cast("I")[::6], view[4 :: SYMBOL.size]
         self._homes = view.cast("H")[3::12]
         self._addresses, self._sizes = view.cast("Q")[1::3], view.cast("Q")[2::3]
+        self._view = view
+        self._scans = self._name_scans = 0
 
     def __len__(self) -> int:
         return len(self._names)
@@ -86,7 +92,7 @@ class _Rows:
     def starting_with(self, prefix: bytes) -> Iterator[Symbol]:
         # A name may be stored as the tail of another, so any occurrence may be one.
         for at in self._occurrences(prefix):
-            yield from map(self.symbol, self._by_name.between(at, at))
+            yield from map(self.symbol, self._named_at(at))
 
     def containing(self, part: bytes) -> Iterator[Symbol]:
         for at in self._occurrences(part):
@@ -101,7 +107,10 @@ class _Rows:
             yield from map(self.symbol, self._by_name.between(start, end - 1))
 
     def covering(self, address: int) -> tuple[list[Symbol], int]:
-        """Those with a size that hold the address, and how far those at or before it reach."""
+        """Those with a size that hold the address; if none, how far the earlier ones reach."""
+        if self._scans < _MOST_SCANS and (found := self._scan(address)):
+            return found, address
+        self._scans = _MOST_SCANS
         order, reach = self._sized
         index = bisect_right(order.keys, address) - 1
         floor, found = reach[index] if index >= 0 else 0, []
@@ -144,6 +153,48 @@ class _Rows:
     @cached_property
     def _labels(self) -> _Order:
         return _Order((row for row in self.defined if not self._sizes[row]), self._addresses)
+
+    def _scan(self, address: int) -> list[Symbol]:
+        """Without sorting: a symbol that holds it starts in its window or the last, or is large."""
+        self._scans += 1
+        rows, window = set(self._large), address >> _WINDOW_BITS
+        for each in (window, window - 1):
+            row = -1
+            while (row := self._windows.find(each & 0xFF, row + 1)) >= 0:
+                rows.add(row)
+        starts, sizes = self._addresses, self._sizes
+        holding = [row for row in rows if 0 <= address - starts[row] < sizes[row]]
+        holding.sort(key=lambda row: (starts[row], row), reverse=True)
+        return [self.symbol(row) for row in holding if self._is_defined(row)]
+
+    def _named_at(self, at: int) -> Iterator[int]:
+        """The rows whose name starts there in the strings."""
+        self._name_scans += 1
+        if self._name_scans > _MOST_SCANS:
+            yield from self._by_name.between(at, at)
+            return
+        wanted, found, size = _NAME.pack(at), -1, _NAME.size
+        while (found := self._packed_names.find(wanted, found + 1)) >= 0:
+            if not found % size and self._is_defined(found // size):
+                yield found // size
+
+    def _is_defined(self, row: int) -> bool:
+        """As `defined` decides, which cannot afford a call for each row."""
+        is_addressed = self._homes[row] in self._loaded and self._kinds[row] & 15 in _ADDRESSED
+        return is_addressed and bool(self._names[row])
+
+    @cached_property
+    def _packed_names(self) -> bytes:
+        return self._names.tobytes()
+
+    @cached_property
+    def _windows(self) -> bytes:
+        """The third byte of each address."""
+        return self._view[8 + _WINDOW_BITS // 8 :: SYMBOL.size].tobytes()
+
+    @cached_property
+    def _large(self) -> list[int]:
+        return [row for row, size in enumerate(self._sizes) if size >> _WINDOW_BITS]
 
     def _version(self, row: int) -> tuple[bytes | None, bool]:
         return self._versions[row] if row < len(self._versions) else (None, True)
