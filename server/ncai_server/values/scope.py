@@ -43,6 +43,10 @@ class Scope:
         return self.frame.function.language if self.frame and self.frame.function else None
 
     @property
+    def is_managed(self) -> bool:
+        return bool(self.frame and self.frame.position.call)
+
+    @property
     def problem(self) -> str | None:
         """Why the frame's variables are not known."""
         frame = self.frame
@@ -63,6 +67,9 @@ class Scope:
 
     def lookup(self, name: str) -> Value | None:
         """A local, a member of `this`, a global, an enumerator, a function or a plain symbol."""
+        if self.is_managed and "::" not in name:
+            # It may be the method's own variable, and some library has a global of any name.
+            return None
         meanings = self.names.meanings
         meaning = meanings.get(name)
         if meaning is None or (meaning.module and not self.target.is_loaded(meaning.module)):

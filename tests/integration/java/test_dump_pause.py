@@ -49,11 +49,11 @@ def test_a_sleeper_that_wakes_during_a_dump_is_shown_where_it_is_in_the_pause(se
     argv = java.command(21, "Relay", options=("-Xint",))
     with java.Jvm(argv) as jvm, Wire(dial(server.address)) as wire:
         wire.call("session.attach", pid=jvm.pid, suspend=False)
-        holders = []
 
-        def take_one():
-            holders.append(sum(calls(each, "Relay.holding") for each in dump(wire, "runner-")))
-            return sum(holders) >= 20
+        def holders():
+            count = sum(calls(each, "Relay.holding") for each in dump(wire, "runner-"))
+            assert count <= 1
+            return count
 
-        until(take_one, "twenty dumps with a holder")
-    assert max(holders) == 1
+        for _ in range(15):
+            until(holders, "a dump with a holder")

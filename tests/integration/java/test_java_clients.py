@@ -79,6 +79,8 @@ def test_the_prompt_breaks_in_compiled_java_and_finds_sources_in_roots(server, j
         ("list Checksum.price", f"`list {FILE}:LINE`"),
         ("break Checksum.price", "^Breakpoint 1: Checksum.price .*pending"),
         ("continue", r"^Breakpoint 1: shop.Checksum.price at Checksum.java:\d+(.|\n)*amount \* 3"),
+        ("print net", "^error: Java variables are not shown.* `::net`"),
+        ("print ::net", "= 7$"),
         ("info symbol $pc", r"shop.Checksum.price"),
         ("disassemble", r"^shop.Checksum.price:(.|\n)*; shop.Checksum.price@\d+$"),
         ("delete", ""),

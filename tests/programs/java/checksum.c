@@ -1,5 +1,7 @@
 #include <jni.h>
 
+int net = 7; // A Java variable has this name too.
+
 JNIEXPORT jint JNICALL Java_shop_Checksum_weigh(JNIEnv *env, jclass type, jint value) {
     return 2 * value; // double
 }

@@ -308,6 +308,9 @@ def unknown_name(node: syntax.Name, scope: Scope) -> BadExpression:
         return BadExpression(
             f"there is no global `{node.name}`; a local variable needs a thread", node.position
         )
+    if scope.is_managed and "::" not in node.name:
+        remedy = f"for a native global, write `::{node.name}`"
+        return BadExpression(f"{scope.problem}; {remedy}", node.position)
     reason = f"there is no `{node.name}` in this scope"
     return BadExpression(f"{reason}: {scope.problem}" if scope.problem else reason, node.position)
 
