@@ -61,14 +61,21 @@ class Found(NamedTuple):
     current: bool = True
 
 
+class Stretch(NamedTuple):
+    """Code in which the line changes only at an indirect jump, or at one of the records."""
+
+    code: range = range(0)
+    records: frozenset[int] = frozenset()
+
+
 class Steering(Protocol):
     """It keeps nothing of the runtime's data from one call to the next."""
 
     def generates(self, address: int) -> bool:
         """Whether it may decode or rewrite the code there, which must then never hold a trap."""
 
-    def interprets(self, address: int) -> bool:
-        """Whether it is in its interpreter, which goes from bytecode to bytecode by jumps."""
+    def stretch(self, address: int) -> Stretch:
+        """The method or the interpreter that is there. It is empty in a stub."""
 
     def judge(self, info: SignalInfo, pc: int, sp: int, inner_pid: int) -> Verdict | None:
         """None if the signal is none of its business."""

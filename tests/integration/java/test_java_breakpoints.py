@@ -118,6 +118,17 @@ def test_lines_registers_and_refusals(wire, jdk):
         assert target.ask("repeat 10") == sum(map(result, range(10)))
 
 
+def test_the_options_that_make_every_call_and_more_lines_stop(wire, jdk):
+    options = ("-Xcomp", "-XX:CompileCommand=compileonly,Steered*::*")
+    options += ("-XX:+UnlockDiagnosticVMOptions", "-XX:+DebugNonSafepoints")
+    with attached(wire, jdk, *options) as target:
+        entry = target.break_at("Steered.leaf", ignore=10)
+        target.break_at("Steered.work", line=line("plain"))
+        assert place(target.stop_in("once 3")) == ("Steered.work", line("plain"))
+        assert target.now(entry)["hits"] == 1
+        assert target.answer() == result(3)
+
+
 def test_a_jvm_that_only_interprets_says_so(wire):
     with attached(wire, 21, "-Xint") as target:
         target.fails("INTERPRETER_USED", "breakpoint.set", function="Steered.work")

@@ -29,14 +29,15 @@ def test_internal_signals_are_reported_when_asked_for_and_a_crash_suspends(wire,
         assert target.events("signal") == []
 
     with attached(wire, jdk) as target:
-        for name in ("SEGV", "FPE", 62):
+        for name in ("SEGV", "FPE", "BUS", 62):
             target.call("signal.setPolicy", signal=name, report=True)
+        assert target.ask("shrunk") == 1
         assert target.ask("signals") == 4
         target.call("breakpoint.list")
         events = target.events("signal")
         assert {(e["isInternal"], e["suspended"]) for e in events} == {(True, "none")}
         kinds = {(event["signal"], event["code"]) for event in events}
-        assert kinds >= {(11, 1), (11, 2), (8, 1), (62, -6)}
+        assert kinds >= {(11, 1), (11, 2), (8, 1), (7, 2), (62, -6)}
 
         crash = target.stop_in("crash")
         assert (crash["isInternal"], crash["isHandled"], crash["suspended"]) == (False, True, "all")

@@ -84,6 +84,19 @@ public class Steered {
         return caught;
     }
 
+    /** Reads from a mapped file that has shrunk. The error may come some time after the read. */
+    static int shrunk() throws Exception {
+        File file = File.createTempFile("steered", null);
+        try (RandomAccessFile open = new RandomAccessFile(file, "rw")) {
+            file.delete();
+            ByteBuffer mapped = open.getChannel().map(FileChannel.MapMode.READ_WRITE, 0, 8192);
+            open.setLength(0);
+            while (true) { mapped.getInt(0); Thread.yield(); }
+        } catch (InternalError expected) {
+            return 1;
+        }
+    }
+
     static void poke(sun.misc.Unsafe unsafe, long address) { unsafe.putInt(address, 1); } // poke
 
     static int wild() throws Exception {
@@ -102,6 +115,7 @@ public class Steered {
             case "repeat" -> { for (int i = 0; i < number; i++) total += guarded(i); }
             case "once" -> total = guarded(number);
             case "signals" -> total = signals();
+            case "shrunk" -> total = shrunk();
             case "wild" -> total = wild();
             case "crash" -> crash(); // calls crash
             default -> throw new IllegalArgumentException(command);

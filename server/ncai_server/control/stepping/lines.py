@@ -9,6 +9,7 @@ from ncai_server.control.program import Program
 from ncai_server.control.stacks import stack_of, survey_of
 from ncai_server.control.stepping import managed
 from ncai_server.control.stepping.instructions import Leg, one, until_return
+from ncai_server.control.stepping.managed_lines import ManagedLineStep, reach_line
 from ncai_server.control.stepping.whereabouts import (
     Chain,
     Whereabouts,
@@ -19,7 +20,6 @@ from ncai_server.control.stepping.whereabouts import (
 )
 from ncai_server.control.thread import Thread
 from ncai_server.linux import procfs
-from ncai_server.stacks import Stack
 from ncai_server.stacks.positions import positions_of
 
 # A PLT entry or a thunk is over within this many instructions; anything longer is a function.
@@ -45,66 +45,10 @@ class _LineStep:
 
     def moves(self) -> Generator[Move, None, None]:
         if managed.is_inside(self._thread, self._program):
-            yield from self._managed_moves()
+            yield from ManagedLineStep(self._thread, self._program, self._over, self._enter).moves()
         else:
             yield from self._native_moves()
-            yield from self._reach_managed_line()
-
-    def _managed_moves(self) -> Generator[Move, None, None]:
-        """Compiled code has a line only where it has a record: at a call, or the end of a loop."""
-        thread, program = self._thread, self._program
-        # Without the loader's hook, the memory map would be read again at every instruction.
-        program.loader.watch()
-        stack = stack_of(program, thread)
-        height, home = managed.height_of(stack), _activation(stack)
-        start = _managed_lines(stack)
-        while True:
-            context = thread.task.context
-            instruction, sp = program.space.instruction(context.pc), context.sp
-            if self._over or not managed.calls(instruction):
-                yield from one(thread, program, over=True)
-            else:
-                yield Step(context.pc)
-                if not managed.is_inside(thread, program) and (
-                    yield from self._enter(instruction.end, sp)
-                ):
-                    return
-            if not managed.is_inside(thread, program):
-                return
-            in_place = not managed.calls(instruction) or thread.task.context.pc == instruction.end
-            if in_place and managed.is_amid_bytecode(thread, program, instruction):
-                continue
-            stack = stack_of(program, thread)
-            if not (call := stack.top.position.call):
-                continue
-            if _activation(stack) != home:
-                now = managed.height_of(stack)
-                if now < height:
-                    yield from self._reach_managed_line()
-                    return
-                if now >= height + max(len(start), 1) and self._over:
-                    yield from managed.down_to(thread, program, now)
-                    continue
-                if now > height and not self._over and managed.real_top(stack).line:
-                    thread.hidden_inlines, thread.stack = managed.real_top(stack).index, None
-                    return
-                home = _activation(stack) if now == height else home
-            exact = call.exact or managed.calls(program.space.instruction(stack.top.pc))
-            if not (exact and call.line):
-                continue
-            here = _managed_lines(stack)
-            if not self._over and here != start:
-                return
-            if here[: len(start)] != start:
-                thread.hidden_inlines, thread.stack = max(len(here) - max(len(start), 1), 0), None
-                return
-
-    def _reach_managed_line(self) -> Generator[Move, None, None]:
-        """A JNI function returns to its native method, which has no line. Its caller has."""
-        thread, program = self._thread, self._program
-        yield from managed.settle(thread, program)
-        if managed.is_inside(thread, program) and not stack_of(program, thread).top.line:
-            yield from managed.out(thread, program)
+            yield from reach_line(self._thread, self._program)
 
     def _native_moves(self) -> Generator[Move, None, None]:
         thread, here = self._thread, self._where()
@@ -254,17 +198,6 @@ class _LineStep:
             at for at in onward if at and not any(low <= at < high for low, high in self._runs)
         )
         return exits.union(outside)
-
-
-def _activation(stack: Stack) -> tuple[str | None, int | None]:
-    top = managed.real_top(stack)
-    return top.name, top.cfa
-
-
-def _managed_lines(stack: Stack) -> list[tuple[str | None, int | None]]:
-    """Of the top frame's method, then of the calls that are shown as inlined in it."""
-    frames = stack.frames(0, managed.real_top(stack).index + 1)
-    return [(frame.name, frame.line) for frame in reversed(frames) if frame.position.call]
 
 
 def _is_local(instruction: Instruction) -> bool:

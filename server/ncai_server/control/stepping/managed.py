@@ -14,6 +14,7 @@ from ncai_server.control.plans import Move, RunTo, Step
 from ncai_server.control.program import Program
 from ncai_server.control.stacks import stack_of
 from ncai_server.control.thread import Thread
+from ncai_server.runtimes.steering import Stretch
 from ncai_server.stacks import Frame, Stack
 from ncai_server.target.view import read_word
 from ncai_server.unwind.frames import BrokenStack, NativeFrame
@@ -28,10 +29,15 @@ def is_inside(thread: Thread, program: Program) -> bool:
     return program.is_generated(thread.task.context.pc)
 
 
-def is_amid_bytecode(thread: Thread, program: Program, last: Instruction) -> bool:
-    """Whether the interpreter cannot have moved on, by the instruction that it has just run."""
-    pc = thread.task.context.pc
-    return not _jumps_away(last) and any(each.steering.interprets(pc) for each in program.runtimes)
+def stretch_at(program: Program, pc: int) -> Stretch:
+    found = (runtime.steering.stretch(pc) for runtime in program.runtimes)
+    return next((each for each in found if pc in each.code), Stretch())
+
+
+def is_recorded(stretch: Stretch, instruction: Instruction) -> bool:
+    """A call's record is at the address that it returns to."""
+    records = stretch.records
+    return instruction.address in records or (calls(instruction) and instruction.end in records)
 
 
 def calls(instruction: Instruction) -> bool:
@@ -110,11 +116,11 @@ def _depart(thread: Thread, program: Program) -> Part:
         if not is_inside(thread, program):
             return
         last = yield from _through_glue(thread, program)
-        if _jumps_away(last):
+        if jumps_away(last):
             return
 
 
-def _jumps_away(instruction: Instruction) -> bool:
+def jumps_away(instruction: Instruction) -> bool:
     flow = instruction.flow
     return flow is Flow.RETURN or (flow is Flow.JUMP and instruction.target is None)
 

@@ -12,7 +12,16 @@ from ncai_server.runtimes.hotspot import faults, points
 from ncai_server.runtimes.hotspot.compiled import Compiled
 from ncai_server.runtimes.hotspot.methods import Method
 from ncai_server.runtimes.interface import UnreadableError
-from ncai_server.runtimes.steering import ENTRY, Change, Found, Point, Unit, Verdict, Wanted
+from ncai_server.runtimes.steering import (
+    ENTRY,
+    Change,
+    Found,
+    Point,
+    Stretch,
+    Unit,
+    Verdict,
+    Wanted,
+)
 from ncai_server.symbols.table import FUNC
 
 if TYPE_CHECKING:
@@ -35,11 +44,16 @@ class HotSpotSteering:
     def generates(self, address: int) -> bool:
         return self._generates(self._runtime.inspect(), address)
 
-    def interprets(self, address: int) -> bool:
-        try:
-            return address in self._runtime.inspect().cache.interpreter
-        except UnreadableError:
-            return False
+    def stretch(self, address: int) -> Stretch:
+        look = self._runtime.inspect()
+        with suppress(UnreadableError):
+            if address in look.cache.interpreter:
+                return Stretch(look.cache.interpreter)
+            if (blob := look.cache.at(address)) and blob.is_method:
+                compiled, start = look.compiled(blob), blob.code.start
+                records = frozenset(start + each.pc_offset for each in compiled.pc_descs)
+                return Stretch(range(start, compiled.stubs_start), records)
+        return Stretch()
 
     def judge(self, info: SignalInfo, pc: int, sp: int, inner_pid: int) -> Verdict | None:
         if info.number in faults.SENT:
