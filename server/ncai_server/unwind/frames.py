@@ -109,7 +109,7 @@ class NativeFrame:
     def rule(self) -> Rule:
         """Raises BrokenStack if there is none."""
         if self._rule is None:
-            self._rule = self._guess()
+            self._rule = self._vetted(self._guess())
         return self._rule
 
     @property
@@ -132,12 +132,21 @@ class NativeFrame:
         try:
             return self._unwind()
         except BrokenStack:
-            walkers = () if self.shape else self.walk.survey.walkers
-            rule = next(filter(None, (each.rescue(self) for each in walkers)), None)
-            if rule is None:
+            if (rule := self._rescue()) is None:
                 raise
         self._rule, self._cfa, self._return = rule, None, None
         return self._unwind()
+
+    def _rescue(self) -> Rule | None:
+        walkers = () if self.shape else self.walk.survey.walkers
+        return next(filter(None, (each.rescue(self) for each in walkers)), None)
+
+    def _vetted(self, guess: Rule) -> Rule:
+        """A guess must not lead past a frame that a runtime knows to be there."""
+        known = self._rescue()
+        if known and (guess.outermost or self._address_by(guess) > self._address_by(known)):
+            return known
+        return guess
 
     def _unwind(self) -> NativeFrame | None:
         pc = self.return_address()

@@ -1,5 +1,7 @@
 """The code cache: heaps of blobs, each a compiled method, a stub or the interpreter."""
 
+import re
+import sys
 from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
@@ -9,6 +11,7 @@ from ncai_server.runtimes.hotspot.vm import WORD, Vm
 
 _FREE = 0xFF
 _MOST_HEAPS = 16
+_AT_ONCE = 1 << 18
 
 
 class Blob:
@@ -71,6 +74,19 @@ class CodeCache:
                 if vm.get(block, "HeapBlock::Header::_used"):
                     yield block + self._header
                 index = starts.find(0, index + 1)
+
+    def with_word(self, offset: int, word: int) -> Iterator[int]:
+        """The blobs that hold it at that offset. A search of the bytes beats a visit to each."""
+        vm, wanted = self._vm, word.to_bytes(WORD, sys.byteorder)
+        for heap in self._heaps:
+            for start in heap.memory[::_AT_ONCE]:
+                data = vm.read(start, min(_AT_ONCE, heap.memory.stop - start))
+                for found in re.finditer(re.escape(wanted), data):
+                    block = start + found.start() - offset - self._header
+                    index, within = divmod(block - heap.memory.start, 1 << heap.shift)
+                    is_first = index >= 0 and vm.read(heap.segment_map + index, 1) == b"\0"
+                    if is_first and not within and vm.get(block, "HeapBlock::Header::_used"):
+                        yield block + self._header
 
     def blob(self, address: int) -> Blob:
         if address not in self._blobs:

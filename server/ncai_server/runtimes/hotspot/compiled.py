@@ -37,6 +37,7 @@ class Compiled:
         self.blob = blob
         self._vm = blob.vm
         self._methods = methods
+        self._calls: dict[int, tuple[Call, ...]] = {}
         self.method_address = self._get("method")
         self.compilation = self._get("compile_id")
         self.state = self._get("state")
@@ -63,6 +64,13 @@ class Compiled:
     def stubs_start(self) -> int:
         """The code from here on runs with no frame of its own, or deals with the frame's end."""
         return self.blob.address + self._get("stub_offset")
+
+    @property
+    def handlers_start(self) -> int:
+        """That for exceptions is the first. A native wrapper has none."""
+        if self.is_native:
+            return self.blob.code.stop
+        return self.blob.address + self._get("exception_offset")
 
     def original_pc(self, pc: int, sp: int) -> int:
         """A frame that awaits deoptimisation returns to a handler, and holds its real address."""
@@ -109,7 +117,9 @@ class Compiled:
         raise torn(f"the scopes of compilation {self.compilation} do not lead to its method")
 
     def calls_at(self, pc: int) -> tuple[Call, ...]:
-        return tuple(self.mapping_at(pc).scopes)
+        if pc not in self._calls:
+            self._calls[pc] = tuple(self.mapping_at(pc).scopes)
+        return self._calls[pc]
 
     def mapping_at(self, pc: int) -> Mapping:
         if pc_desc := self.pc_desc_near(pc):

@@ -4,6 +4,8 @@ Every step is checked against the VM's records, so a frame that cannot be truste
 with a reason and never gets a name.
 """
 
+import re
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -24,6 +26,8 @@ from ncai_server.unwind.generated import Call, Shape
 from ncai_server.unwind.rules import Rule, leading_to
 
 _REBUILD_FRAMES = ("DeoptimizationBlob", "UncommonTrapBlob")
+_UNWINDERS = re.compile(r"exception|rethrow|StubRoutines \((1|initial)", re.IGNORECASE)
+_UPCALL_DATA = "UpcallStub::_frame_data_offset"
 _DEOPTIMISING = "the JVM is replacing a compiled frame with interpreted ones"
 
 
@@ -72,13 +76,16 @@ class Frames:
 
     def _interpreted(self, frame: NativeFrame, anchor: Anchor | None) -> Shape:
         vm, fp = self._vm, anchor.fp if anchor and anchor.fp else frame.fp
+        # An anchor is set only in a whole frame, and a Java callee returns only to one.
+        is_whole = anchor or (frame.callee and frame.callee.shape and frame.spot.in_call)
+        gone = None if is_whole else x86_64.out_of_exit(frame, self._cache.interpreter)
+        if gone is not None:
+            return Shape(self._first_plausible(frame, gone), "Interpreter: leaving a method")
         if not frame.spot.in_call:
             codelet = self._cache.codelet_at(frame.spot.pc)
-            name, is_entry = (
-                f"Interpreter: {codelet.description}",
-                "method entry" in codelet.description,
-            )
-            if caller := x86_64.out_of_interpreter(frame, codelet.code, is_entry):
+            name = f"Interpreter: {codelet.description}"
+            is_entry = "method entry" in codelet.description
+            if is_entry and (caller := x86_64.out_of_entry(frame, codelet.code)):
                 return Shape(self._first_plausible(frame, [caller]), name)
             if is_entry and fp and frame.sp > fp + x86_64.BYTECODE_SLOT:
                 pushed = frame.sp <= fp + x86_64.SENDER_SP_SLOT
@@ -115,8 +122,7 @@ class Frames:
         if pc - in_call not in blob.code:
             raise torn(f"the deoptimised frame at {frame.sp:#x} has lost its address")
         if pc >= compiled.stubs_start and not in_call:
-            rule = self._first_plausible(frame, x86_64.out_of_stub(frame, blob.code, False))
-            return Shape(rule, f"stub of {compiled.method.function}")
+            return self._method_stub(frame, compiled)
         calls: tuple[Call, ...] = compiled.calls_at(pc)
         if anchor or (in_call and (compiled.pc_desc_at(pc) or self._is_entered(frame, compiled))):
             return Shape(self._whole(frame, anchor.sp if anchor else frame.sp, blob), calls=calls)
@@ -126,6 +132,20 @@ class Frames:
 
         caller = x86_64.out_of_method(frame, blob.code, blob.frame_size, is_recorded)
         return Shape(self._first_plausible(frame, [caller] if caller else []), calls=calls)
+
+    def _method_stub(self, frame: NativeFrame, compiled: Compiled) -> Shape:
+        """After a method's code come stubs that it calls, then handlers that run in its frame."""
+        pc, blob, name = frame.spot.pc, compiled.blob, f"stub of {compiled.method.function}"
+        if pc < compiled.handlers_start:
+            callers = x86_64.out_of_stub(frame, blob.code, False)
+            return Shape(self._first_plausible(frame, callers), name)
+        if pc == compiled.handlers_start:
+            left = frame.word(x86_64.THROWING_PC) or 0
+        else:
+            left = compiled.original_pc(pc, frame.sp)
+        if not compiled.pc_desc_at(left):
+            return Shape(_DEOPTIMISING, name)
+        return Shape(self._whole(frame, frame.sp, blob), calls=compiled.calls_at(left))
 
     def _is_entered(self, frame: NativeFrame, compiled: Compiled) -> bool:
         """Whether it is glue that has called a Java method, and so has its whole frame."""
@@ -153,7 +173,13 @@ class Frames:
         if anchor and blob.frame_size > 0:
             return self._whole(frame, anchor.sp, blob)
 
+        if frame.spot.in_call and blob.name.startswith("upcall_stub"):
+            self._note_upcall(frame, blob)
+
         def guesses() -> Iterator[Caller]:
+            if _UNWINDERS.search(blob.name):
+                slot = self._vm.tables.offset("JavaThread::_exception_pc")
+                yield from x86_64.out_of_unwinder(frame, blob.code, slot)
             yield from x86_64.out_of_stub(frame, blob.code, blob.name == "I2C/C2I adapters")
             # An unrolled cipher or digest is too long to follow, and keeps a frame pointer.
             if blob.name.startswith("StubRoutines") and frame.fp and frame.fp >= frame.sp:
@@ -163,6 +189,16 @@ class Frames:
                         yield Caller(pc, frame.fp + 2 * WORD, fp)
 
         return self._first_plausible(frame, guesses())
+
+    def _note_upcall(self, frame: NativeFrame, blob: Blob) -> None:
+        """Like the call stub, it puts the thread's anchor aside. JDK 21 does not say where."""
+        vm = self._vm
+        if vm.tables.has("UpcallStub::FrameData::jfa") and frame.callee and frame.callee.shape:
+            data = frame.sp + vm.int32(blob.address + vm.tables.offset(_UPCALL_DATA))
+            if anchor := threads.anchor_at(
+                vm, data + vm.tables.offset("UpcallStub::FrameData::jfa")
+            ):
+                self._progress(frame).anchors.append(anchor)
 
     def _first_plausible(self, frame: NativeFrame, callers: Iterable[Caller]) -> Rule | str:
         for caller in callers:
@@ -202,9 +238,10 @@ class Frames:
         if frame.walk not in self._walks:
             vm, progress = self._vm, _Progress()
             # By its stack, which needs no translation of ids between PID namespaces.
-            progress.thread = next((t for stack, t in self._stacks if frame.sp in stack), None)
-            if progress.thread is None:
+            index = bisect_right(self._stacks, frame.sp, key=lambda each: each[0].start) - 1
+            if index < 0 or frame.sp not in self._stacks[index][0]:
                 return progress
+            progress.thread = self._stacks[index][1]
             anchor = threads.anchor_at(
                 vm, progress.thread + vm.tables.offset("JavaThread::_anchor")
             )
@@ -215,7 +252,8 @@ class Frames:
     @cached_property
     def _stacks(self) -> list[tuple[range, int]]:
         vm = self._vm
-        return [(threads.stack_of(vm, each), each) for each in threads.java_threads(vm).values()]
+        stacks = [(threads.stack_of(vm, each), each) for each in threads.java_threads(vm).values()]
+        return sorted(stacks, key=lambda each: each[0].start)
 
     @cached_property
     def _call_stub_return(self) -> int:

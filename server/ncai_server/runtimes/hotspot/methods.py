@@ -25,8 +25,8 @@ class Method:
         self._const = const = vm.get(address, "Method::_constMethod")
         self._pool = vm.get(const, "ConstMethod::_constants")
         self.holder = vm.get(self._pool, "ConstantPool::_pool_holder")
-        self.signature = self._constant(vm.get(const, "ConstMethod::_signature_index"))
-        name = self._constant(vm.get(const, "ConstMethod::_name_index"))
+        self.signature = self._constant(self._pool, vm.get(const, "ConstMethod::_signature_index"))
+        name = self._constant(self._pool, vm.get(const, "ConstMethod::_name_index"))
         self._class = vm.symbol(vm.get(self.holder, "Klass::_name"))
         if not (self.signature.startswith("(") and name and self._class):
             raise torn(f"there is no method at {address:#x}")
@@ -42,9 +42,11 @@ class Method:
     @cached_property
     def file(self) -> str | None:
         """From the root of its package, which is all that a class file says."""
-        index = self._vm.get(self._pool, "ConstantPool::_source_file_name_index")
+        # The methods that link method handles have tiny pools of their own, with a stale index.
+        pool = self._vm.get(self.holder, "InstanceKlass::_constants")
+        index = self._vm.get(pool, "ConstantPool::_source_file_name_index")
         package, slash, _ = self._class.rpartition("/")
-        return package + slash + self._constant(index) if index else None
+        return package + slash + self._constant(pool, index) if index else None
 
     @property
     def name(self) -> MethodName:
@@ -84,11 +86,11 @@ class Method:
         line = None if offset is None else self.line_at(max(offset, 0))
         return Call(self.id, self.function, "java", offset, self.file, line, exact, reexecute)
 
-    def _constant(self, index: int) -> str:
+    def _constant(self, pool: int, index: int) -> str:
         vm = self._vm
-        if not 0 < index < vm.get(self._pool, "ConstantPool::_length"):
+        if not 0 < index < vm.get(pool, "ConstantPool::_length"):
             raise torn(f"there is no method at {self.address:#x}")
-        return vm.symbol(vm.word(self._pool + vm.tables.size("ConstantPool") + WORD * index))
+        return vm.symbol(vm.word(pool + vm.tables.size("ConstantPool") + WORD * index))
 
 
 class MethodIds:
@@ -123,7 +125,7 @@ class Methods:
         try:
             method = self.at(address)
             # The memory of an unloaded class may keep its contents for long.
-            if method.id == number and method.holder in self.classes:
+            if method.id == number and self._is_loaded(method.holder):
                 return method
         except UnreadableError:
             pass
@@ -148,6 +150,14 @@ class Methods:
         start = array + vm.tables.offset("Array<Method*>::_data")
         addresses = vm.words(start, vm.get(array, "Array<int>::_length"))
         return [self.at(address) for address in addresses if address]
+
+    def _is_loaded(self, klass: int) -> bool:
+        vm = self._vm
+        loader = vm.get(klass, "Klass::_class_loader_data")
+        loaders = vm.chain(vm.static("ClassLoaderDataGraph::_head"), "ClassLoaderData::_next")
+        return loader in loaders and klass in vm.chain(
+            vm.get(loader, "ClassLoaderData::_klasses"), "Klass::_next_link"
+        )
 
     @cached_property
     def classes(self) -> dict[int, None]:

@@ -178,8 +178,11 @@ class Look:
         return self._compiled[blob]
 
     def all_compiled(self) -> Iterator[Compiled]:
+        return self._compiled_among(self.cache.blocks())
+
+    def _compiled_among(self, blobs: Iterator[int]) -> Iterator[Compiled]:
         """Without those that a running VM is installing or freeing at this moment."""
-        for address in self.cache.blocks():
+        for address in blobs:
             with suppress(UnreadableError):
                 blob = self.cache.blob(address)
                 if blob.is_method and _is_alive(compiled := self.compiled(blob)):
@@ -198,7 +201,10 @@ class Look:
                     ]
 
     def _own(self, method: Method) -> list[Compiled]:
-        own = (each for each in self.all_compiled() if each.method_address == method.address)
+        blobs = self.cache.with_word(self.vm.tables.offset("nmethod::_method"), method.address)
+        own = (
+            each for each in self._compiled_among(blobs) if each.method_address == method.address
+        )
         return sorted(own, key=lambda each: each.compilation)
 
 

@@ -10,6 +10,16 @@ from ncai_server.target.module import Module
 
 _MOST_ROWS = 20_000
 _CODES = {1: "b", 2: "h", 4: "i", 8: "q"}
+# One for each structure that has been reshaped before. With all of them, a field that is missing
+# later fails only the request that needs it.
+_ESSENTIAL = (
+    *("JVMFlag::flags", "GrowableArrayBase::_len", "CodeCache::_heaps", "CodeBlob::_frame_size"),
+    *("nmethod::_scopes_pcs_offset", "ThreadsSMRSupport::_java_thread_list"),
+)
+
+
+class UnsupportedError(UnreadableError):
+    """Trying again will not help."""
 
 
 class Field(NamedTuple):
@@ -51,9 +61,11 @@ class Tables:
         for name, value in self._rows(memory, "LongConstant", ("Name", "Value")):
             self.constants[text(word(name))] = word(value)
         # They are filled in by the library's constructors, and only whole ones may be kept.
-        if not (
-            self.constants and self.has("JVMFlag::flags") and word(self.offset("JVMFlag::flags"))
-        ):
+        if not self.constants:
+            raise UnreadableError("the JVM is still starting")
+        for name in _ESSENTIAL:
+            self.field(name)
+        if not word(self.offset("JVMFlag::flags")):
             raise UnreadableError("the JVM is still starting")
 
     def has(self, name: str) -> bool:
@@ -118,12 +130,12 @@ class Tables:
         """The address of each cell. The first column is a name, and null ends the table."""
 
         def exported(name: str) -> int:
-            symbols = self._module.symbols.named(f"gHotSpotVM{kind}{name}".encode())
-            if not symbols:
+            symbol = self._module.symbols.exported(f"gHotSpotVM{kind}{name}".encode())
+            if symbol is None:
                 raise UnreadableError(
                     f"{self._module.path} is not HotSpot: it lacks the VM's tables"
                 )
-            return memory.word(self._module.bias + symbols[0].address)
+            return memory.word(self._module.bias + symbol.address)
 
         start, stride = exported("s"), exported("EntryArrayStride")
         if start not in self._module or not stride:
@@ -137,4 +149,4 @@ class Tables:
 
 
 def _unknown(name: str) -> UnreadableError:
-    return UnreadableError(f"this version of HotSpot is not supported: it describes no {name}")
+    return UnsupportedError(f"this version of HotSpot is not supported: it describes no {name}")

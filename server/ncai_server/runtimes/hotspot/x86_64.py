@@ -4,9 +4,11 @@ The VM describes a frame only where it calls something. Anywhere else, the code 
 symbolically, to a place where the frame's shape is known: a return, a tail jump or such a call.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from ncai_server.arch.frames import Read
 from ncai_server.arch.machine import Flow, Instruction
 from ncai_server.arch.x86_64.inference import DEAD_ENDS, GENERAL, Path, Value, decode
 from ncai_server.runtimes.hotspot.vm import WORD
@@ -14,6 +16,8 @@ from ncai_server.unwind.frames import NativeFrame
 
 BYTECODE_POINTER = SENDER_SP = GENERAL["r13"]
 """The second, between a call into the interpreter and the start of its frame."""
+THROWING_PC = GENERAL["rdx"]
+"""On entry to a method's exception handler."""
 
 # An interpreted frame's slots, from its frame pointer.
 RETURN_SLOT, SENDER_SP_SLOT, METHOD_SLOT, BYTECODE_SLOT = 8, -8, -24, -64
@@ -25,7 +29,9 @@ CALL_STUB_SAVES = {
 """From the frame pointer of the stub through which C++ calls Java."""
 
 _MOST_INSTRUCTIONS = 600
-_LONGEST_RETURN = 4
+_ALIGN = "and rsp, 0xfffffffffffffff0"
+_LONGEST_EXIT = 128
+_LEAVE_AND_POP = re.compile(rb"\xc9(?=\x41?[\x58-\x5f])")
 
 
 class Caller(NamedTuple):
@@ -66,20 +72,76 @@ def out_of_stub(frame: NativeFrame, code: range, is_adapter: bool) -> Iterator[C
                 return
 
 
-def out_of_interpreter(frame: NativeFrame, code: range, is_entry: bool) -> Caller | None:
-    """None unless the frame has yet to be built, or is already gone."""
-    for count, (instruction, path) in enumerate(_ahead(frame, code)):
+def out_of_unwinder(frame: NativeFrame, code: range, thread_slot: int) -> Iterator[Caller]:
+    """For a stub that looks for an exception's handler, and then jumps there.
+
+    By then the stack is the handler's, and the address that threw is in a register or, at
+    `thread_slot`, in the `JavaThread`.
+    """
+    for instruction, path in _ahead(frame, code):
+        if instruction.text.removeprefix("jmp ") in GENERAL:
+            registers = path.registers
+            for pc in (registers["rdx"], path.load(registers["r15"].plus(thread_slot))):
+                if caller := _caller(frame, pc, registers["rsp"], registers["rbp"]):
+                    yield caller
+            return
+        if instruction.flow is Flow.RETURN:
+            return
+
+
+def out_of_entry(frame: NativeFrame, code: range) -> Caller | None:
+    """In one of the interpreter's entries. None unless the frame has yet to be built."""
+    for instruction, path in _ahead(frame, code):
         text, registers = instruction.text, path.registers
-        if text == "leave" or (not is_entry and count >= _LONGEST_RETURN):
-            break
-        if is_entry and text == "mov rbp, rsp":
+        if text == "mov rbp, rsp":
             top = registers["rsp"]
             return _caller(frame, path.load(top.plus(8)), registers["r13"], path.load(top))
         if text.startswith("jmp ") and (returns_through := registers.get(text[4:])):
             return _caller(frame, returns_through, registers["rsp"], registers["rbp"])
-        if text.startswith("jmp ") and instruction.target is None:
+        if text == "leave" or (text.startswith("jmp ") and instruction.target is None):
             break
     return None
+
+
+def out_of_exit(frame: NativeFrame, interpreter: range) -> list[Caller] | None:
+    """None unless the interpreter has removed its frame, so that `rbp` is the caller's.
+
+    Whether to return, to throw or to go on in compiled code, it does that with `leave`, `pop` of
+    the return address and `mov rsp` of the caller's stack pointer. Running on from there shows
+    where those two are now.
+    """
+    pc, read = frame.spot.pc, frame.walk.survey.view.read
+    start = max(interpreter.start, pc - _LONGEST_EXIT)
+    leaves = [start + found.end() for found in _LEAVE_AND_POP.finditer(read(start, pc + 2 - start))]
+    for after in leaves:
+        pop = decode(read, after) if after <= pc else None
+        move = pop and decode(read, pop.end)
+        sender = move and GENERAL.get(move.text.removeprefix("mov rsp, "))
+        if sender is None:
+            continue
+        for instruction, path in _run(read, Path.at(after), range(after, pc + 1)):
+            if instruction.address == pc:
+                address = _held(frame, path, Value(Value(GENERAL["rsp"])))
+                sp = _held(frame, path, Value(sender))
+                return [Caller(address, sp, frame.fp)] if address else []
+    return None
+
+
+def _held(frame: NativeFrame, path: Path, wanted: Value) -> int | None:
+    """A value from the start of a path that has led to where the frame is."""
+
+    def from_registers(value: Value) -> int | None:
+        for name, held in path.registers.items():
+            if held.base == value.base:
+                number = frame.sp if name == "rsp" else frame.word(GENERAL[name])
+                if number is not None:
+                    return number - held.offset + value.offset
+        return None
+
+    slots = [slot for slot, value in path.stored.items() if value == wanted]
+    slots += [wanted.base] if isinstance(wanted.base, Value) else []
+    address = next(filter(None, map(from_registers, slots)), None)
+    return from_registers(wanted) or (address and frame.walk.memory.word(address))
 
 
 def _is_a_switch(text: str) -> bool:
@@ -94,9 +156,15 @@ def _leaves(instruction: Instruction, code: range) -> bool:
 
 
 def _ahead(frame: NativeFrame, code: range) -> Iterator[tuple[Instruction, Path]]:
+    start = Path.at(frame.spot.pc, None if frame.fp is None else frame.fp - frame.sp)
+    return _run(frame.walk.survey.view.read, start, code, frame.sp)
+
+
+def _run(
+    read: Read, start: Path, code: range, sp: int | None = None
+) -> Iterator[tuple[Instruction, Path]]:
     """Each instruction that may come, and the state before it. Branches not taken are first."""
-    read = frame.walk.survey.view.read
-    paths = [Path.at(frame.spot.pc, None if frame.fp is None else frame.fp - frame.sp)]
+    paths = [start]
     seen: set[int] = set()
     while paths and len(seen) < _MOST_INSTRUCTIONS:
         path = paths.pop()
@@ -111,7 +179,10 @@ def _ahead(frame: NativeFrame, code: range) -> Iterator[tuple[Instruction, Path]
             if "jmp" not in instruction.text:
                 paths.append(path.fork(instruction.end))
         elif instruction.flow is not Flow.RETURN:
+            top = path.registers["rsp"]
             path.run(instruction)
+            if sp and instruction.text == _ALIGN and top.base == GENERAL["rsp"]:
+                path.registers["rsp"] = top.plus(-((sp + top.offset) % 16))
             path.pc = instruction.end
             paths.append(path)
 
