@@ -83,13 +83,16 @@ def test_the_prompt_breaks_in_compiled_java_and_finds_sources_in_roots(server, j
         ("print ::net", "= 7$"),
         ("info symbol $pc", r"shop.Checksum.price"),
         ("disassemble", r"^shop.Checksum.price:(.|\n)*; shop.Checksum.price@\d+$"),
+        ("info threads", r"Finalizer +paused +java.lang.Object.wait0 \[native\]"),
         ("delete", ""),
-        (f"break Checksum.java:{line('price')}", "^Breakpoint 2: .* at 0x"),
+        (f"break Checksum.java:{line('price')} if ::net == 7", "^Breakpoint 2: .* at 0x"),
         ("continue", f"^Breakpoint 2: shop.Checksum.price at Checksum.java:{line('price')}$"),
+        ("info breakpoints", r"yes +1 "),
     ]
     answers = converse(server, jvm, tmp_path, [row[0] for row in rows], ("Breakpoint 1", "hot"))
     for (command, pattern), answer in zip(rows, answers, strict=True):
         assert re.search(pattern, answer, re.M), f"{command}\n{answer}"
+    assert "condition" not in answers[-2]
 
 
 def test_an_editor_gets_java_frames_sources_and_breakpoints(server, jvm, tmp_path):

@@ -11,6 +11,8 @@ from ncai.cli.prompt.screen import FAINT, FILE, THREAD, VARIABLE, Part, text
 from ncai.cli.prompt.syntax import Refusal
 from ncai.errors import ServerError
 
+_TO_MANAGED_CODE = 24
+
 
 @command("info", "[TOPIC]", "i", operand="command")
 def info(debugger: Debugger, _: str) -> None:
@@ -20,10 +22,16 @@ def info(debugger: Debugger, _: str) -> None:
 
 @command("info threads")
 def threads(debugger: Debugger, _: str) -> None:
-    """List the threads, and where each is."""
+    """List the threads, and where each is: in a JVM, where the others are in Java."""
     process = debugger.process
     listed, dump = process.send("thread.list"), process.send("stack.dump", depth=1)
     tops = {each["thread"]: each["frames"] for each in dump.result()["threads"]}
+    if any(each.get("kind") == "managed" for each in listed.result()["threads"]):
+        # Their top frames are all in the same few functions of libc, and tell nothing apart.
+        for each in process.call("stack.dump", depth=_TO_MANAGED_CODE)["threads"]:
+            managed = [frame for frame in each["frames"] if frame["managedDepth"] == 0]
+            if managed and each["thread"] != process.thread:
+                tops[each["thread"]] = managed
     rows: list[list[Part]] = []
     for number, each in enumerate(listed.result()["threads"], 1):
         label = f"{'>' if each['thread'] == process.thread else ' '} {number}"
