@@ -74,6 +74,7 @@ def test_lines_registers_and_refusals(wire, jdk):
         ]
         stop = target.stop_in("once 3")
         assert place(stop) == ("Steered.work", line("second"))
+        assert stop["frame"]["exact"]
         onward = target.call(
             "thread.runTo",
             thread=stop["thread"],

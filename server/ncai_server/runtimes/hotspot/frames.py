@@ -17,6 +17,7 @@ from ncai_server.runtimes.hotspot.compiled import Compiled
 from ncai_server.runtimes.hotspot.continuations import Continuations
 from ncai_server.runtimes.hotspot.memory import torn
 from ncai_server.runtimes.hotspot.methods import Method, Methods
+from ncai_server.runtimes.hotspot.points import described_by
 from ncai_server.runtimes.hotspot.threads import Anchor
 from ncai_server.runtimes.hotspot.vm import WORD, Vm
 from ncai_server.runtimes.hotspot.x86_64 import Caller
@@ -123,7 +124,7 @@ class Frames:
             raise torn(f"the deoptimised frame at {frame.sp:#x} has lost its address")
         if pc >= compiled.stubs_start and not in_call:
             return self._method_stub(frame, compiled)
-        calls: tuple[Call, ...] = compiled.calls_at(pc)
+        calls: tuple[Call, ...] = compiled.calls_at(pc if in_call else described_by(compiled, pc))
         if anchor or (in_call and (compiled.pc_desc_at(pc) or self._is_entered(frame, compiled))):
             return Shape(self._whole(frame, anchor.sp if anchor else frame.sp, blob), calls=calls)
 

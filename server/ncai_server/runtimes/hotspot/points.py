@@ -36,6 +36,12 @@ def verified_entry(blob: Blob) -> int:
     return blob.code.start + vm.get(blob.address, "nmethod::_verified_entry_offset")
 
 
+def described_by(compiled: Compiled, pc: int) -> int:
+    """For an instruction that is about to run. A record right at a call is the previous one's."""
+    is_call = compiled.blob.vm.read(pc, 1)[0] == _CALL_OPCODE
+    return pc + _CALL.size if is_call and compiled.pc_desc_at(pc + _CALL.size) else pc
+
+
 def is_named(method: Method, wanted: Wanted) -> bool:
     """Whether the method has the place. A file's path may be shorter or longer than the class's."""
     if wanted.signature is not None:
