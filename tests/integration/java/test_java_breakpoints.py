@@ -120,7 +120,7 @@ def test_lines_registers_and_refusals(wire, jdk):
 
 
 def test_the_options_that_make_every_call_and_more_lines_stop(wire, jdk):
-    options = ("-Xcomp", "-XX:CompileCommand=compileonly,Steered*::*")
+    options = ("-Xcomp", "-XX:-TieredCompilation", "-XX:CompileCommand=compileonly,Steered*::*")
     options += ("-XX:+UnlockDiagnosticVMOptions", "-XX:+DebugNonSafepoints")
     with attached(wire, jdk, *options) as target:
         entry = target.break_at("Steered.leaf", ignore=10)
