@@ -63,8 +63,8 @@ class Tables:
         # They are filled in by the library's constructors, and only whole ones may be kept.
         if not self.constants:
             raise UnreadableError("the JVM is still starting")
-        for name in _ESSENTIAL:
-            self.field(name)
+        for essential in _ESSENTIAL:
+            self.field(essential)
         if not word(self.offset("JVMFlag::flags")):
             raise UnreadableError("the JVM is still starting")
 

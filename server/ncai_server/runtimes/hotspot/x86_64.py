@@ -31,7 +31,9 @@ CALL_STUB_SAVES = {
 _MOST_INSTRUCTIONS = 600
 _ALIGN = "and rsp, 0xfffffffffffffff0"
 _LONGEST_EXIT = 128
-_LEAVE_AND_POP = re.compile(rb"\xc9(?=\x41?[\x58-\x5f])")
+# Between the two, JDK 25 clears a flag of the thread's that holds off its sampler.
+_LEAVE_AND_POP = re.compile(rb"\xc9(?:\x41\xc6(?:\x87....|\x47.)\0)?\x41?[\x58-\x5f]", re.DOTALL)
+_LONGEST_LEAVE = 12
 
 
 class Caller(NamedTuple):
@@ -112,11 +114,10 @@ def out_of_exit(frame: NativeFrame, interpreter: range) -> list[Caller] | None:
     """
     pc, read = frame.spot.pc, frame.walk.survey.view.read
     start = max(interpreter.start, pc - _LONGEST_EXIT)
-    leaves = [start + found.end() for found in _LEAVE_AND_POP.finditer(read(start, pc + 2 - start))]
-    for after in leaves:
-        pop = decode(read, after) if after <= pc else None
-        move = pop and decode(read, pop.end)
-        sender = move and GENERAL.get(move.text.removeprefix("mov rsp, "))
+    for found in _LEAVE_AND_POP.finditer(read(start, pc + _LONGEST_LEAVE - start)):
+        after = start + found.start() + 1
+        move = decode(read, start + found.end()) if after <= pc else None
+        sender = GENERAL.get(move.text.removeprefix("mov rsp, ")) if move else None
         if sender is None:
             continue
         for instruction, path in _run(read, Path.at(after), range(after, pc + 1)):
