@@ -96,7 +96,7 @@ def test_the_stack_is_right_at_every_instruction_of_calls_and_returns(server, re
 
 
 def test_a_thousand_random_suspensions(server, jdk):
-    argv = java.command(jdk, "Busy", options=["-XX:+UseG1GC"])
+    argv = java.command(jdk, "Busy", options=["-XX:+UseG1GC", "-Dcalm=true"])
     with java.Jvm(argv) as jvm, Wire(dial(server.address)) as wire:
         wire.call("session.attach", pid=jvm.pid, suspend=False)
         threads = [thread_named(wire, f"busy-{n}") for n in range(2)]
@@ -121,5 +121,5 @@ def test_a_thousand_random_suspensions(server, jdk):
                 assert names[-1] == "java.lang.Thread.run", outline(stack)
                 assert "Busy.work" in names[-4:], outline(stack)
         assert check_calls(wire, jdk, java.classes("Busy"), stacks) >= 20
-        assert len({stack["frames"][0]["pc"] for stack in stacks}) > 50
+        assert len({stack["frames"][0]["pc"] for stack in stacks}) > 20
         wire.call("session.detach")

@@ -10,6 +10,8 @@ public class Busy {
     record Line(double length) implements Shape { public double area() { return Math.sin(length) * 0; } }
 
     static volatile long sink;
+    /** With -Dcalm=true it throws without a signal, at which a traced thread would mostly be found. */
+    static final int[] missing = Boolean.getBoolean("calm") ? new int[0] : null;
 
     static int fibonacci(int n) { return n < 2 ? n : fibonacci(n - 1) + fibonacci(n - 2); }
 
@@ -29,7 +31,7 @@ public class Busy {
     static long throwing(int depth, int[] missing) {
         try {
             return depth == 0 ? missing[0] : throwing(depth - 1, missing) + 1;
-        } catch (NullPointerException error) {
+        } catch (RuntimeException error) {
             if (depth % 4 != 3) throw error;
             return depth;
         }
@@ -49,7 +51,7 @@ public class Busy {
     static void work() {
         try {
             for (int turn = 1; ; turn++)
-                sink += fibonacci(18) + shapes(turn) + collections(turn) + throwing(7, null) + bytes(turn) + reflect(turn);
+                sink += fibonacci(18) + shapes(turn) + collections(turn) + throwing(7, missing) + bytes(turn) + reflect(turn);
         } catch (Exception error) {
             throw new IllegalStateException(error);
         }
