@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import get_args, get_type_hints
 
 import ncai
+import ncai.testing.trio
 import ncai.trio
 from ncai._record import Field
 
@@ -17,7 +18,7 @@ PROTOCOLS = {"__enter__", "__aenter__", "__iter__", "__aiter__", "__index__"}
 def surface() -> dict[str, list[str]]:
     """For each dotted name, a function's parameters or a class's public bases."""
     found = {}
-    for module in (ncai, ncai.trio, ncai.errors, ncai.types):
+    for module in (ncai, ncai.trio, ncai.errors, ncai.types, ncai.testing, ncai.testing.trio):
         for name in module.__all__:
             found |= _describe(f"{module.__name__}.{name}", getattr(module, name))
     return found

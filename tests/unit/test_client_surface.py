@@ -54,7 +54,7 @@ def test_only_additions_count_as_compatible(new, accepted):
 def test_both_apis_have_the_same_names_and_parameters():
     blocking, trio = {}, {}
     for name, parameters in surface().items():
-        if name.startswith("ncai.trio."):
+        if name.startswith(("ncai.trio.", "ncai.testing.trio.")):
             plain = name.replace(".trio", "").replace("__a", "__")
             trio[plain] = [parameter for parameter in parameters if parameter != "async"]
         elif not name.startswith(("ncai.errors.", "ncai.types.")):

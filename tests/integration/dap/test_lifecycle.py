@@ -17,7 +17,8 @@ def test_a_launch_through_a_private_server_as_helix_asks_for_it(open_editor, tmp
     # The halves of a character arrive in two writes.
     script = r'pwd; echo "$1 $A $B"; echo oops >&2; printf "\303"; read x; printf "\251$x"; exit 3'
     args, env = ["-c", script, "sh", "one two"], ["A=x=y", "B"]
-    editor.start("launch", program="sh", args=args, cwd=str(tmp_path), env=env, stopAtEntry=True)
+    unknown = {"stopAtEntry": True, "__sessionId": "VS Code's own"}
+    editor.start("launch", program="sh", args=args, cwd=str(tmp_path), env=env, **unknown)
     editor.call("configurationDone")
     editor.await_output("x=y")
     editor.type("> typed")
@@ -25,6 +26,7 @@ def test_a_launch_through_a_private_server_as_helix_asks_for_it(open_editor, tmp
     assert editor.output() == f"{tmp_path}\none two x=y \nétyped"
     assert editor.output("stderr") == "oops\n"
     assert "`stopAtEntry` is ignored; did you mean `stopOnEntry`?" in editor.output("console")
+    assert "__sessionId" not in editor.output("console")
     assert editor.call("threads") == {"threads": []}
     editor.call("disconnect")
     assert editor.process.wait() == 0

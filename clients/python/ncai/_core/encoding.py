@@ -35,7 +35,11 @@ class Encoder:
         self._packer = msgpack.Packer(default=_plain)
 
     def frame(self, message: object) -> bytes:
-        body: bytes = self._packer.pack(message)
+        try:
+            body: bytes = self._packer.pack(message)
+        except UnicodeEncodeError as error:
+            error.reason = f"{error.object!r} is not UTF-8, which is all that the protocol carries"
+            raise
         if len(body) > MESSAGE_BYTES:
             # The server would skip it unread, and so could not say which call it refuses.
             raise LimitExceeded(

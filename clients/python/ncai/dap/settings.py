@@ -56,7 +56,8 @@ class Settings:
         """Editors add keys of their own, so one that is unknown cannot be refused."""
         known = NAMES[self.request]
         for name in self.raw.keys() - known:
-            if near := difflib.get_close_matches(name, known, 1, 0.75):
+            near = difflib.get_close_matches(name, known, 1, 0.75)
+            if near and not name.startswith("_"):
                 yield f"The setting `{name}` is ignored; did you mean `{near[0]}`?"
 
 
