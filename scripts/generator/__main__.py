@@ -38,7 +38,7 @@ def generate() -> dict[Path, str]:
 def stamp(path: Path, code: str, source: str) -> str:
     """The code under a warning, without unused imports, and formatted like the rest."""
     code = f"{MARK} from {source}. Do not edit.\n{code}"
-    for command in (["check", "--select=I,F401,RUF022", "--fix-only"], ["format"]):
+    for command in (["check", "--select=I,F401,RUF022,SIM117", "--fix-only"], ["format"]):
         code = subprocess.run(
             [sys.executable, "-m", "ruff", *command, "--quiet", f"--stdin-filename={path}"],
             input=code,

@@ -116,12 +116,11 @@ class Debugger:
     def _catch_up(self) -> None:
         """Deals with all that has happened so far, since a crash may be on its way to us."""
         for director in tuple(self._directors.values()):
-            with suppress(Error):
-                with self._lock:
-                    if director.log.end is None:
-                        director.call("thread.list")
-                    for _ in range(len(director.queue)):
-                        director.work()
+            with suppress(Error), self._lock:
+                if director.log.end is None:
+                    director.call("thread.list")
+                for _ in range(len(director.queue)):
+                    director.work()
 
     def _raise_unnoticed(self) -> None:
         """Raises what has gone wrong and no wait has told the test."""

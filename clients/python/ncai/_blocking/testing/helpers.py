@@ -38,9 +38,8 @@ class _Helper(ABC):
 
     def clear(self) -> None:
         """Ends it. Clearing twice does nothing."""
-        with suppress(*GONE):
-            with self._guard.lock:
-                self._end()
+        with suppress(*GONE), self._guard.lock:
+            self._end()
 
     @abstractmethod
     def _reached(self, breakpoint: int, thread: int, address: int) -> None: ...
