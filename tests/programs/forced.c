@@ -102,6 +102,14 @@ static void *asker(void *name) {
     }
     return NULL;
 }
+/* Its array lies where the frames of a call that was jumped out of were. */
+static void fork_over_zeros(void) {
+    long zeros[256] = {0}, any = 0;
+    if (fork()) return;
+    for (int i = 0; i < 256; i++) any |= zeros[i];
+    say("%s child\n", any ? "broken" : "sound");
+    _exit(0);
+}
 
 int main(int argc, char **argv) {
     const char *what = argc > 1 ? argv[1] : "";
@@ -143,6 +151,9 @@ int main(int argc, char **argv) {
     } else if (!strcmp(what, "jump")) {
         if (!setjmp(back)) stop();
         else say("jumped\n"), await_line();
+    } else if (!strcmp(what, "jump and fork")) {
+        if (!setjmp(back)) stop();
+        else fork_over_zeros(), await_line();
     } else {
         char line[16];
         errno = EXDEV;

@@ -147,7 +147,8 @@ class Call:
 
     def forked(self, child: Program) -> None:
         """The child has a copy of the call, and nothing to return to."""
-        if address := self._function("_exit"):
+        # After a jump out, the place of the return address belongs to some other frame.
+        if (address := self._function("_exit")) and not self._excursion.has_left_the_call():
             arch = child.space.machine.arch
             with suppress(RpcError):
                 child.sites.write(self._slot, address.to_bytes(arch.word_size, arch.byte_order))

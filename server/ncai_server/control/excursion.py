@@ -64,6 +64,7 @@ class Excursion:
         self._sp = task.context.sp
         self._return_sp = 0
         self._kept_signals: list[int] = []
+        self._blocked_by_us = 0
         self.failure: RpcError | None = None
         self.is_over = False
         """It is to be wound up at the thread's next stop."""
@@ -90,7 +91,8 @@ class Excursion:
         # The kernel resets the handler of a fault that it finds blocked.
         mask = self.home.mask & signals.ASYNCHRONOUS_MASK
         # A signal that is queued again goes to the back, and real-time ones must keep their order.
-        ptrace.set_signal_mask(task.tid, mask | _pending(task.tid) & signals.ASYNCHRONOUS_MASK)
+        self._blocked_by_us = _pending(task.tid) & signals.ASYNCHRONOUS_MASK & ~mask
+        ptrace.set_signal_mask(task.tid, mask | self._blocked_by_us)
         task.store_extended(extended)
         task.store(context)
 
@@ -110,6 +112,7 @@ class Excursion:
             # A handler that ran now would not end the system call that the thread was in. The
             # kernel queues a signal again, siginfo and all, if it finds it blocked.
             mask = ptrace.get_signal_mask(task.tid)
+            self._blocked_by_us |= signals.bit(info.number) & ~mask
             ptrace.set_signal_mask(task.tid, mask | signals.bit(info.number))
             task.signal = info
 
@@ -122,6 +125,13 @@ class Excursion:
             self._tracees.halt([self._thread.task], 0)
 
     def gone(self, why: RpcError) -> None:
+        if self._thread.stopped:
+            # It has exec'd, and the new program would keep our mask for good.
+            tid, own = self._thread.task.tid, self.home.mask & signals.SYNCHRONOUS_MASK
+            with suppress(ProcessLookupError):
+                mask = ptrace.get_signal_mask(tid)
+                ptrace.set_signal_mask(tid, mask & ~self._blocked_by_us | own)
+                self._send_signals(self._task_state[1])
         self._close()
         self.errand.gone(why)
 
@@ -133,7 +143,7 @@ class Excursion:
             task.run_to_pause()
             return
         try:
-            self.escaped = bool(self.failure) and self._has_left_the_call()
+            self.escaped = bool(self.failure) and self.has_left_the_call()
             if self.errand.ended(self.failure):
                 return
         except ProcessLookupError:
@@ -143,20 +153,26 @@ class Excursion:
             log.exception("cannot end the call of thread %d", thread.id)
         if self.escaped:
             ptrace.set_signal_mask(task.tid, self.home.mask)
+            self._send_signals(self._task_state[1])
         else:
             self._put_back()
-        for number in self._kept_signals:
-            with suppress(PermissionError):
-                signals.send_to_thread(task.process.pid, task.tid, number)
         self._close()
         self.errand.back()
+
+    def _send_signals(self, held: SignalInfo | None) -> None:
+        """Those kept, and an intercepted one that cannot be passed on from the thread's stop."""
+        task = self._thread.task
+        first = [held.number] if held and not injection.is_fault(held) else []
+        for number in first + self._kept_signals:
+            with suppress(PermissionError):
+                signals.send_to_thread(task.process.pid, task.tid, number)
 
     def _close(self) -> None:
         self.home.erase(self._journal, self._thread.task)
         self._journal.erase(self)
         self._thread.excursion = self._thread.stack = None
 
-    def _has_left_the_call(self) -> bool:
+    def has_left_the_call(self) -> bool:
         """Within it the stack ends at our frame. After `longjmp`, it reaches older ones."""
         self._thread.stack = None
         try:
@@ -173,16 +189,19 @@ class Excursion:
     def _put_back(self) -> None:
         thread, task = self._thread, self._thread.task
         machine = task.process.machine
-        if task.signal or not isinstance(task.stop, stops.Signalled | stops.Trapped):
-            injection.land(self._tracees, task)
+        landed = not task.signal and isinstance(task.stop, stops.Signalled | stops.Trapped)
+        landed = landed or injection.land(self._tracees, task)
         context = machine.context(self.home.context)
         if self._in_timed_wait and self._wait_is_lost:
             self._begin_wait_again(context)
         self.home._replace(context=context.pack()).restore(task)
-        task.stop, held, task.timed = self._task_state
-        task.signal, task.unsent = held or task.unsent, None
+        stop, held, task.timed = self._task_state
+        held, task.unsent = held or task.unsent, None
+        if landed:
+            task.stop, task.signal, held = stop, held, None
         thread.passed, thread.expected, thread.hidden_inlines = self._thread_state
         thread.detours, thread.returning = self._handlers
+        self._send_signals(held)
 
     def _begin_wait_again(self, context: Context) -> None:
         number, view = context.syscall, self._program.view

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from signal import SIGSEGV
 
 from ncai_server.arch.machine import Context, Memory
-from ncai_server.linux import signals, syscalls
+from ncai_server.linux import ptrace, signals, syscalls
 from ncai_server.linux.ptrace import Run
 from ncai_server.process.stops import Paused, Signalled, Stop, SyscallEntered, SyscallLeft
 from ncai_server.process.tasks import State, Task
@@ -41,13 +41,24 @@ def syscall(
         return result
 
 
-def land(tracees: Tracees, task: Task) -> None:
-    """Brings it to a signal-delivery stop, at the cost of its pc and of any call it is entering."""
+def land(tracees: Tracees, task: Task) -> bool:
+    """Brings it to a signal-delivery stop, at the cost of its pc and of any call it is entering.
+
+    False if it does not run, as in a frozen cgroup. It is then paused, with no fault on its way.
+    """
     context = task.context
     context.jump(NOWHERE)
     task.store(context)
-    while not isinstance(_run(tracees, task, Run.FREELY), Signalled):
-        pass
+    while not isinstance(stop := _run(tracees, task, Run.FREELY), Signalled):
+        queued = map(signals.SignalInfo.parse, ptrace.queued_siginfos(task.tid))
+        if isinstance(stop, Paused) and not any(map(is_fault, queued)):
+            return False
+    return True
+
+
+def is_fault(info: signals.SignalInfo) -> bool:
+    """Whether an instruction raised it."""
+    return info.number in signals.FAULTS and info.code > 0
 
 
 def terminate(tracees: Tracees, task: Task, syscall_instruction: int) -> None:

@@ -41,9 +41,11 @@ class Calling:
         method, is_callers = request.method, request.client == self._client
         is_next = not any(held.client == request.client for held in self._held)
         may_pass = method.startswith(_AT_ONCE) or (not is_callers and method.startswith(_HARMLESS))
-        if is_next and may_pass:
+        # The service lets anyone detach. It is the handler that refuses `all` to an observer.
+        for_all = method == "session.detach" and request.params.get("all")
+        if is_next and (may_pass or (for_all and not request.control)):
             return False
-        if method in _INTERRUPTIONS or (method == "session.detach" and request.params.get("all")):
+        if method in _INTERRUPTIONS or (for_all and request.control):
             self._abandon(f"was interrupted by {method}")
         self._held.append(request)
         return True

@@ -265,6 +265,46 @@ def test_a_call_that_jumps_out_is_not_taken_back(launch):
     assert target.finish() == "jumped\n"
 
 
+def test_a_call_that_jumps_out_keeps_the_intercepted_signal(launch):
+    target = stopped(launch, build("forced", "-g"), "jump")
+    target.call("signal.setPolicy", signal="USR1", suspend=True)
+    os.kill(target.pid, signal.SIGUSR1)
+    assert target.run()["name"] == "SIGUSR1"
+    target.call("signal.setPolicy", signal="USR1", suspend=False)
+    request = target.wire.send("thread.call", thread=target.pid, function="escape", timeout=1000)
+    target.await_output("jumped")
+    target.wire.notify("$/cancelRequest", id=request)
+    target.wire.reply_fails("CANCELLED", request)
+    target.call("console.write", data=b"\n")
+    assert target.finish().count("signal") == 1
+
+
+def test_a_child_forked_after_a_jump_out_is_left_alone(launch):
+    target = stopped(launch, build("forced", "-g"), "jump and fork")
+    target.wire.send("thread.call", thread=target.pid, function="escape", timeout=1000)
+    target.await_output("child")
+    assert "sound" in target.output()
+    target.call("session.kill")
+
+
+def test_a_call_that_execs_leaves_no_signal_blocked(target):
+    before = proc_status(target.pid, "SigBlk")
+    os.kill(target.pid, signal.SIGWINCH)
+    refused(target, "CALL_FAILED", "execl", '"/bin/echo"', '"echo"', "0L")
+    assert proc_status(target.pid, "SigBlk") == before
+
+
+def test_an_observer_cannot_end_a_call(reader, attach, connect):
+    target, wire = attach(reader), connect()
+    wire.call("capability.relinquish", capabilities=["control", "write"])
+    observer = attach(reader, wire)
+    made = target.wire.send("thread.call", thread=target.pid, function="getchar", timeout=1000)
+    until(lambda: proc_status(reader.pid, "State") == "S")
+    observer.fails("MUST_POSSESS_CAPABILITY", "session.detach", all=True)
+    reader.stdin.write("a"), reader.stdin.flush()
+    assert target.wire.reply(made)["value"] & 0xFF == ord("a")
+
+
 def test_calls_while_other_threads_hit_the_same_breakpoint_under_a_timer(start, attach):
     process = start(build("forced", "-g"), "crowd")
     target = attach(process, suspend=False)
