@@ -61,7 +61,7 @@ class Overview:
         frame = self._process.frame
         is_here = frame.get("file") == source.path and not self._process.running
         places = self._points.locations()
-        marked = {each.get("line") for each in places if each.get("file") == source.path}
+        marked = {each.get("line", 0) for each in places if each.get("file") == source.path}
         current = frame.get("line") if is_here else None
         for line in views.listing(source, lines, current, marked, self._screen.coloured):
             self._screen.say(line)
