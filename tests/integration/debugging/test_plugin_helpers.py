@@ -1,5 +1,6 @@
 """The pytest plugin's debugger and its helpers, on real processes."""
 
+import contextlib
 import os
 import signal
 import threading
@@ -7,6 +8,7 @@ import threading
 import pytest
 
 from ncai import errors
+from ncai._blocking.testing.director import Director
 from ncai._blocking.testing.entry import opened
 from ncai._destination import destination
 from ncai._trio.testing.entry import opened as opened_in_trio
@@ -123,6 +125,19 @@ def test_no_call_of_many_threads_escapes_among_the_tests_own_stops(debugger):
     target.break_at("milestone")
     assert [stop.frame.function for stop in target.stops()] == ["milestone"] * 20
     assert (output_of(target), forcing.forced) == ("200", 200)
+
+
+def test_no_stop_is_lost_when_letting_a_thread_go_crosses_another_stop(debugger, monkeypatch):
+    def let_go_unaware_of_any_stop(self, thread):
+        with contextlib.suppress(errors.ThreadNotAlive, errors.ThreadNotSuspended):
+            self._run(thread, None)
+
+    monkeypatch.setattr(Director, "let_go", let_go_unaware_of_any_stop)
+    target = debugger.launch(argv("sum", 11))
+    forcing = target.force_return("answer", 1)
+    target.break_at("milestone")
+    assert [stop.frame.function for stop in target.stops()] == ["milestone"] * 8
+    assert (output_of(target), forcing.forced) == ("44", 44)
 
 
 def test_no_call_escapes_when_the_test_suspends_and_resumes_at_random(debugger):

@@ -151,10 +151,10 @@ class Exchange:
         if "method" not in message:
             self._settle(message)
         elif message["method"] == "session.event":
-            self._announce(message["params"])
+            self.announce(message["params"])
         elif message["method"] == "session.events":
             for event in message["params"]["events"]:
-                self._announce(event)
+                self.announce(event)
 
     def _settle(self, reply: dict[str, Any]) -> None:
         if reply["id"] is not None:
@@ -169,8 +169,9 @@ class Exchange:
             pending.hook(reply["result"])
         pending.reply = reply
 
-    def _announce(self, event: RawEvent) -> None:
-        self.heard[event["session"]] = event["seq"]
+    def announce(self, event: RawEvent) -> None:
+        """Only during a read, as from a result's hook."""
+        self.heard[event["session"]] = max(event["seq"], self.heard.get(event["session"], 0))
         log = self._logs.get(event["session"])
         if log is not None and self.divert is not None and self.divert(log, event):
             log.seq = max(log.seq, event["seq"])

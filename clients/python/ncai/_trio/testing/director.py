@@ -92,6 +92,10 @@ class Director:
         """The thread of the latest stop that the test was shown."""
         self._shown: deque[RawEvent] = deque()
         """Helpers' hits that the test was shown too. They are acted on when it resumes."""
+        self._overtaken: set[int] = set()
+        """Threads that we let go just as all were stopped, until we have stopped them again."""
+        self._early: list[RawEvent] = []
+        """What those ran into meanwhile. The test gets each when it resumes, like queued hits."""
         self._run_alone: set[int] = set()
         self._test_steps: set[int] = set()
         self._own_steps: set[int] = set()
@@ -142,6 +146,9 @@ class Director:
         elif kind == "signal" and self._is_crash(event):
             self._own_steps.clear()
             self.queue.append(event)
+            return True
+        if thread in self._overtaken and event["suspended"] != "none":
+            self._early.append(event)
             return True
         if any(hits):
             self._shown.append(event)
@@ -250,10 +257,9 @@ class Director:
         return steps[-1] if steps else None
 
     async def _run(self, thread: int, step: dict[str, str] | None) -> None:
-        overtaken: list[bool] = []
-
         def note(_: Result) -> None:
-            overtaken.append(not self._may_run(thread))
+            if not self._may_run(thread):
+                self._overtaken.add(thread)
 
         self._echoes.add(("resume", thread))
         try:
@@ -266,9 +272,12 @@ class Director:
             self._echoes.discard(("resume", thread))
             self._own_steps.discard(thread)
             raise
-        if overtaken[0]:
+        if thread in self._overtaken:
             # Our request crossed a stop of all threads, which must hold for this one too.
-            await self.suspend_quietly(thread)
+            try:
+                await self.suspend_quietly(thread)
+            finally:
+                self._overtaken.discard(thread)
 
     async def suspend_quietly(self, thread: int) -> bool:
         """False if something else has suspended it first."""
@@ -290,6 +299,10 @@ class Director:
         """Makes any of the calls that run threads, without its wait."""
         while self._shown:
             await self._act(self._shown.popleft())
+        for event in self._early:
+            if params.get("thread") is None or int(params["thread"]) == event["thread"]:
+                await self._show_early(event, hook)
+                return
         if method == "session.resume":
             await self._resume_all(params, hook)
             return
@@ -310,6 +323,16 @@ class Director:
         except Error:
             self._test_steps.discard(thread)
             raise
+
+    async def _show_early(self, event: RawEvent, hook: ResultHook | None) -> None:
+        def show(_: Result) -> None:
+            if hook is not None:
+                hook({})
+            self.connection.exchange.announce(event)
+
+        self._early.remove(event)
+        # Any call will do: events are announced while its reply is read.
+        await self.call("thread.list", show)
 
     async def _resume_all(
         self, params: dict[str, Any], hook: ResultHook | None, also: int | None = None
