@@ -32,7 +32,7 @@ def measure(python):
             raise AssertionError("wrong answer")
         peak, private = (status(tracer, field) * 1024 / 1e6 for field in ("VmHWM", "RssAnon"))
     return (
-        f"{python}: {peak:.0f} MB at its peak ({before * 1024 / 1e6:.0f} MB after launch, "
+        f"{python}: {peak:.1f} MB at its peak ({before * 1024 / 1e6:.0f} MB after launch, "
         f"{private:.0f} MB not backed by files) for {len(stack)} frames, "
         f"{len(variables)} variables and {len(children)} children; "
         f"under {GOAL_MB} MB: {'met' if peak < GOAL_MB else 'MISSED'}"

@@ -1,6 +1,5 @@
 """Downloads source files from debuginfod, by build id and path, into its clients' cache."""
 
-import hashlib
 import os
 from collections.abc import Iterable
 from contextlib import suppress
@@ -61,6 +60,8 @@ def _whole(reply: Any, largest: int) -> bytes:
 
 def _place(build_id: bytes, path: bytes) -> Path:
     """elfutils' own names for these change between its versions."""
+    import hashlib  # It loads OpenSSL, which would cost every tracer 3 MB.
+
     return cached_path(build_id).with_name(f"source-{hashlib.sha256(path).hexdigest()}")
 
 

@@ -1,6 +1,5 @@
 """The text of the source files that debug information names."""
 
-import hashlib
 import os
 import posixpath
 from collections.abc import Callable, Iterable, Sequence
@@ -117,6 +116,8 @@ def _read_whole(descriptor: int, path: bytes) -> bytes:
 def _checked(data: bytes, origin: str, file: SourceFile) -> Text:
     if file.md5 is None:
         return Text(data, origin, None)
+    import hashlib  # It loads OpenSSL, which would cost every tracer 3 MB.
+
     return Text(data, origin, hashlib.md5(data, usedforsecurity=False).digest() == file.md5)
 
 

@@ -2,8 +2,6 @@
 
 import math
 import struct
-from decimal import Context, Decimal
-from fractions import Fraction
 from typing import NamedTuple
 
 from ncai_server.values.target import NoValue
@@ -56,7 +54,9 @@ def decode(format: Format, data: bytes) -> float:
     if native := _NATIVE.get(format):
         number: float = native.unpack(data)[0]
         return number
-    exact = _exact(format, data)
+    from ncai_server.values import exact_floats
+
+    exact = exact_floats.exact(format, data)
     try:
         return float(exact)
     except OverflowError:
@@ -73,48 +73,22 @@ def encode(format: Format, number: float) -> bytes:
     elif math.isinf(number):
         magnitude = special
     else:
-        magnitude = min(_rounded(format, Fraction(abs(number))), special)
+        from ncai_server.values import exact_floats
+
+        magnitude = min(exact_floats.rounded(format, abs(number)), special)
     sign = (math.copysign(1, number) < 0) << 8 * format.size - 1
     return (sign | magnitude).to_bytes(format.size, "little")
 
 
 def spell(format: Format, data: bytes) -> str:
     """With the fewest digits that give the same bits back."""
-    exact = decode(format, data) if format is DOUBLE else _exact(format, data)
-    if isinstance(exact, float):
-        return repr(exact).removesuffix(".0")
-    bits = _rounded(format, abs(exact))
-    for digits in range(1, 40):
-        short = Context(prec=digits).divide(Decimal(exact.numerator), Decimal(exact.denominator))
-        if _rounded(format, abs(Fraction(short))) == bits:
-            break
-    return f"{short:f}" if -5 < short.adjusted() < 16 else f"{short:e}"
+    if format is DOUBLE:
+        return _short(decode(format, data))
+    from ncai_server.values import exact_floats
+
+    exact = exact_floats.exact(format, data)
+    return _short(exact) if isinstance(exact, float) else exact_floats.shortest(format, exact)
 
 
-def _exact(format: Format, data: bytes) -> Fraction | float:
-    """A float only for zeros, infinities and NaNs."""
-    bits = int.from_bytes(data[: format.size], "little")
-    sign = -1 if bits >> 8 * format.size - 1 else 1
-    top, leading = (1 << format.exponent_bits) - 1, 1 << format.precision - 1
-    exponent, significand = bits >> format.stored & top, bits & (1 << format.stored) - 1
-    if exponent == top:
-        return math.nan if significand & leading - 1 else sign * math.inf
-    if exponent and not format.explicit:
-        significand |= leading
-    if not significand:
-        return sign * 0.0
-    return sign * Fraction(significand, leading) * Fraction(2) ** (max(exponent, 1) - format.bias)
-
-
-def _rounded(format: Format, number: Fraction) -> int:
-    """The exponent and significand nearest to a number that is not negative."""
-    if not number:
-        return 0
-    exponent = number.numerator.bit_length() - number.denominator.bit_length()
-    exponent = max(exponent - (number < Fraction(2) ** exponent), 1 - format.bias)
-    leading = 1 << format.precision - 1
-    significand = round(number / Fraction(2) ** exponent * leading)
-    if significand == 2 * leading:
-        significand, exponent = leading, exponent + 1
-    biased = exponent + format.bias if significand >= leading else 0
-    return biased << format.stored | significand & (1 << format.stored) - 1
+def _short(number: float) -> str:
+    return repr(number).removesuffix(".0")
