@@ -31,7 +31,7 @@ def test_nothing_released_is_removed_or_changed():
             # Which of the protocol's fields may become optional is for its own snapshots to say.
             if name.startswith("generated/"):
                 # A method may gain its first parameter, or the first field of its result.
-                old = re.sub(r"Record<string, never>|\bobject\b", "", old)
+                old = re.sub(r"Record<string, never>|\bobject\b(?!\??:)", "", old)
                 old, new = (re.sub(r"\??:", "?:", each) for each in (old, new))
             assert has_only_grown(old, new), name
 
