@@ -134,6 +134,8 @@ def test_a_call_that_our_stops_restart_is_one_call_and_its_arguments_can_be_chan
     assert target.call("session.wait")["event"]["phase"] == "entry"
     target.call("register.write", thread=target.pid, values={"rdi": 2})
     assert target.run()["result"] == 4
+    while not target.output("stderr"):
+        target.wire.receive()
     assert target.output("stderr") == "text"
 
 

@@ -14,6 +14,7 @@ def test_a_launched_jvm_runs_to_its_first_real_crash(wire, jdk):
     crash = target.run()
     assert target.events("signal") == [crash]
     assert (crash["name"], crash["isInternal"], crash["faultAddress"]) == ("SIGSEGV", False, 8)
+    target.await_output("4\n")
     assert target.output() == "ready\n4\n"
     target.call("session.kill")
 
