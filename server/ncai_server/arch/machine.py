@@ -1,7 +1,7 @@
 """What live debugging needs of a CPU. A port implements these classes and joins `machines`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Literal, NamedTuple, Protocol
@@ -222,8 +222,31 @@ class DebugRegisters(Protocol):
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Machine:
+class Cpu:
+    """What reading a process takes, be it alive, in a core file or sampled."""
+
     arch: Arch
+    frames: FrameAbi
+    abi: Abi
+    dumped: Callable[[Mapping[int, bytes]], dict[str, bytes]]
+    """From a thread's register sets, by note type, its registers by name, in its byte order.
+
+    For NT_PRSTATUS it is given the registers alone, as ptrace has them.
+    """
+    longest_instruction: int
+    disassemble: Callable[[bytes, int, str], Iterator[Instruction]]
+    """Takes code, its address, and a syntax."""
+    slot_relocations: frozenset[int]
+    """The ELF relocation types that put a symbol's address in a word."""
+    ifunc_relocation: int
+    stub_slot: Callable[[bytes, int], int | None]
+    """Takes a PLT entry and its address, and gives the word that it jumps through."""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Machine(Cpu):
+    """And what controlling one takes."""
+
     context: type[Context]
     extended: type[Extended]
     extended_notes: tuple[int, ...]
@@ -231,22 +254,12 @@ class Machine:
     group_features: dict[str, str]
     """For each group of registers that a CPU may lack, its word in /proc/cpuinfo."""
     debug_registers: DebugRegisters
-    frames: FrameAbi
-    abi: Abi
     calls: Calls
     trap: bytes
     trap_advance: int
     """How far beyond a trap instruction the pc is when the thread stops."""
     classify_trap: Callable[[int], Trap]
     syscall: bytes
-    longest_instruction: int
-    disassemble: Callable[[bytes, int, str], Iterator[Instruction]]
-    """Takes code, its address, and a syntax."""
     relocate: Callable[[Instruction, int], Relocated | None]
     copy_size: int
     """The most bytes that `relocate` gives."""
-    slot_relocations: frozenset[int]
-    """The ELF relocation types that put a symbol's address in a word."""
-    ifunc_relocation: int
-    stub_slot: Callable[[bytes, int], int | None]
-    """Takes a PLT entry and its address, and gives the word that it jumps through."""

@@ -1,14 +1,33 @@
-"""The CPUs whose processes can be debugged live."""
+"""The CPUs whose processes can be read, and among them those that can be debugged live."""
 
-from ncai_server.arch.machine import Machine
-from ncai_server.arch.x86_64.machine import MACHINE as X86_64
+from importlib import import_module
 
-_ELF_64, _EM_X86_64 = 2, 62
-_BY_CLASS_AND_MACHINE = {(_ELF_64, _EM_X86_64): X86_64}
+from ncai_server.arch.machine import Cpu, Machine
 
 IDENTIFYING_BYTES = 20
+
+# By ELF class, byte order and machine. A package is imported only once a target needs it.
+_PACKAGES = {
+    (2, 1, 62): "x86_64",
+}
+
+
+def named(name: str) -> Cpu | None:
+    """By the name of its register table."""
+    if name not in _PACKAGES.values():
+        return None
+    cpu: Cpu = import_module(f"ncai_server.arch.{name}.machine").MACHINE
+    return cpu
+
+
+def cpu_of(header: bytes) -> Cpu | None:
+    """The CPU of the program or core whose file starts with `header`."""
+    number = int.from_bytes(header[18:20], "big" if header[5] == 2 else "little")
+    name = _PACKAGES.get((header[4], header[5], number))
+    return named(name) if name else None
 
 
 def for_elf(header: bytes) -> Machine | None:
     """The machine that runs the program whose file starts with `header`."""
-    return _BY_CLASS_AND_MACHINE.get((header[4], int.from_bytes(header[18:20], "little")))
+    cpu = cpu_of(header)
+    return cpu if isinstance(cpu, Machine) else None

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple, Protocol
 
-from ncai_server.arch.machine import Machine
+from ncai_server.arch.machine import Cpu
 from ncai_server.linux.procfs import Region
 from ncai_server.symbols.files import Home
 
@@ -16,7 +16,7 @@ class Candidate(NamedTuple):
 
 class View(Protocol):
     @property
-    def machine(self) -> Machine: ...
+    def machine(self) -> Cpu: ...
 
     def read(self, address: int, size: int) -> bytes:
         """Up to `size` bytes, as the program put them there."""

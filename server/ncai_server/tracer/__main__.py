@@ -5,7 +5,8 @@ import os
 import socket
 import sys
 
-from ncai_server import logs
+from ncai_server import arch, logs
+from ncai_server.arch import machines
 from ncai_server.link.journal import Writer
 from ncai_server.linux import heap
 from ncai_server.symbols.sources import Sources
@@ -18,6 +19,8 @@ def main() -> None:
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
     loop = Loop(socket.socket(fileno=link), counter, Writer(journal), Sources.decode(sys.argv[4]))
+    # The likeliest CPU, so that an attach does not wait for its decoder.
+    machines.named(arch.host().name)
     # What the imports made lives for good; a collection need not walk it between two stops.
     gc.freeze()
     heap.keep_small()

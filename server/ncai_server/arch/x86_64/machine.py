@@ -1,5 +1,7 @@
 """The record that ties the x86-64 parts together."""
 
+from collections.abc import Mapping
+
 from ncai_server.arch.machine import Machine, Trap
 from ncai_server.arch.x86_64 import relocation
 from ncai_server.arch.x86_64.abi import ABI
@@ -11,14 +13,29 @@ from ncai_server.arch.x86_64.instructions import LONGEST, disassemble, stub_slot
 from ncai_server.arch.x86_64.registers import X86_64
 from ncai_server.arch.x86_64.xsave import XSave
 
-_NT_PRFPREG, _NT_X86_XSTATE = 2, 0x202
+_NT_PRSTATUS, _NT_PRFPREG, _NT_X86_XSTATE = 1, 2, 0x202
 _R_64, _R_GLOB_DAT, _R_JUMP_SLOT, _R_IRELATIVE = 1, 6, 7, 37
 
 # By si_code. int3 says SI_KERNEL here, not TRAP_BRKPT.
 _TRAPS = {0x80: Trap.INSTRUCTION, 2: Trap.STEP, 4: Trap.HARDWARE}
 
+
+def _dumped(sets: Mapping[int, bytes]) -> dict[str, bytes]:
+    context = X86Context(sets[_NT_PRSTATUS])
+    values = {
+        each.name: context.get(each.name).to_bytes(8, "little")[: each.size]
+        for each in X86_64.registers
+        if context.holds(each)
+    }
+    if raw := sets.get(_NT_X86_XSTATE) or sets.get(_NT_PRFPREG):
+        area = XSave(raw)
+        values |= {each.name: area.get(each.name) for each in X86_64.registers if area.holds(each)}
+    return values
+
+
 MACHINE = Machine(
     arch=X86_64,
+    dumped=_dumped,
     context=X86Context,
     extended=XSave,
     extended_notes=(_NT_X86_XSTATE, _NT_PRFPREG),
