@@ -109,7 +109,7 @@ def _cancel(client: Client, session: Session | None, params: Wire) -> Wire:
 
 def _registers(client: Client, session: Session | None, params: Wire) -> Wire:
     cpu = arch.find(params["arch"]) if "arch" in params else arch.host()
-    return {"arch": cpu.name, "registers": [register.to_wire() for register in cpu.registers]}
+    return cpu.to_wire()
 
 
 def _set_mappings(client: Client, session: Session | None, params: Wire) -> Wire:

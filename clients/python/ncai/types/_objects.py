@@ -253,11 +253,25 @@ class Register(Record):
     size: Field[int] = Field("size")
     """In bytes."""
     group: Field[str] = Field("group")
-    """On x86-64: general, segment, x87, sse, avx or avx512."""
+    """`general`, or one of the CPU's own, such as `sse` or `neon`."""
     dwarf: Field[int | None] = Field("dwarf")
     perf: Field[int | None] = Field("perf")
     """Its bit in perf's sample mask."""
     role: Field[str | None] = Field("role")
+    scalable: Field[bool | None] = Field("scalable")
+    """Its size follows the thread's vector length, and is given for vectors of 16 bytes."""
+
+
+class PerfSource(Record):
+    """Where a perf sample has the register of one DWARF number."""
+
+    __slots__ = ()
+
+    dwarf: Field[int] = Field("dwarf")
+    available: Field[bool] = Field("available")
+    """False if perf has no number for it, or the kernel gives no value."""
+    perf: Field[int | None] = Field("perf")
+    """Its bit in the mask, if it is available."""
 
 
 class VirtualThread(Record):

@@ -135,9 +135,18 @@ class RegisterListResult(Record):
     __slots__ = ()
 
     arch: Field[str] = Field("arch")
+    word_size: Field[int] = Field("wordSize")
+    """In bytes."""
+    byte_order: Field[str] = Field("byteOrder")
     registers: Field[list[types.Register]] = Field(
         "registers", lambda raw: [types.Register(item) for item in raw]
     )
+    translation: Field[list[types.PerfSource] | None] = Field(
+        "translation", lambda raw: [types.PerfSource(item) for item in raw]
+    )
+    """From perf's order to DWARF's: an entry for each DWARF number, ascending. Absent where the
+    kernel gives perf no registers.
+    """
 
 
 class RegisterReadResult(Record):

@@ -204,12 +204,23 @@ export interface Register {
   name: string;
   /** In bytes. */
   size: number;
-  /** On x86-64: general, segment, x87, sse, avx or avx512. */
+  /** `general`, or one of the CPU's own, such as `sse` or `neon`. */
   group: string;
   dwarf?: number;
   /** Its bit in perf's sample mask. */
   perf?: number;
   role?: "pc" | "sp" | "fp" | "lr" | (string & {});
+  /** Its size follows the thread's vector length, and is given for vectors of 16 bytes. */
+  scalable?: boolean;
+}
+
+/** Where a perf sample has the register of one DWARF number. */
+export interface PerfSource {
+  dwarf: number;
+  /** False if perf has no number for it, or the kernel gives no value. */
+  available: boolean;
+  /** Its bit in the mask, if it is available. */
+  perf?: number;
 }
 
 /** The virtual thread that a carrier is running. */
@@ -1382,7 +1393,7 @@ export interface ModuleLoadDebugInfoResult {
  * session, all that such a CPU may have.
  */
 export interface RegisterListParams {
-  /** A CPU, such as `x86_64` or `amd64`. */
+  /** A CPU by any of its usual names, such as `x86_64`, `i686`, `arm64` or `ppc64le`. */
   arch?: string | undefined;
   /** The session; by default the connection's latest attach or launch. */
   session?: number | undefined;
@@ -1391,7 +1402,15 @@ export interface RegisterListParams {
 /** The result of `register.list`. */
 export interface RegisterListResult {
   arch: string;
+  /** In bytes. */
+  wordSize: number;
+  byteOrder: "little" | "big" | (string & {});
   registers: Array<Register>;
+  /**
+   * From perf's order to DWARF's: an entry for each DWARF number, ascending. Absent where the
+   * kernel gives perf no registers.
+   */
+  translation?: Array<PerfSource>;
 }
 
 /** `register.read`: Reads registers of a suspended thread. */

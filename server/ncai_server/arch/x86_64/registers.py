@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ncai_server.arch.registers import GENERAL, Arch, Register
+from ncai_server.arch.registers import GENERAL, Arch, Row, table
 
 _R8_TO_R15 = [f"r{n}" for n in range(8, 16)]
 _INTEGER = ["rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp", *_R8_TO_R15, "rip"]
@@ -10,13 +10,12 @@ _SELECTORS = ["es", "cs", "ss", "ds", "fs", "gs"]
 _PERF = [
     *("rax", "rbx", "rcx", "rdx", "rsi", "rdi", "rbp", "rsp", "rip", "eflags"),
     *("cs", "ss", "ds", "es", "fs", "gs", *_R8_TO_R15),
+    *[None] * 8,
+    *(name for n in range(16) for name in (f"xmm{n}", None)),
 ]
-_PERF_XMM0 = 32
-_ROLES = {"rip": "pc", "rsp": "sp", "rbp": "fp"}
 
 
-def _rows() -> Iterator[tuple[str, int, str, int | None]]:
-    """Name, size, group and DWARF number."""
+def _rows() -> Iterator[Row]:
     yield from ((name, 8, GENERAL, dwarf) for dwarf, name in enumerate(_INTEGER))
     yield "eflags", 4, GENERAL, 49
     yield from ((name, 2, "segment", 50 + n) for n, name in enumerate(_SELECTORS))
@@ -39,19 +38,10 @@ def _rows() -> Iterator[tuple[str, int, str, int | None]]:
     yield from ((f"k{n}", 8, "avx512", 118 + n) for n in range(8))
 
 
-def _perf(name: str, group: str) -> int | None:
-    if group == "sse" and name.startswith("xmm"):
-        return _PERF_XMM0 + 2 * int(name[3:])
-    return _PERF.index(name) if name in _PERF else None
-
-
 X86_64 = Arch(
     name="x86_64",
-    spellings=("amd64", "x86-64", "x64"),
     word_size=8,
     byte_order="little",
-    registers=tuple(
-        Register(number, name, size, group, dwarf, _perf(name, group), _ROLES.get(name))
-        for number, (name, size, group, dwarf) in enumerate(_rows())
-    ),
+    registers=table(_rows(), _PERF, pc="rip", sp="rsp", fp="rbp"),
+    unsampled=frozenset({"ds", "es", "fs", "gs"}),
 )

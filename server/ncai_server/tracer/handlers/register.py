@@ -7,8 +7,7 @@ from ncai_server.tracer.request import Request, handles
 @handles("register.list")
 def list_registers(request: Request) -> Result:
     machine = request.control.process.machine
-    present = registers.present(machine)
-    return {"arch": machine.arch.name, "registers": [register.to_wire() for register in present]}
+    return machine.arch.to_wire(registers.present(machine))
 
 
 @handles("register.read")

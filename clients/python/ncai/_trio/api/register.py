@@ -20,7 +20,8 @@ class RegisterMethods:
         """Lists the registers that the target has or, with `arch` or without a session, all that
         such a CPU may have.
 
-        - `arch`: A CPU, such as `x86_64` or `amd64`.
+        - `arch`: A CPU by any of its usual names, such as `x86_64`, `i686`, `arm64` or
+          `ppc64le`.
         - `session`: The session; by default the connection's latest attach or launch.
         """
         return types.RegisterListResult(
