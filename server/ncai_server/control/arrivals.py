@@ -13,11 +13,9 @@ from ncai_server.control.scopes import scope_of
 from ncai_server.control.stacks import stack_of
 from ncai_server.control.thread import Detour, Thread
 from ncai_server.control.watchpoints import Watchpoint
-from ncai_server.linux import syscalls
 from ncai_server.process.stops import Trapped
 from ncai_server.values.scope import Scope
 
-_SIGRETURN = syscalls.number("rt_sigreturn")
 _DEEPEST_HANDLER = 1 << 20
 
 
@@ -79,7 +77,9 @@ class Arrivals:
     def entered_syscall(self, thread: Thread) -> None:
         context = thread.task.context
         for sp in list(thread.detours):
-            returns = context.sp == sp and context.syscall == _SIGRETURN
+            # A trampoline may pop the handler's argument first.
+            at_frame = 0 <= context.sp - sp <= thread.task.process.machine.arch.word_size
+            returns = at_frame and thread.task.syscall_kind == "rt_sigreturn"
             # Anywhere but just below its frame, the handler has been left by longjmp.
             if returns or not 0 < sp - context.sp < _DEEPEST_HANDLER:
                 thread.returning = thread.detours.pop(sp)

@@ -10,8 +10,6 @@ from ncai_server.control.program import Program
 from ncai_server.control.thread import Thread, Threads
 from ncai_server.linux import procfs, syscalls
 
-_FUTEX, _RESTART = syscalls.number("futex"), syscalls.number("restart_syscall")
-_RESTARTED = frozenset(map(syscalls.number, ("futex", "nanosleep", "clock_nanosleep", "poll")))
 _WAITS, _PI_LOCKS = (0, 9, 11), (6, 13)
 _COMMAND, _PRIVATE = 0x7F, 0x80
 _WAITERS, _TID = 0x8000_0000, 0x3FFF_FFFF
@@ -54,14 +52,15 @@ class Blocking:
         call = _call_of(thread)
         if call is None:
             return {}
-        number = call.number
-        if number == _RESTART:
+        number, table, view = call.number, thread.task.process.syscalls, self._program.view
+        if table.kind(number) == "restart_syscall":
             # After any stop the kernel resumes a timed wait under this name, and hides the real.
-            view = self._program.view
             loaded = view.machine.frames.syscall_before(view.read, call.pc)
-            number = loaded if loaded in _RESTARTED else number
-        fields: dict[str, Any] = {"syscall": syscalls.name(number)}
-        if number == _FUTEX and (lock := self._lock(*call.arguments[:3])):
+            if loaded is not None and table.kind(loaded) in syscalls.TIMED_WAITS:
+                number = loaded
+        made = table.call(number, call.arguments, view.read)
+        fields: dict[str, Any] = {"syscall": made.name}
+        if made.kind == "futex" and (lock := self._lock(*call.arguments[:3])):
             fields["waitsFor"] = lock
         return fields
 

@@ -106,8 +106,8 @@ class Controller:
             policy = Policy.NONE
         return Report(kind, thread, policy, fields, clients)
 
-    def _syscall_interest(self, thread: Thread, name: str) -> Report | None:
-        clients = self.observer.syscall_audience(thread, name)
+    def _syscall_interest(self, thread: Thread, names: frozenset[str]) -> Report | None:
+        clients = self.observer.syscall_audience(thread, names)
         return self._event_for("syscall", thread, clients, {}) if clients else None
 
     def _traces_syscalls(self, thread: Thread) -> bool:
@@ -217,7 +217,7 @@ class Controller:
                     thread.excursion.entered_syscall()
                 else:
                     reports = self.syscall_events.entered(thread, self.program.view.read)
-                self.interceptions.entered(thread)
+                self.interceptions.entered(thread, self.program.view.read)
             case stops.SyscallLeft():
                 self.interceptions.left(thread)
                 if not thread.excursion:

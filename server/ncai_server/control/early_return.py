@@ -14,7 +14,7 @@ from ncai_server.control.stepping.whereabouts import (
     whereabouts,
 )
 from ncai_server.control.thread import Thread
-from ncai_server.linux import signals, syscalls
+from ncai_server.linux import signals
 from ncai_server.process.stops import SyscallEntered
 from ncai_server.stacks import Frame
 from ncai_server.values import passing, returns
@@ -63,7 +63,7 @@ def _frames(program: Program, thread: Thread) -> tuple[Frame, Frame]:
     stack, task = stack_of(program, thread), thread.task
     top, caller = stack.top, real_caller(stack.top)
     if task.in_syscall and not isinstance(task.stop, SyscallEntered):
-        name = syscalls.name(task.context.syscall or 0)
+        name = task.process.syscalls.name(task.context.syscall or 0)
         raise _refusal(f"it is in the middle of {name}, which cannot be taken back; step first")
     if why := program.veto(thread, leaving=True):
         raise _refusal(why)

@@ -26,8 +26,6 @@ from ncai_server.process.tracees import Tracees
 
 log = logging.getLogger(__name__)
 
-# The kernel keeps one note a thread of how to go on with a timed wait. These overwrite it.
-_TIMED_WAITS = frozenset(map(syscalls.number, ("futex", "nanosleep", "clock_nanosleep", "poll")))
 _NEAR_ON_THE_STACK = 1 << 20
 _DEEPEST_SEARCH = 1024
 
@@ -118,7 +116,8 @@ class Excursion:
             task.signal = info
 
     def entered_syscall(self) -> None:
-        self._wait_is_lost |= self._thread.task.context.syscall in _TIMED_WAITS
+        # The kernel keeps one note a thread of how to go on with a timed wait.
+        self._wait_is_lost |= self._thread.task.syscall_kind in syscalls.TIMED_WAITS
 
     def is_in_runtime(self) -> bool:
         """Taken out of there, the thread would leave the runtime with frames that are gone."""
@@ -213,10 +212,11 @@ class Excursion:
 
     def _begin_wait_again(self, context: Context) -> None:
         number, view = context.syscall, self._program.view
-        if number not in _TIMED_WAITS:
+        table = self._thread.task.process.syscalls
+        if table.kind(number) not in syscalls.TIMED_WAITS:
             # It had been restarted before, and goes by the name of `restart_syscall`.
             number = view.machine.frames.syscall_before(view.read, context.pc)
-        if number in _TIMED_WAITS:
+        if table.kind(number) in syscalls.TIMED_WAITS:
             context.set_syscall(number)
             context.set_result(-ERESTARTNOHAND)
 

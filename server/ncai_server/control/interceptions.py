@@ -10,7 +10,7 @@ from ncai_server.control.thread import Thread
 from ncai_server.linux import syscalls
 
 # Their callers have no code for a return, or are the kernel's own.
-_INFALLIBLE = ("exit", "exit_group", "rt_sigreturn", "restart_syscall")
+_INFALLIBLE = ("exit", "exit_group", "rt_sigreturn", "sigreturn", "restart_syscall")
 _ERRORS = range(1, 4096)
 
 
@@ -18,7 +18,7 @@ _ERRORS = range(1, 4096)
 class Interception:
     id: int
     owner: int
-    numbers: tuple[int, ...]
+    names: tuple[str, ...]
     error: int
     thread: Thread | None
     ignore: int
@@ -46,14 +46,17 @@ class Interceptions:
     def add(
         self,
         owner: int,
+        table: syscalls.Table,
         names: list[str],
         error: int | str,
         thread: Thread | None,
         ignore: int,
         count: int | None,
     ) -> Interception:
-        numbers, code = tuple(dict.fromkeys(map(_number_of, names))), _error_of(error)
-        new = Interception(next(self._ids), owner, numbers, code, thread, ignore, count)
+        for name in names:
+            _check(table, name)
+        unique, code = tuple(dict.fromkeys(names)), _error_of(error)
+        new = Interception(next(self._ids), owner, unique, code, thread, ignore, count)
         self._all[new.id] = new
         return new
 
@@ -74,14 +77,17 @@ class Interceptions:
             thread in self._failing or any(each.watches(thread) for each in self._all.values())
         )
 
-    def entered(self, thread: Thread) -> None:
+    def entered(self, thread: Thread, read: syscalls.Reader) -> None:
         """One write both cancels the call and sets its result, so no death can part the two."""
         self.forget(thread)
         context = thread.task.context
         if not self._all or thread.restarts_at == (context.pc, context.sp):
             return
+        if (number := context.syscall) is None:
+            return
+        names = thread.task.process.syscalls.call(number, context.syscall_arguments, read).names
         for each in self._all.values():
-            if context.syscall in each.numbers and each.watches(thread):
+            if not names.isdisjoint(each.names) and each.watches(thread):
                 each.calls += 1
                 if each.failed:
                     self._failing[thread] = each.error
@@ -106,13 +112,10 @@ def error_name(number: int) -> str:
     return errno.errorcode.get(number, str(number))
 
 
-def _number_of(name: str) -> int:
+def _check(table: syscalls.Table, name: str) -> None:
     if name in _INFALLIBLE:
         raise RpcError(Code.ILLEGAL_ARGUMENT, f"{name} cannot fail, so it cannot be intercepted")
-    try:
-        return syscalls.number(name)
-    except KeyError:
-        raise RpcError(Code.ILLEGAL_ARGUMENT, f"there is no system call {name!r}") from None
+    table.require(name)
 
 
 def _error_of(given: int | str) -> int:

@@ -61,7 +61,7 @@ class Observer:
         """What those clients, or all, have asked an event of this kind to suspend."""
         return Policy.NONE
 
-    def syscall_audience(self, thread: Thread, name: str | None) -> set[int]:
+    def syscall_audience(self, thread: Thread, names: frozenset[str] | None) -> set[int]:
         """The clients that want to hear of that system call, or of any."""
         return set()
 

@@ -4,12 +4,10 @@ from ncai_server.control import registers
 from ncai_server.control.loader import Loader
 from ncai_server.control.program import Program
 from ncai_server.control.thread import Thread
-from ncai_server.linux import procfs, syscalls
+from ncai_server.linux import procfs
 from ncai_server.stacks import Stack
 from ncai_server.target.module import Module
 from ncai_server.unwind.spots import Survey
-
-_SIGRETURN = syscalls.number("rt_sigreturn")
 
 
 def stack_of(program: Program, thread: Thread, survey: Survey | None = None) -> Stack:
@@ -56,7 +54,7 @@ class LiveThread:
         self._runs = thread.runs
         self._context = context = thread.task.context
         self.pc, self.sp = context.pc, context.sp
-        if thread.task.in_syscall and context.syscall == _SIGRETURN:
+        if thread.task.in_syscall and thread.task.syscall_kind == "rt_sigreturn":
             # The call is the last instruction of the trampoline, so the pc is in no function.
             self.pc -= len(thread.task.process.machine.syscall)
         self.fp = context.get(self._arch.register("fp").name)

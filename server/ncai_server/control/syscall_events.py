@@ -6,16 +6,16 @@ from typing import Any
 
 from ncai_server.control.reports import Report
 from ncai_server.control.thread import Thread
-from ncai_server.linux import syscall_arguments, syscalls
-from ncai_server.linux.syscall_arguments import Reader
+from ncai_server.linux import syscall_arguments
+from ncai_server.linux.syscalls import Call, Reader
 
-Interest = Callable[[Thread, str], Report | None]
-"""Gives an empty report for the clients that want this call, if there are any."""
+Interest = Callable[[Thread, frozenset[str]], Report | None]
+"""Gives an empty report for the clients that want a call by these names, if there are any."""
 
 
 @dataclass(slots=True)
 class _Call:
-    name: str
+    made: Call
     number: int
     arguments: list[dict[str, Any]]
     place: tuple[int, int]
@@ -35,13 +35,14 @@ class SyscallEvents:
                 return []
             # Only a signal handler can have come between it and its restart.
             reports += self._exit(thread, {"arguments": earlier.arguments, "error": "ERESTART"})
-        name = syscalls.name(number)
-        if report := self._interest(thread, name):
-            arguments = syscall_arguments.describe(name, context.syscall_arguments, read)
-            self._under_way[thread] = _Call(name, number, arguments, place)
+        table = thread.task.process.syscalls
+        made = table.call(number, context.syscall_arguments, read)
+        if report := self._interest(thread, made.names):
+            arguments = syscall_arguments.describe(made, table.word_size, read)
+            self._under_way[thread] = _Call(made, number, arguments, place)
             report.fields = {
                 "phase": "entry",
-                "name": name,
+                "name": made.name,
                 "number": number,
                 "arguments": arguments,
             }
@@ -52,8 +53,9 @@ class SyscallEvents:
         call, context = self._under_way.get(thread), thread.task.context
         if call is None or context.restarting:
             return []
+        result, word_size = context.result, thread.task.process.syscalls.word_size
         return self._exit(
-            thread, syscall_arguments.completed(call.name, call.arguments, context.result, read)
+            thread, syscall_arguments.completed(call.made, call.arguments, result, word_size, read)
         )
 
     def follows(self, thread: Thread) -> bool:
@@ -65,8 +67,8 @@ class SyscallEvents:
 
     def _exit(self, thread: Thread, fields: dict[str, Any]) -> list[Report]:
         call = self._under_way.pop(thread)
-        report = self._interest(thread, call.name)
+        report = self._interest(thread, call.made.names)
         if report is None:
             return []
-        report.fields = {"phase": "exit", "name": call.name, "number": call.number, **fields}
+        report.fields = {"phase": "exit", "name": call.made.name, "number": call.number, **fields}
         return [report]

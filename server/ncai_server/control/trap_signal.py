@@ -10,7 +10,7 @@ from contextlib import suppress
 from signal import SIGKILL, SIGSTOP, SIGTRAP
 
 from ncai_server.control.thread import Thread, Threads
-from ncai_server.linux import procfs, ptrace, signals, syscalls
+from ncai_server.linux import procfs, ptrace, signals
 from ncai_server.patching.sites import Sites
 from ncai_server.process import injection
 from ncai_server.process.tasks import Task
@@ -122,6 +122,6 @@ class TrapSignal:
         if new:
             sites.write(scratch, new)
         pointers = (scratch, 0) if new else (0, scratch)
-        call = syscalls.number("rt_sigaction"), SIGTRAP, *pointers, _MASK_SIZE
+        call = task.process.syscalls.number("rt_sigaction"), SIGTRAP, *pointers, _MASK_SIZE
         failed = injection.syscall(self._tracees, task, self._syscall_instruction(), *call) != 0
         return None if failed else sites.read(scratch, _ACTION_SIZE)

@@ -2,7 +2,6 @@
 
 from contextlib import closing
 
-from ncai_server.linux import syscalls
 from ncai_server.process.memory import open_memory
 from ncai_server.process.tasks import Task
 
@@ -12,7 +11,7 @@ _CLONE_VM = 0x100
 def shares_memory(parent: Task) -> bool:
     """The kind of event does not tell: it follows the exit signal and CLONE_VFORK, not CLONE_VM."""
     context = parent.context
-    name = syscalls.name(context.syscall or 0)
+    name = parent.syscall_kind or ""
     flags = context.syscall_arguments[0]
     if name == "clone3":
         try:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from signal import SIGSEGV
 
 from ncai_server.arch.machine import Context, Memory
-from ncai_server.linux import ptrace, signals, syscalls
+from ncai_server.linux import ptrace, signals
 from ncai_server.linux.ptrace import Run
 from ncai_server.process.stops import Paused, Signalled, Stop, SyscallEntered, SyscallLeft
 from ncai_server.process.tasks import State, Task
@@ -63,7 +63,7 @@ def is_fault(info: signals.SignalInfo) -> bool:
 
 def terminate(tracees: Tracees, task: Task, syscall_instruction: int) -> None:
     context = task.context
-    context.prepare_syscall(syscall_instruction, syscalls.number("exit"), 0)
+    context.prepare_syscall(syscall_instruction, task.process.syscalls.number("exit"), 0)
     task.store(context)
     task.load_slots(())
     task.signal = None

@@ -3,6 +3,7 @@
 import errno
 import struct
 from contextlib import closing, suppress
+from functools import partial
 from time import monotonic
 
 from ncai_server.arch.machine import ERESTARTNOHAND, Context
@@ -11,7 +12,8 @@ from ncai_server.process.memory import open_memory
 from ncai_server.process.stops import Stop, SyscallEntered, SyscallLeft
 from ncai_server.process.tasks import Task, TimedCall
 
-_TIMESPEC = struct.Struct("qq")
+# Only 32 bits of the nanoseconds count in a 32-bit program's wide one.
+_TIMESPEC, _NARROW_TIMESPEC = struct.Struct("<qI4x"), struct.Struct("<iI")
 
 # Which argument points to the timeout, and what the call returns when that runs out.
 _TIMESPECS = {
@@ -34,7 +36,7 @@ def mend(task: Task, stop: Stop) -> None:
     place = context.pc, context.sp
     if isinstance(stop, SyscallEntered):
         task.timed = timed if timed and timed.place == place else None
-    elif context.result != -errno.EINTR or context.syscall not in syscalls.FAIL_AFTER_A_STOP:
+    elif context.result != -errno.EINTR or not (call := _harmless_call(task, context)):
         task.timed = None if isinstance(stop, SyscallLeft) else timed
     else:
         expired = timed and timed.place == place and monotonic() >= timed.deadline
@@ -45,17 +47,34 @@ def mend(task: Task, stop: Stop) -> None:
         elif not timed or timed.place != place:
             task.timed = None
             with suppress(OSError, struct.error):
-                task.timed = _timed(task, context)
+                task.timed = _timed(task, context, call)
 
 
-def _timed(task: Task, context: Context) -> TimedCall | None:
-    name, arguments = syscalls.name(context.syscall or 0), context.syscall_arguments
+def _harmless_call(task: Task, context: Context) -> syscalls.Call | None:
+    """The interrupted call, if it can be made again."""
+    if context.syscall is None:
+        return None
+    call = task.process.syscalls.call(
+        context.syscall, context.syscall_arguments, partial(_read, task)
+    )
+    return call if call.kind in syscalls.FAIL_AFTER_A_STOP else None
+
+
+def _read(task: Task, address: int, size: int) -> bytes:
+    with suppress(OSError), closing(open_memory(task.process, task.tid)) as memory:
+        return memory.read(address, size)
+    return b""
+
+
+def _timed(task: Task, context: Context, call: syscalls.Call) -> TimedCall | None:
+    name, arguments = call.kind, call.arguments
     seconds, result = None, 0
     if name in ("epoll_wait", "epoll_pwait") and not arguments[3] & 1 << 31:
         seconds = (arguments[3] & 0xFFFFFFFF) / 1000
     elif name in _TIMESPECS and (address := arguments[_TIMESPECS[name][0]]):
-        with closing(open_memory(task.process, task.tid)) as memory:
-            whole, nanoseconds = _TIMESPEC.unpack(memory.read(address, _TIMESPEC.size))
+        wide = task.process.syscalls.word_size == 8 or call.name.endswith(("_time64", "pwait2"))
+        timespec = _TIMESPEC if wide else _NARROW_TIMESPEC
+        whole, nanoseconds = timespec.unpack(_read(task, address, timespec.size))
         seconds, result = whole + nanoseconds / 1e9, _TIMESPECS[name][1]
     elif name in _RECEIVES or name in _SENDS:
         seconds = sockets.timeout_of(task.process.pid, arguments[0], sending=name in _SENDS)

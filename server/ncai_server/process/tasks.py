@@ -14,7 +14,7 @@ from time import monotonic
 from typing import NamedTuple, TypeVar
 
 from ncai_server.arch.machine import Context, Extended, Machine, Slot
-from ncai_server.linux import ptrace, signals
+from ncai_server.linux import ptrace, signals, syscalls
 from ncai_server.linux.ptrace import Run
 from ncai_server.linux.signals import SignalInfo
 from ncai_server.process.stops import Paused, Stop
@@ -58,6 +58,10 @@ class Process:
         self.on_collect: Callable[[Task, Stop], Stop] = lambda task, stop: stop
         """Sees each stop before it is queued, and may say better what it is."""
         self.on_stop: Callable[[Task, Stop], None] = lambda task, stop: None
+
+    @property
+    def syscalls(self) -> syscalls.Table:
+        return syscalls.of(self.machine.arch)
 
     @property
     def live(self) -> list[Task]:
@@ -120,6 +124,11 @@ class Task:
             except struct.error:
                 raise OtherCpuError from None
         return self._context
+
+    @property
+    def syscall_kind(self) -> str | None:
+        """Of the call by which it entered the kernel."""
+        return self.process.syscalls.kind(self.context.syscall)
 
     def store(self, context: Context) -> None:
         self._context = None

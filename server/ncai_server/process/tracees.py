@@ -13,7 +13,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 
 from ncai_server.arch.machine import Trap
-from ncai_server.linux import procfs, ptrace, signals, syscalls
+from ncai_server.linux import procfs, ptrace, signals
 from ncai_server.linux.ptrace import Event, Run
 from ncai_server.linux.signals import SignalInfo
 from ncai_server.process import restarts, stops
@@ -32,7 +32,6 @@ _TRAP_BRKPT = 1
 _MOST_AT_ONCE = 256
 _IN_OR_AFTER_A_CALL = (stops.Paused, stops.Signalled, stops.SyscallEntered, stops.SyscallLeft)
 _RETRY = 0.002
-_EXIT = syscalls.number("exit")
 
 
 class Tracees:
@@ -307,7 +306,7 @@ class Tracees:
             # That status, without a core dump, is seccomp killing one thread.
             alone = ptrace.event_message(tid) == signal.SIGSYS
             with contextlib.suppress(OtherCpuError):
-                alone |= task.context.syscall == _EXIT
+                alone |= task.syscall_kind == "exit"
                 self._announce_last_child(task)
             task.state = State.GONE
             self._push(task, stops.TaskEnded(alone and bool(task.process.live)))
@@ -315,7 +314,7 @@ class Tracees:
 
     def _announce_last_child(self, task: Task) -> None:
         """A thread that is killed inside fork never reports the child, which has our traps."""
-        if syscalls.name(task.context.syscall or 0) in ("clone", "clone3", "fork", "vfork"):
+        if task.syscall_kind in ("clone", "clone3", "fork", "vfork"):
             for pid in procfs.children(task.tid):
                 if isinstance(stop := self._born(task, pid), stops.Forked):
                     self._push(task, stop)

@@ -81,10 +81,10 @@ class Member:
         policy = None if mode == "off" else self.subscriptions.get("step", thread)
         return (mode, policy) if policy else None
 
-    def wants_syscall(self, thread: int, name: str | None) -> bool:
+    def wants_syscall(self, thread: int, names: frozenset[str] | None) -> bool:
         chosen = self.subscriptions.syscalls
         subscribed = self.control and self.subscriptions.get("syscall", thread) is not None
-        return subscribed and (name is None or chosen is None or name in chosen)
+        return subscribed and (names is None or chosen is None or not chosen.isdisjoint(names))
 
     def forget_thread(self, thread: int) -> None:
         """The kernel may give its id to another."""

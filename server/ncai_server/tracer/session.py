@@ -179,8 +179,8 @@ class Session(Observer):
         asked = (m.subscriptions.get(kind, thread.id if thread else None) for m in members)
         return strongest(filter(None, asked))
 
-    def syscall_audience(self, thread: Thread, name: str | None) -> set[int]:
-        return {m.id for m in self.members.values() if m.wants_syscall(thread.id, name)}
+    def syscall_audience(self, thread: Thread, names: frozenset[str] | None) -> set[int]:
+        return {m.id for m in self.members.values() if m.wants_syscall(thread.id, names)}
 
     def step_mode(self, thread: Thread) -> tuple[str, Policy] | None:
         for member in self.members.values():

@@ -5,7 +5,6 @@ from ncai_server.control.method_events import ENTRY, METHOD_KINDS, Choice
 from ncai_server.control.operations import call_resolver
 from ncai_server.control.reports import Policy
 from ncai_server.control.triggers import Trigger
-from ncai_server.linux import syscalls
 from ncai_server.tracer.members import default_policy
 from ncai_server.tracer.outbox import Result
 from ncai_server.tracer.request import Request, handles
@@ -68,10 +67,7 @@ def _choose(request: Request, kind: str) -> None:
     params, subscriptions = request.params, request.member.subscriptions
     if kind == "syscall":
         for name in params.get("syscalls", ()):
-            try:
-                syscalls.number(name)
-            except KeyError:
-                raise RpcError(Code.ILLEGAL_ARGUMENT, f"there is no system call {name!r}") from None
+            request.control.process.syscalls.require(name)
         subscriptions.syscalls = frozenset(params["syscalls"]) if "syscalls" in params else None
     elif kind in METHOD_KINDS:
         choice = Choice(

@@ -6,7 +6,6 @@ from ncai_server.control.early_return import force_return
 from ncai_server.control.interceptions import Interception, error_name
 from ncai_server.control.scopes import scope_of
 from ncai_server.control.thread import Thread
-from ncai_server.linux import syscalls
 from ncai_server.tracer import references
 from ncai_server.tracer.frames import top_frame
 from ncai_server.tracer.outbox import Result
@@ -62,6 +61,7 @@ def intercept(request: Request) -> Result:
     params, control = request.params, request.control
     interception = control.interceptions.add(
         request.member.id,
+        control.process.syscalls,
         params["names"],
         params.get("errno", "EIO"),
         request.optional_thread(),
@@ -117,7 +117,7 @@ def _describe(interception: Interception) -> dict[str, Any]:
     fields = {
         "interception": interception.id,
         "owner": interception.owner,
-        "names": [syscalls.name(number) for number in interception.numbers],
+        "names": list(interception.names),
         "errno": error_name(interception.error),
         "thread": interception.thread and interception.thread.id,
         "ignore": interception.ignore,
