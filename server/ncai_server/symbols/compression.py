@@ -12,7 +12,6 @@ from ncai_server.symbols import elf
 from ncai_server.symbols.elf import BadElfError, Elf, Reader, Section, exactly
 
 _SHF_COMPRESSED = 0x800
-_HEADER = struct.Struct("<IIQQ")
 _GNU_HEADER = struct.Struct(">4sQ")
 _STORED, _ZLIB, _ZSTD = 0, 1, 2
 _CHUNK = 1 << 15
@@ -81,8 +80,9 @@ def contents_of(image: Elf, name: bytes) -> Contents | None:
     image.exactly(section.offset + section.size - 1, 1)
     skip, method, size = 0, _STORED, section.size
     if section.flags & _SHF_COMPRESSED:
-        skip = _HEADER.size
-        method, _, size, _ = _HEADER.unpack(image.exactly(section.offset, skip))
+        header = image.layout.record("I4xQQ" if image.layout.word_size == 8 else "III")
+        skip = header.size
+        method, size, _ = header.unpack(image.exactly(section.offset, skip))
     elif name not in image.named_sections:
         skip, method = _GNU_HEADER.size, _ZLIB
         _, size = _GNU_HEADER.unpack(image.exactly(section.offset, skip))

@@ -1,24 +1,23 @@
-"""The structure of a 64-bit little-endian ELF image, which is not trusted to be well formed."""
+"""The structure of an ELF image, which is not trusted to be well formed."""
 
 import struct
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+from ncai_server.symbols.layout import BY_IDENT, Layout
+
 PT_LOAD, PT_DYNAMIC, PT_NOTE, PT_GNU_EH_FRAME = 1, 2, 4, 0x6474E550
 PF_X, PF_W, PF_R = 1, 2, 4
-SHT_SYMTAB, SHT_RELA, SHT_NOTE, SHT_NOBITS, SHT_DYNSYM = 2, 4, 7, 8, 11
+SHT_SYMTAB, SHT_RELA, SHT_NOTE, SHT_NOBITS, SHT_REL, SHT_DYNSYM = 2, 4, 7, 8, 9, 11
 SHT_VERDEF, SHT_VERNEED, SHT_VERSYM = 0x6FFFFFFD, 0x6FFFFFFE, 0x6FFFFFFF
 SHF_ALLOC, SHF_EXECINSTR = 2, 4
 DT_SONAME, DT_DEBUG = 14, 21
+EM_MIPS, EM_S390, EM_ARM, EM_AARCH64 = 8, 22, 40, 183
 
-_MAGIC = b"\x7fELF\x02\x01"
-HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
-_SEGMENT = struct.Struct("<IIQQQQQQ")
-SECTION = struct.Struct("<IIQQQQIIQQ")
-_NOTE = struct.Struct("<III")
+_LARGEST_HEADER = 64
 _NT_GNU_BUILD_ID = 3
-_SHN_XINDEX = 0xFFFF
+_SHN_XINDEX = _PN_XNUM = 0xFFFF
 _LARGEST_NOTE = 64 << 10
 
 Reader = Callable[[int, int], bytes]
@@ -56,11 +55,15 @@ class Section(NamedTuple):
 class Elf:
     def __init__(self, read: Reader) -> None:
         self.read = read
-        header = read(0, HEADER.size)
-        if len(header) < HEADER.size or not header.startswith(_MAGIC):
-            raise BadElfError("it is not a 64-bit little-endian ELF file")
-        fields = HEADER.unpack(header)
+        header = read(0, _LARGEST_HEADER)
+        layout = BY_IDENT.get(header[:6])
+        if layout is None or len(header) < layout.header.size:
+            raise BadElfError("it is not an ELF file")
+        self.layout: Layout = layout
+        fields = layout.header.unpack_from(header)
+        self.type: int = fields[1]
         self.machine: int = fields[2]
+        self.entry: int = fields[4]
         self._segments_at, self._sections_at = fields[5:7]
         self._segment_count, _, self._section_count, self._names_index = fields[10:]
 
@@ -69,17 +72,26 @@ class Elf:
 
     @cached_property
     def segments(self) -> list[Segment]:
-        table = self.exactly(self._segments_at, self._segment_count * _SEGMENT.size)
-        return [Segment(*row) for row in _SEGMENT.iter_unpack(table)]
+        record, count = self.layout.segment, self._segment_count
+        if count == _PN_XNUM and self._sections_at:
+            count = self._first_section().info
+        rows = record.iter_unpack(self.exactly(self._segments_at, count * record.size))
+        if self.layout.word_size == 4:
+            return [Segment._make((row[0], row[6], *row[1:6], row[7])) for row in rows]
+        return [Segment(*row) for row in rows]
 
     @cached_property
     def sections(self) -> list[Section]:
         if not self._sections_at:
             return []
-        # A count too large for the header is kept in the first section.
-        first = Section(*SECTION.unpack(self.exactly(self._sections_at, SECTION.size)))
-        table = self.exactly(self._sections_at, (self._section_count or first.size) * SECTION.size)
-        return [Section(*row) for row in SECTION.iter_unpack(table)]
+        record, count = self.layout.section, self._section_count or self._first_section().size
+        table = self.exactly(self._sections_at, count * record.size)
+        return [Section(*row) for row in record.iter_unpack(table)]
+
+    def _first_section(self) -> Section:
+        """It keeps the counts that are too large for the header."""
+        record = self.layout.section
+        return Section(*record.unpack(self.exactly(self._sections_at, record.size)))
 
     @cached_property
     def named_sections(self) -> dict[bytes, Section]:
@@ -111,13 +123,17 @@ class Elf:
                 return self.read(segment.offset + address - segment.address, size)
         return b""
 
+    def unrelocated_word(self, address: int) -> int | None:
+        data = self.at_address(address, self.layout.word_size)
+        return int.from_bytes(data, self.layout.byte_order) if data else None
+
     def build_id(self, read_address: Reader | None = None) -> bytes | None:
         """`read_address` reads a loaded image, whose file offsets no longer hold."""
         for segment in self.segments:
             if segment.type == PT_NOTE:
                 size = min(segment.file_size, _LARGEST_NOTE)
                 notes = (read_address or self.at_address)(segment.address, size)
-                if found := _build_id(notes, segment.alignment):
+                if found := self._build_id(notes, segment.alignment):
                     return found
         return None
 
@@ -125,7 +141,7 @@ class Elf:
         """By the sections: a debug file's segments describe the file that it came from."""
         for section in self.of_type(SHT_NOTE):
             notes = self.exactly(section.offset, min(section.size, _LARGEST_NOTE))
-            if found := _build_id(notes, section.alignment):
+            if found := self._build_id(notes, section.alignment):
                 return found
         return None
 
@@ -134,8 +150,28 @@ class Elf:
         dynamic = self.named_sections.get(b".dynamic")
         if dynamic is None:
             return None
-        offset = dynamic_entries(self.contents(dynamic)).get(DT_SONAME)
+        offset = self.dynamic_entries(self.contents(dynamic)).get(DT_SONAME)
         return string_at(self.contents(self.section(dynamic.link)), offset) if offset else None
+
+    def dynamic_entries(self, table: bytes) -> dict[int, int]:
+        record = self.layout.record("wW")
+        return dict(record.iter_unpack(table[: len(table) - len(table) % record.size]))
+
+    def notes(self, data: bytes, alignment: int) -> Iterator[tuple[int, bytes, bytes]]:
+        """The type, name and value of each. `alignment` is that of their segment or section."""
+        record, step, at = self.layout.record("III"), 8 if alignment == 8 else 4, 0
+        while at + record.size <= len(data):
+            name_size, value_size, kind = record.unpack_from(data, at)
+            name = at + record.size
+            value = name + name_size + -(name + name_size) % step
+            yield kind, data[name : name + name_size], data[value : value + value_size]
+            at = value + value_size + -value_size % step
+
+    def _build_id(self, notes: bytes, alignment: int) -> bytes | None:
+        for kind, name, value in self.notes(notes, alignment):
+            if kind == _NT_GNU_BUILD_ID and name == b"GNU\0":
+                return value
+        return None
 
 
 def exactly(read: Reader, offset: int, size: int) -> bytes:
@@ -147,24 +183,3 @@ def exactly(read: Reader, offset: int, size: int) -> bytes:
 
 def string_at(table: bytes, offset: int) -> bytes:
     return table[offset : table.find(b"\0", offset)]
-
-
-def dynamic_entries(table: bytes) -> dict[int, int]:
-    return dict(struct.iter_unpack("<qQ", table[: len(table) // 16 * 16]))
-
-
-def _build_id(notes: bytes, alignment: int) -> bytes | None:
-    for kind, name, value in _notes(notes, 8 if alignment == 8 else 4):
-        if kind == _NT_GNU_BUILD_ID and name == b"GNU\0":
-            return value
-    return None
-
-
-def _notes(data: bytes, alignment: int) -> Iterator[tuple[int, bytes, bytes]]:
-    at = 0
-    while at + _NOTE.size <= len(data):
-        name_size, value_size, kind = _NOTE.unpack_from(data, at)
-        name = at + _NOTE.size
-        value = name + name_size + -(name + name_size) % alignment
-        yield kind, data[name : name + name_size], data[value : value + value_size]
-        at = value + value_size + -value_size % alignment

@@ -81,7 +81,7 @@ class Finder:
             return None
 
         def check(file: Elf) -> None:
-            if files.checksum(file).to_bytes(4, "little") != link.identity:
+            if files.checksum(file).to_bytes(4, file.layout.byte_order) != link.identity:
                 raise BadElfError("its checksum is not the one that the module asks for")
 
         return self._first(self._debug_places(None, link), check)
@@ -185,7 +185,7 @@ def _supplement(file: Elf, is_supplement: bool) -> Link | None:
     section = find_section(file, b".debug_sup")
     if section is None:
         return None
-    cursor = Cursor(memoryview(file.contents(section)), 2)
+    cursor = Cursor(memoryview(file.contents(section)), file.layout.byte_order, 2)
     try:
         if cursor.fixed(1) != is_supplement:
             return None

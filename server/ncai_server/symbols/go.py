@@ -10,16 +10,13 @@ from typing import NamedTuple
 
 from ncai_server.symbols import elf
 from ncai_server.symbols.elf import BadElfError, Elf, Reader, Section
+from ncai_server.symbols.layout import LITTLE_64
 from ncai_server.symbols.table import FUNC, SYMBOL
 
 _SECTIONS = (b".gopclntab", b".data.rel.ro.gopclntab")
-_HEADER = struct.Struct("<I2xBxQ8xQQQ8xQQ")
-_TEXT_START_AT = 24
+_HEADER = "I2xBxWWWWWWWW"
 # By the magic number: the offsets of a function's name and frame sizes, and its flags.
-_FUNCTIONS = {
-    0xFFFFFFF0: struct.Struct("<4xI8xI17xB"),
-    0xFFFFFFF1: struct.Struct("<4xI8xI21xB"),
-}
+_FUNCTIONS = {0xFFFFFFF0: "4xI8xI17xB", 0xFFFFFFF1: "4xI8xI21xB"}
 _TOP_FRAME, _WRITES_SP = 1, 2
 _GLOBAL = 1 << 4
 _LONGEST_SIZES = 16 << 10
@@ -37,13 +34,16 @@ class GoFrame(NamedTuple):
 class GoTable:
     def __init__(self, image: Elf, section: Section, memory: Reader, bias: int) -> None:
         self._image, self._section = image, section
-        header = _HEADER.unpack(self._read(0, _HEADER.size))
-        magic, self._step, count, _, self._names, self._names_end, self._sizes, self._rows = header
-        self._function = _FUNCTIONS[magic]
-        index = memoryview(self._read(self._rows, 8 * count + 4)).cast("I")
+        layout = image.layout
+        header, word = layout.record(_HEADER), layout.word_size
+        fields = header.unpack(self._read(0, header.size))
+        magic, self._step, count, _, _, self._names, self._names_end, _, self._sizes = fields[:-1]
+        self._rows: int = fields[-1]
+        self._function = layout.record(_FUNCTIONS[magic])
+        index = layout.numbers("I", self._read(self._rows, 8 * count + 4))
         self._entries, self._offsets = index[::2], index[1::2]
         # The loader relocates this field, if it has run yet, and newer linkers leave it empty.
-        start = int.from_bytes(memory(section.address + _TEXT_START_AT, 8), "little")
+        start = int.from_bytes(memory(section.address + 8 + 2 * word, word), layout.byte_order)
         text = image.named_sections[b".text"]
         inside = (at for at in (start - bias, start) if 0 <= at - text.address < text.size)
         self._text = next(inside, text.address)
@@ -99,7 +99,7 @@ class GoTable:
 def go_table(image: Elf, memory: Reader, bias: int) -> GoTable | None:
     """None if it is not a Go program, or has a layout that we do not know."""
     for section in filter(None, map(image.named_sections.get, _SECTIONS)):
-        magic = int.from_bytes(image.read(section.offset, 4), "little")
+        magic = int.from_bytes(image.read(section.offset, 4), image.layout.byte_order)
         if magic in _FUNCTIONS and b".text" in image.named_sections:
             return GoTable(image, section, memory, bias)
     return None
@@ -109,6 +109,7 @@ class _Symbols(Elf):
     def __init__(self, symbols: bytes, strings: bytes) -> None:
         data = symbols + strings
         self.read = lambda offset, size: data[offset : offset + size]
+        self.layout, self.machine = LITTLE_64, 0
         nothing = Section(*[0] * 10)
         self.sections = [
             nothing,

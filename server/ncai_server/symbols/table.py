@@ -4,6 +4,7 @@ A large program has 100,000 of them and a session asks about a few. So they stay
 them, a name is found by searching the strings, and only an answer becomes a `Symbol`.
 """
 
+import re
 import struct
 from array import array
 from bisect import bisect_left, bisect_right
@@ -13,14 +14,18 @@ from typing import NamedTuple
 
 from ncai_server.symbols import elf, names
 from ncai_server.symbols.elf import Elf, Section, string_at
+from ncai_server.symbols.layout import LITTLE_64
 from ncai_server.symbols.versions import symbol_versions
 
 NOTYPE, OBJECT, FUNC, IFUNC = 0, 1, 2, 10
-SYMBOL = struct.Struct("<IBBHQQ")
+SYMBOL = LITTLE_64.symbol
+"""Rows of the other layouts are put in this one: name, kind, other, section, address, size."""
 
 _ADDRESSED = frozenset({NOTYPE, OBJECT, FUNC, IFUNC})
 _NAME = struct.Struct("I")
 _LOCAL = 0
+# The ABIs of Arm mark where code of each instruction set, and data, begins. These name nothing.
+_MARK = rb"\$[adtx][.\0]"
 _HIGHEST = (1 << 64) - 1
 _REMEMBERED = 1 << 12
 _WINDOW_BITS = 16
@@ -37,6 +42,14 @@ class Symbol(NamedTuple):
     version: bytes | None
     default: bool
     """Whether a program linked today would get this version."""
+
+
+def symbol_rows(image: Elf, section: Section) -> Iterator[tuple[int, ...]]:
+    """With their fields in the order of `SYMBOL`."""
+    rows = image.rows(section, image.layout.symbol)
+    if image.layout.word_size == 8:
+        return rows
+    return ((name, kind, other, home, at, size) for name, at, size, kind, other, home in rows)
 
 
 class _Order:
@@ -61,7 +74,12 @@ class _Rows:
         self.strings = image.contents(image.section(section.link)) + b"\0"
         self._versions = symbol_versions(image) if self.is_dynamic else []
         self._loaded = {n for n, each in enumerate(image.sections) if each.flags & elf.SHF_ALLOC}
-        data = image.contents(section)
+        self._nameless = {0}
+        if image.machine in (elf.EM_ARM, elf.EM_AARCH64):
+            self._nameless.update(mark.start() for mark in re.finditer(_MARK, self.strings))
+        self._thumb: set[int] = set()
+        plain = image.layout is LITTLE_64
+        data = image.contents(section) if plain else self._converted(image, section)
         view = memoryview(data)[: len(data) - len(data) % SYMBOL.size]
         self._names, self._kinds = view.cast("I")[::6], view[4 :: SYMBOL.size]
         self._homes = view.cast("H")[3::12]
@@ -71,6 +89,19 @@ class _Rows:
 
     def __len__(self) -> int:
         return len(self._names)
+
+    def _converted(self, image: Elf, section: Section) -> bytes:
+        data, is_arm = bytearray(), image.machine == elf.EM_ARM
+        for name, kind, other, home, address, size in symbol_rows(image, section):
+            # The lowest bit of a function's address says that its code is Thumb.
+            thumb = address & 1 if is_arm and kind & 15 in (FUNC, IFUNC) else 0
+            if thumb:
+                self._thumb.add(address - 1)
+            data += SYMBOL.pack(name, kind, other, home, address - thumb, size)
+        return bytes(data)
+
+    def is_thumb(self, symbol: Symbol) -> bool:
+        return symbol.address in self._thumb
 
     def symbol(self, row: int) -> Symbol:
         name, kind = string_at(self.strings, self._names[row]), self._kinds[row]
@@ -128,10 +159,11 @@ class _Rows:
     @cached_property
     def defined(self) -> "array[int]":
         loaded, columns = self._loaded, zip(self._homes, self._kinds, self._names, strict=True)
+        nameless = self._nameless
         rows = [
             row
             for row, (home, kind, name) in enumerate(columns)
-            if home in loaded and kind & 15 in _ADDRESSED and name
+            if home in loaded and kind & 15 in _ADDRESSED and name not in nameless
         ]
         return array("I", rows)
 
@@ -181,7 +213,7 @@ class _Rows:
     def _is_defined(self, row: int) -> bool:
         """As `defined` decides, which cannot afford a call for each row."""
         is_addressed = self._homes[row] in self._loaded and self._kinds[row] & 15 in _ADDRESSED
-        return is_addressed and bool(self._names[row])
+        return is_addressed and self._names[row] not in self._nameless
 
     @cached_property
     def _packed_names(self) -> bytes:
@@ -234,6 +266,10 @@ class SymbolTable:
         """Unlike `named`, it leaves `.symtab` alone, which may be a hundred times as large."""
         dynamic = (rows for rows in self._sections if rows.is_dynamic)
         return next((each for rows in dynamic for each in rows.starting_with(name + b"\0")), None)
+
+    def is_thumb(self, symbol: Symbol) -> bool:
+        """Whether it is an Arm function in the Thumb instruction set."""
+        return any(rows.is_thumb(symbol) for rows in self._sections)
 
     def exports_any(self, *prefixes: bytes) -> bool:
         dynamic = (rows for rows in self._sections if rows.is_dynamic)

@@ -6,10 +6,7 @@ from collections.abc import Iterator
 from ncai_server.symbols import elf
 from ncai_server.symbols.elf import BadElfError, Elf, string_at
 
-_DEFINITION = struct.Struct("<HHHHIII")
-_DEFINITION_NAME = struct.Struct("<II")
-_NEED = struct.Struct("<HHIII")
-_NEEDED_VERSION = struct.Struct("<IHHII")
+_DEFINITION, _DEFINITION_NAME, _NEED, _NEEDED_VERSION = "HHHHIII", "II", "HHIII", "IHHII"
 _HIDDEN = 0x8000
 _FIRST_NAMED = 2
 
@@ -21,20 +18,23 @@ def symbol_versions(image: Elf) -> list[tuple[bytes | None, bool]]:
     except struct.error:
         raise BadElfError("its symbol versions are corrupt") from None
     data = b"".join(map(image.contents, image.of_type(elf.SHT_VERSYM)))
-    indexes = memoryview(data)[: len(data) & ~1].cast("H")
+    indexes = image.layout.numbers("H", data)
     versions = {index: (names.get(index & ~_HIDDEN), not index & _HIDDEN) for index in set(indexes)}
     return list(map(versions.__getitem__, indexes))
 
 
 def _version_names(image: Elf) -> Iterator[tuple[int, bytes]]:
+    definition, definition_name, need, needed_version = map(
+        image.layout.record, (_DEFINITION, _DEFINITION_NAME, _NEED, _NEEDED_VERSION)
+    )
     for section in image.of_type(elf.SHT_VERDEF):
         data, strings = image.contents(section), image.contents(image.section(section.link))
-        for at, (_, _, index, _, _, first_name, _) in _chain(data, 0, _DEFINITION):
-            yield index, string_at(strings, _DEFINITION_NAME.unpack_from(data, at + first_name)[0])
+        for at, (_, _, index, _, _, first_name, _) in _chain(data, 0, definition):
+            yield index, string_at(strings, definition_name.unpack_from(data, at + first_name)[0])
     for section in image.of_type(elf.SHT_VERNEED):
         data, strings = image.contents(section), image.contents(image.section(section.link))
-        for at, (_, _, _, first_version, _) in _chain(data, 0, _NEED):
-            for _, (_, _, index, name, _) in _chain(data, at + first_version, _NEEDED_VERSION):
+        for at, (_, _, _, first_version, _) in _chain(data, 0, need):
+            for _, (_, _, index, name, _) in _chain(data, at + first_version, needed_version):
                 yield index, string_at(strings, name)
 
 

@@ -81,6 +81,10 @@ class Module:
         return self._view.read(self.start, _HEADERS_AND_NOTES) == self._header
 
     @property
+    def entry_point(self) -> int | None:
+        return self.bias + self._in_memory.entry if self._in_memory.entry else None
+
+    @property
     def code(self) -> list[Segment]:
         return [segment for segment in self.segments if segment.flags & elf.PF_X]
 
@@ -96,7 +100,7 @@ class Module:
         for segment in self._in_memory.segments:
             if segment.type == elf.PT_DYNAMIC:
                 table = self._view.read(self.bias + segment.address, min(segment.size, _PAGE))
-                return elf.dynamic_entries(table)
+                return self._in_memory.dynamic_entries(table)
         return {}
 
     @cached_property

@@ -93,7 +93,10 @@ class Modules:
         return self._debug_field(_R_BRK) or self._loader_symbol(b"_dl_debug_state")
 
     def loader_is_busy(self) -> bool:
-        return bool(self._debug_field(_R_STATE) & 0xFFFFFFFF)
+        # An int, in a field of a word's size.
+        arch = self.view.machine.arch
+        field = self._debug_field(_R_STATE).to_bytes(arch.word_size, arch.byte_order)
+        return any(field[:4])
 
     def _examine(self, region: Region, regions: list[Region]) -> Module | None:
         is_file = region.inode and not region.shared and not region.path.startswith(b"/dev/")

@@ -1,5 +1,7 @@
 """Reads DWARF's encodings, from data that is not trusted."""
 
+from ncai_server.symbols.layout import ByteOrder
+
 _LONG_FORMAT = 0xFFFFFFFF
 _LONGEST_PATH = 4096
 
@@ -9,7 +11,8 @@ class CorruptError(Exception):
 
 
 class Cursor:
-    def __init__(self, data: memoryview, at: int = 0) -> None:
+    def __init__(self, data: memoryview, byte_order: ByteOrder, at: int = 0) -> None:
+        self.byte_order: ByteOrder = byte_order
         self.data = data
         self.at = at
         self.offset_size = 4
@@ -21,7 +24,7 @@ class Cursor:
         return self.data[start : self.at].tobytes()
 
     def fixed(self, size: int) -> int:
-        return int.from_bytes(self.take(size), "little")
+        return int.from_bytes(self.take(size), self.byte_order)
 
     def offset(self) -> int:
         return self.fixed(self.offset_size)

@@ -11,13 +11,12 @@ from collections.abc import Callable, Mapping
 from ctypes import c_int, c_size_t, c_void_p
 from typing import Any, NamedTuple
 
-from ncai_server.symbols import elf
 from ncai_server.symbols.compression import Contents
 from ncai_server.symbols.dwarf import libdw
-from ncai_server.symbols.elf import BadElfError
+from ncai_server.symbols.dwarf.cursor import Cursor
+from ncai_server.symbols.elf import BadElfError, Elf
 
 _ET_DYN, _SHT_PROGBITS, _SHT_STRTAB = 3, 1, 3
-_IDENT = b"\x7fELF\x02\x01\x01"
 _DWARF_C_READ = 0
 _SMALL = 64 << 20
 SPARE_STRING = 32
@@ -46,12 +45,14 @@ class Image:
 
     def __init__(
         self,
-        machine: int,
+        source: Elf,
         sections: Mapping[bytes, Contents],
         progress: Callable[[str], None] = lambda _: None,
     ) -> None:
+        self.layout = source.layout
+        header, section = self.layout.header, self.layout.section
         names = b"\0".join((b"", *sections, b""))
-        names_at = elf.HEADER.size + elf.SECTION.size * (len(sections) + 2)
+        names_at = header.size + section.size * (len(sections) + 2)
         table = [(0,) * 10, (0, _SHT_STRTAB, 0, 0, names_at, len(names), 0, 0, 1, 0)]
         self._spans: dict[bytes, Span] = {}
         end = names_at + len(names)
@@ -62,14 +63,17 @@ class Image:
             end = start + size + _PADDING
             label = names.index(name + b"\0")
             table.append((label, _SHT_PROGBITS, 0, contents.address, start, size, 0, 0, 1, 0))
+        if end >> 8 * self.layout.word_size:
+            raise BadElfError("its sections are larger than its word size allows")
         try:
             at_once = mmap.MAP_POPULATE if end < _SMALL else 0
             self.data = mmap.mmap(-1, end, flags=mmap.MAP_PRIVATE | at_once)
         except (OSError, OverflowError):
             raise BadElfError(f"the server has no memory for its {end:,} bytes") from None
-        layout = (elf.HEADER.size, 0, elf.HEADER.size, 0, 0, elf.SECTION.size, len(table), 1)
-        self.data.write(elf.HEADER.pack(_IDENT, _ET_DYN, machine, 1, 0, 0, *layout))
-        self.data.write(b"".join(elf.SECTION.pack(*row) for row in table) + names)
+        sizes = (header.size, 0, header.size, 0, 0, section.size, len(table), 1)
+        ident = self.layout.ident + b"\x01"
+        self.data.write(header.pack(ident, _ET_DYN, source.machine, 1, 0, 0, *sizes))
+        self.data.write(b"".join(section.pack(*row) for row in table) + names)
         for name, contents in sections.items():
             progress(f"{self.span(name).start / 1e6:.0f} of {end / 1e6:.0f} MB")
             contents.read_into(self.view(name)[: contents.size])
@@ -85,6 +89,9 @@ class Image:
     def view(self, name: bytes) -> memoryview:
         start, end = self.span(name)
         return memoryview(self.data)[start:end]
+
+    def cursor(self, name: bytes, at: int = 0) -> Cursor:
+        return Cursor(self.view(name), self.layout.byte_order, at)
 
     def string(self, name: bytes, offset: int) -> bytes:
         start, end = self.span(name)

@@ -110,7 +110,7 @@ class LineTable:
         self._checksums: dict[int, bytes] = {}
         self._program = memoryview(b"")
         try:
-            self._read_header(Cursor(image.view(b".debug_line"), offset))
+            self._read_header(image.cursor(b".debug_line", offset))
         except CorruptError:
             complain(f"the header of its line table at {offset:#x} is corrupt")
 
@@ -245,7 +245,7 @@ class LineTable:
 
     def _run(self) -> Iterator[_Sequence]:
         """The line program. A first backtrace spends most of its time in this loop."""
-        step, first_special = self._step, self._first_special
+        step, first_special, order = self._step, self._first_special, self._image.layout.byte_order
         specials = [divmod(code - first_special, self._line_range) for code in range(256)]
         address_steps = [advance * step for advance, _ in specials]
         word_steps = [self._line_base + advance << _LINE_SHIFT for _, advance in specials]
@@ -277,7 +277,7 @@ class LineTable:
                 size, kind = _unsigned(stream), next(stream)
                 operand = bytes([next(stream) for _ in range(size - 1)])
                 if kind == _SET_ADDRESS:
-                    address = int.from_bytes(operand, "little")
+                    address = int.from_bytes(operand, order)
                     # lld marks discarded code with the highest address.
                     address *= self._is_code(address)
                 elif kind == _END_SEQUENCE:
@@ -293,7 +293,7 @@ class LineTable:
             elif code == _ADVANCE_PC:
                 address += _unsigned(stream) * step
             elif code == _FIXED_ADVANCE_PC:
-                address += next(stream) | next(stream) << 8
+                address += int.from_bytes((next(stream), next(stream)), order)
             elif code == _SET_PROLOGUE_END:
                 marks.append(len(words))
             else:

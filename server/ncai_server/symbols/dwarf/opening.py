@@ -20,7 +20,7 @@ def has_dwarf(file: Elf) -> bool:
 
 def read_image(file: Elf, progress: Callable[[str], None] = lambda _: None) -> Image:
     found = {name: contents_of(file, name) for name in _SECTIONS}
-    return Image(file.machine, {name: each for name, each in found.items() if each}, progress)
+    return Image(file, {name: each for name, each in found.items() if each}, progress)
 
 
 def code_range(file: Elf) -> range:

@@ -117,11 +117,11 @@ class Positions:
         }
         hits = [
             *occurrences(image.data, wanted, start, end),
-            *word_positions(image.data, offsets, start, end, self._debug.tick),
+            *word_positions(image, offsets, start, end, self._debug.tick),
         ]
         tables = {file.line_table_holding(hit - start) for hit in hits}
         # Reading every unit's first entry would take megabytes, and is seldom needed.
-        words = [(table & 0xFFFFFFFF).to_bytes(4, "little") for table in tables]
+        words = [(table & 0xFFFFFFFF).to_bytes(4, image.layout.byte_order) for table in tables]
         likely = [
             unit
             for unit in (file.units if len(words) <= _FEW_TABLES else ())

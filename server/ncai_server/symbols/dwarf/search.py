@@ -16,6 +16,7 @@ from mmap import mmap
 
 from ncai_server.symbols.dwarf import constants as dw
 from ncai_server.symbols.dwarf.die import Die
+from ncai_server.symbols.dwarf.image import Image
 from ncai_server.symbols.dwarf.units import INFO, TYPES, DwarfFile, Unit
 
 SCOPES = frozenset(
@@ -144,13 +145,13 @@ class Search:
         return found
 
     def _local_references(self, file: DwarfFile, offset: int) -> Iterator[bytes]:
-        forms = self._origin_forms[file]
+        forms, order = self._origin_forms[file], file.image.layout.byte_order
         for form, size in ((dw.FORM_REF1, 1), (dw.FORM_REF2, 2)):
             if form in forms and offset < 1 << 8 * size:
-                yield offset.to_bytes(size, "little")
+                yield offset.to_bytes(size, order)
         if dw.FORM_REF_UDATA in forms:
             yield _uleb128(offset)
-        yield (offset & 0xFFFFFFFF).to_bytes(4, "little")
+        yield (offset & 0xFFFFFFFF).to_bytes(4, order)
 
     @cached_property
     def _origin_forms(self) -> dict[DwarfFile, set[int]]:
@@ -171,7 +172,7 @@ class Search:
         }
 
     def _words(self, file: DwarfFile, words: set[int], start: int, end: int) -> Iterator[int]:
-        return word_positions(file.image.data, words, start, end, self._tick)
+        return word_positions(file.image, words, start, end, self._tick)
 
     def _at(self, file: DwarfFile, positions: Iterable[int]) -> Iterator[Die]:
         for position in positions:
@@ -195,9 +196,10 @@ def occurrences(data: mmap, pattern: bytes, start: int, end: int) -> Iterator[in
 
 
 def word_positions(
-    data: mmap, words: set[int], start: int, end: int, tick: Callable[[], None]
+    image: Image, words: set[int], start: int, end: int, tick: Callable[[], None]
 ) -> Iterator[int]:
     """Where any of these 32-bit words is, at any alignment."""
+    data, layout = image.data, image.layout
     words = {word & 0xFFFFFFFF for word in words}
     size = _TICK_EVERY if len(words) <= _FEW_WORDS else _BLOCK
     for low in range(start, end if words else start, size):
@@ -208,10 +210,10 @@ def word_positions(
             block = memoryview(data)[low:high]
             shifted = (block[skip:] for skip in range(4))
             present = set().union(
-                *(words.intersection(each[: len(each) & ~3].cast("I")) for each in shifted)
+                *(words.intersection(layout.numbers("I", each)) for each in shifted)
             )
         for word in present:
-            yield from occurrences(data, word.to_bytes(4, "little"), low, high)
+            yield from occurrences(data, word.to_bytes(4, layout.byte_order), low, high)
 
 
 def _uleb128(value: int) -> bytes:

@@ -18,6 +18,7 @@ from ncai_server.symbols.dwarf.cursor import CorruptError, Cursor
 from ncai_server.symbols.dwarf.die import Die
 from ncai_server.symbols.dwarf.image import SPARE_STRING, Image
 from ncai_server.symbols.elf import BadElfError, Elf
+from ncai_server.symbols.layout import Layout
 
 _INFO, _STRINGS, _OFFSETS = b".debug_info.dwo", b".debug_str.dwo", b".debug_str_offsets.dwo"
 _COLUMNS = {1: _INFO, 3: b".debug_abbrev.dwo", 4: b".debug_line.dwo", 6: _OFFSETS}
@@ -38,10 +39,10 @@ def split_unit(file: Elf, unit_id: int) -> Image | None:
     sections = {name: each for name, each in found.items() if each}
     if index := contents_of(file, b".debug_cu_index"):
         try:
-            sections = _from_package(sections, index.read_all(), unit_id)
+            sections = _from_package(sections, index.read_all(), unit_id, file.layout)
         except (CorruptError, KeyError, IndexError, struct.error):
             raise BadElfError("its index of units is corrupt") from None
-    return Image(file.machine, sections) if sections else None
+    return Image(file, sections) if sections else None
 
 
 @contextmanager
@@ -56,7 +57,9 @@ def redirected(skeleton: Die, image: Image, split: Image | None) -> Iterator[Non
         path = b"/proc/self/fd/%d" % descriptor
         image.data[end - SPARE_STRING : end] = path.ljust(SPARE_STRING, b"\0")
         original = image.data[slot : slot + 4]
-        image.data[slot : slot + 4] = (end - SPARE_STRING - start).to_bytes(4, "little")
+        image.data[slot : slot + 4] = (end - SPARE_STRING - start).to_bytes(
+            4, image.layout.byte_order
+        )
         try:
             yield
         finally:
@@ -70,7 +73,7 @@ def _name_slot(skeleton: Die, image: Image) -> int:
         return int(name.valp - image.base)
     if not name or (name.form != _STRX and not _STRX1 <= name.form <= _STRX4):
         raise BadElfError("it names a split unit in a way that is not supported")
-    cursor = Cursor(memoryview(ctypes.string_at(name.valp, 10)))
+    cursor = Cursor(memoryview(ctypes.string_at(name.valp, 10)), image.layout.byte_order)
     index = cursor.unsigned() if name.form == _STRX else cursor.fixed(name.form - _STRX1 + 1)
     start, end = image.span(b".debug_str_offsets")
     slot = start + (skeleton.number(dw.AT_STR_OFFSETS_BASE) or 0) + 4 * index
@@ -80,13 +83,15 @@ def _name_slot(skeleton: Die, image: Image) -> int:
 
 
 def _from_package(
-    sections: dict[bytes, Contents], index: bytes, unit_id: int
+    sections: dict[bytes, Contents], index: bytes, unit_id: int, layout: Layout
 ) -> dict[bytes, Contents]:
-    version, _, width, height, slots = struct.unpack_from("<HHIII", index)
-    ids = struct.unpack_from(f"<{slots}Q", index, 16)
+    version, width, height, slots = layout.record("IIII").unpack_from(index)
+    # GNU's version 2 fills the word. DWARF 5 has it in the first half.
+    version = version >> 16 or version
+    ids = layout.record(f"{slots}Q").unpack_from(index, 16)
     if unit_id not in ids:
         return {}
-    words = memoryview(index)[16 + 8 * slots : len(index) & ~3].cast("I")
+    words = layout.numbers("I", memoryview(index)[16 + 8 * slots :])
     row, table = words[ids.index(unit_id)], words[slots:]
     parts = {
         name: sections[name].read_part(
@@ -96,15 +101,17 @@ def _from_package(
         if (name := _COLUMNS_BY_VERSION[version].get(kind)) in sections and name
     }
     parts[_OFFSETS], parts[_STRINGS] = _own_strings(
-        parts[_OFFSETS], sections[_STRINGS].read_all(), 8 if version >= 5 else 0
+        parts[_OFFSETS], sections[_STRINGS].read_all(), 8 if version >= 5 else 0, layout
     )
     return {name: Contents.of(data) for name, data in parts.items() if data}
 
 
-def _own_strings(offsets: bytes, strings: bytes, header_size: int) -> tuple[bytes, bytes]:
+def _own_strings(
+    offsets: bytes, strings: bytes, header_size: int, layout: Layout
+) -> tuple[bytes, bytes]:
     """A package's units share one table of strings, too large to copy for each."""
     new_offsets, new_strings = bytearray(offsets[:header_size]), bytearray()
-    for (offset,) in struct.iter_unpack("<I", offsets[header_size:]):
-        new_offsets += len(new_strings).to_bytes(4, "little")
+    for offset in layout.numbers("I", offsets[header_size:]):
+        new_offsets += len(new_strings).to_bytes(4, layout.byte_order)
         new_strings += strings[offset : strings.find(b"\0", offset) + 1]
     return bytes(new_offsets), bytes(new_strings)

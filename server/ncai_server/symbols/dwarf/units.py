@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import struct
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -11,7 +10,7 @@ from functools import cached_property
 
 from ncai_server.symbols.dwarf import constants as dw
 from ncai_server.symbols.dwarf import libdw, split
-from ncai_server.symbols.dwarf.cursor import CorruptError, Cursor
+from ncai_server.symbols.dwarf.cursor import CorruptError
 from ncai_server.symbols.dwarf.die import Die, Forest
 from ncai_server.symbols.dwarf.image import Image
 from ncai_server.symbols.dwarf.libdw import RawDie
@@ -29,7 +28,6 @@ _dw = libdw.Functions(
 )
 
 _UT_TYPE, _UT_SKELETON, _UT_SPLIT_COMPILE, _UT_SPLIT_TYPE = 2, 4, 5, 6
-_ARANGE = struct.Struct("<QQ")
 
 SplitUnits = Callable[[bytes, bytes, int], Iterator[Image]]
 """Finds a split unit by its file's name, the folder that it was compiled in, and its id."""
@@ -89,7 +87,7 @@ class Unit:
         return root
 
     def _first_entry(self) -> int:
-        cursor = Cursor(self.file.image.view(self.section), self.offset)
+        cursor = self.file.image.cursor(self.section, self.offset)
         cursor.initial_length()
         by_section = _UT_TYPE if self.section == TYPES else 0
         kind = cursor.fixed(1) if cursor.fixed(2) >= 5 else by_section
@@ -128,7 +126,7 @@ class DwarfFile:
 
     @cached_property
     def _line_tables(self) -> list[int]:
-        cursor, starts = Cursor(self.image.view(b".debug_line")), [0]
+        cursor, starts = self.image.cursor(b".debug_line"), [0]
         with suppress(CorruptError):
             while True:
                 cursor.at = cursor.initial_length()
@@ -137,24 +135,24 @@ class DwarfFile:
 
     def listed_ranges(self) -> Iterator[tuple[int, int, Unit]]:
         """From `.debug_aranges`, which clang leaves out, so it may cover only some units."""
-        cursor = Cursor(self.image.view(b".debug_aranges"))
-        info = self.image.span(INFO).start
+        cursor = self.image.cursor(b".debug_aranges")
+        info, pair = self.image.span(INFO).start, self.image.layout.record("WW")
         try:
             while (start := cursor.at) < len(cursor.data):
                 end = cursor.initial_length()
                 cursor.take(2)
                 unit = self.unit_holding(info + cursor.offset())
-                first = cursor.at + 2 + -(cursor.at + 2 - start) % _ARANGE.size
-                if unit is None or end < first or (end - first) % _ARANGE.size:
+                first = cursor.at + 2 + -(cursor.at + 2 - start) % pair.size
+                if unit is None or end < first or (end - first) % pair.size:
                     return
-                for low, size in _ARANGE.iter_unpack(cursor.data[first:end]):
+                for low, size in pair.iter_unpack(cursor.data[first:end]):
                     yield low, low + size, unit
                 cursor.at = end
         except CorruptError:
             return
 
     def _read(self, section: bytes) -> Iterator[Unit]:
-        cursor = Cursor(self.image.view(section))
+        cursor = self.image.cursor(section)
         while (start := cursor.at) < len(cursor.data):
             try:
                 cursor.at = cursor.initial_length()
