@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 SOURCES = Path(__file__).parent.parent / "programs"
-CACHE = SOURCES.parent.parent / ".cache" / "programs"
+CACHE = Path(os.environ.get("NCAI_TEST_PROGRAMS", SOURCES.parent.parent / ".cache" / "programs"))
 
 COMPILERS = {
     ".c": ["gcc", "-O0", "-pthread"],
@@ -30,7 +30,7 @@ def build(source: str, *flags: str, name: str | None = None, compiler: str | Non
     output = CACHE / digest.hexdigest()[:16] / (name or path.stem)
     if not output.exists():
         output.parent.mkdir(parents=True, exist_ok=True)
-        partial = output.with_name(f"partial{os.getpid()}")
+        partial = output.with_name(f"partial{os.urandom(8).hex()}")
         subprocess.run([*command, "-o", partial], check=True)
         partial.rename(output)
     return str(output)

@@ -9,7 +9,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-PATIENCE = 30.0
+SLOWNESS = int(os.environ.get("NCAI_TEST_SLOWNESS", "1"))
+"""More than 1 on an emulated CPU."""
+
+PATIENCE = 30.0 * SLOWNESS
 """Seconds to wait for what should happen at once. Only a failing test waits that long."""
 
 SERVE = (sys.executable, "-m", "ncai", "serve")
