@@ -35,7 +35,7 @@ METHODS = frozenset(
 )
 
 _COPIED = (
-    *("pid", "container", "session", "argv", "cwd", "followForks", "all"),
+    *("pid", "container", "session", "argv", "cwd", "followForks", "all", "path"),
     *("thread", "address", "expression", "signal", "function", "names", "errno"),
 )
 _REFUSALS = (Code.ACCESS_DENIED, Code.MUST_POSSESS_CAPABILITY, Code.LIMIT_EXCEEDED)

@@ -3,6 +3,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from os import PathLike, fspath
 from typing import Literal, Self, SupportsIndex
 
 from ncai import types
@@ -288,6 +289,13 @@ class Target(EventSource):
         """None until it exits. As in `subprocess`, -N means that signal N killed it."""
         end = self._log.end or {}
         return -end["signal"] if "signal" in end else end.get("exitCode")
+
+    def write_core(
+        self, path: str | PathLike[str], *, overwrite: bool = False, files: bool = False
+    ) -> str:
+        """Writes a core file on the server's machine, and returns its absolute path there."""
+        result = self.api.session.write_core(path=fspath(path), overwrite=overwrite, files=files)
+        return result.path
 
     def detach(self, *, all: bool | None = None) -> None:
         """Leaves the session, or with `all` ends it for every client. The process runs on."""

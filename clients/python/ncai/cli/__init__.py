@@ -16,6 +16,7 @@ COMMANDS = {
     "attach": "Debug a running process at that prompt.",
     "stack": "Print the stacks of a running process.",
     "trace": "Show a process's calls, with arguments, results and times.",
+    "core": "Write a core file of a running process.",
     "call": "Call any method of the protocol.",
     "ps": "List the processes that the server can see.",
     "sessions": "List a server's sessions.",

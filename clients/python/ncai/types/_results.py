@@ -366,6 +366,23 @@ class SessionWaitResult(Record):
     """Events beyond `after` are no longer retained, so an earlier match may be missing."""
 
 
+class SessionWriteCoreResult(Record):
+    """The result of `session.writeCore`."""
+
+    __slots__ = ()
+
+    path: Field[str] = Field("path")
+    """The absolute path."""
+    size: Field[int] = Field("size")
+    """In bytes. The file is sparse, so it may take far less room."""
+    threads: Field[list[int]] = Field("threads")
+    """The threads that it has."""
+    unstopped: Field[list[int]] = Field("unstopped")
+    """Those left out, because they would not stop within a second."""
+    paused: Field[float] = Field("paused")
+    """How long the process stood still for it."""
+
+
 class SignalListResult(Record):
     """The result of `signal.list`."""
 

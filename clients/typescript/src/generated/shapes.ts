@@ -72,6 +72,7 @@ export const RESULTS: Record<string, Shape> = {
   "session.suspend": {"event": "Event"},
   "session.resume": "Outcome",
   "session.wait": {"event": "Event"},
+  "session.writeCore": {"size": "integer"},
   "signal.list": {"signals": ["Signal"]},
   "signal.setPolicy": "Signal",
   "stack.count": {"count": "integer"},

@@ -1842,6 +1842,36 @@ export interface SessionDetachParams {
   session?: number | undefined;
 }
 
+/**
+ * `session.writeCore`: Writes a core file on the server's machine, without the server's
+ * patches in it. Running threads are paused meanwhile, which needs `control` too. The file
+ * has mode 0600, and appears only once it is whole.
+ */
+export interface SessionWriteCoreParams {
+  /** A relative one starts from the server's working directory. */
+  path: string;
+  /** Replace a regular file of that name; otherwise that is DUPLICATE. Default: `false`. */
+  overwrite?: boolean | undefined;
+  /** Include the mapped parts of files, such as the program's code. Default: `false`. */
+  files?: boolean | undefined;
+  /** The session; by default the connection's latest attach or launch. */
+  session?: number | undefined;
+}
+
+/** The result of `session.writeCore`. */
+export interface SessionWriteCoreResult {
+  /** The absolute path. */
+  path: string;
+  /** In bytes. The file is sparse, so it may take far less room. */
+  size: number;
+  /** The threads that it has. */
+  threads: Array<number>;
+  /** Those left out, because they would not stop within a second. */
+  unstopped: Array<number>;
+  /** How long the process stood still for it. */
+  paused: number;
+}
+
 /** `session.kill`: Kills the process with SIGKILL. An `exit` event follows. */
 export interface SessionKillParams {
   /** The session; by default the connection's latest attach or launch. */
@@ -2576,6 +2606,12 @@ export interface Methods {
    * the last client leaves, the process is detached and runs on.
    */
   "session.detach": { params: SessionDetachParams; result: object };
+  /**
+   * Writes a core file on the server's machine, without the server's patches in it. Running
+   * threads are paused meanwhile, which needs `control` too. The file has mode 0600, and
+   * appears only once it is whole.
+   */
+  "session.writeCore": { params: SessionWriteCoreParams; result: SessionWriteCoreResult };
   /** Kills the process with SIGKILL. An `exit` event follows. */
   "session.kill": { params: SessionKillParams; result: object };
   /** Lists the signals, each with the session's policy. */
@@ -2742,6 +2778,7 @@ export type SessionMethod =
   | "session.resume"
   | "session.wait"
   | "session.detach"
+  | "session.writeCore"
   | "session.kill"
   | "signal.list"
   | "signal.setPolicy"

@@ -4,6 +4,7 @@ from ncai_server.tracer.handlers import (  # noqa: F401
     breakpoint,
     code,
     console,
+    dumping,
     event,
     expression,
     forcing,

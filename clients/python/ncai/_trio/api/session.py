@@ -228,6 +228,32 @@ class SessionMethods:
         """
         await self._caller._call("session.detach", {"all": all, "session": session})
 
+    async def write_core(
+        self,
+        *,
+        path: str,
+        overwrite: bool | None = None,
+        files: bool | None = None,
+        session: int | None = None,
+    ) -> types.SessionWriteCoreResult:
+        """Writes a core file on the server's machine, without the server's patches in it.
+        Running threads are paused meanwhile, which needs `control` too. The file has mode 0600,
+        and appears only once it is whole.
+
+        - `path`: A relative one starts from the server's working directory.
+        - `overwrite`: Replace a regular file of that name; otherwise that is DUPLICATE. Default:
+          `false`.
+        - `files`: Include the mapped parts of files, such as the program's code. Default:
+          `false`.
+        - `session`: The session; by default the connection's latest attach or launch.
+        """
+        return types.SessionWriteCoreResult(
+            await self._caller._call(
+                "session.writeCore",
+                {"path": path, "overwrite": overwrite, "files": files, "session": session},
+            )
+        )
+
     async def kill(self, *, session: int | None = None) -> None:
         """Kills the process with SIGKILL. An `exit` event follows.
 

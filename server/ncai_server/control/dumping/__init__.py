@@ -1,0 +1,1 @@
+"""Writes a core file of a live process."""
