@@ -13,7 +13,8 @@ class Layout(NamedTuple):
     base: int
     offset: int
     saved: Mapping[int, int]
-    """Where the caller's registers are, from the frame's address. The pc is among them."""
+    """Where the caller's registers are, from the frame's address. The pc is among them, unless
+    the return address is still in the link register."""
 
 
 class Inferred(NamedTuple):
@@ -23,7 +24,7 @@ class Inferred(NamedTuple):
     indirect: bool
     """The frame's address is the word stored there."""
     slots: Mapping[int, tuple[int, int]]
-    """Where callee-saved registers will be restored from."""
+    """Where callee-saved registers will be restored from, and the link register if it is saved."""
     complete: bool
     """The others are left as they are."""
 
@@ -66,3 +67,11 @@ class FrameAbi:
     """Of the stack, at a call."""
     starts_thread: Callable[[Read, int], bool]
     """Whether an address is where a new thread's first call would return to."""
+    link: int | None = None
+    """The register in which a call leaves the return address, if it does not push it."""
+    return_mask: int = -1
+    """The bits of a return address that say where it is. On Arm the lowest selects Thumb."""
+    sp_offset: int = 0
+    """From a frame's address to its caller's stack pointer."""
+    zero_ends: bool = False
+    """Whether the ABI ends a stack with a return address of zero."""

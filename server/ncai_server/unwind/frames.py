@@ -5,8 +5,6 @@ from __future__ import annotations
 from typing import Protocol
 
 from ncai_server.symbols.dwarf import libdw
-from ncai_server.target.module import Module
-from ncai_server.target.view import View, read_word
 from ncai_server.unwind import expressions
 from ncai_server.unwind.expressions import Computed, InMemory, InRegister, Place, Unavailable
 from ncai_server.unwind.generated import Shape
@@ -18,7 +16,7 @@ MOST_FRAMES = 1_000_000
 _MOST_SWITCHES = 256
 # A program's entry point calls its first function within this many bytes.
 _ENTRY_CODE = 96
-_E_ENTRY = 24
+_DOUBLE = 8
 
 
 class ThreadState(Protocol):
@@ -122,10 +120,19 @@ class NativeFrame:
     def return_address(self) -> int | None:
         """None in the outermost frame. Raises BrokenStack if it cannot be read."""
         if self._return is None and not (rule := self._rule or self.rule).outermost:
-            self._return = self._callers(self.walk.abi.pc, rule)
-            if self._return is None:
-                raise BrokenStack(f"the return address of {self._name} is not in readable memory")
+            self._return = self._return_by(rule)
+            if not self._return and self.walk.abi.zero_ends and not rule.signal:
+                self._return = None
         return self._return
+
+    def _return_by(self, rule: Rule) -> int:
+        abi = self.walk.abi
+        if abi.pc not in rule.saved and self.spot.in_call and rule.is_in_link(abi):
+            raise BrokenStack(f"{self._name} has made a call without saving its return address")
+        address = self._callers(abi.pc, rule)
+        if address is None:
+            raise BrokenStack(f"the return address of {self._name} is not in readable memory")
+        return address & abi.return_mask
 
     def unwind(self) -> NativeFrame | None:
         """The caller, or None from the outermost frame. Raises BrokenStack."""
@@ -156,6 +163,8 @@ class NativeFrame:
         abi = walk.abi
         if abi.sp in rule.saved or abi.sp in rule.computed:
             sp = self._callers(abi.sp, rule) or 0
+        else:
+            sp += abi.sp_offset
         # The interrupted code may have been anywhere: jumping to nowhere is a cause of signals.
         spot = walk.survey.spot(pc, False) if rule.signal else walk.survey.returning_to(pc)
         if spot is None:
@@ -171,7 +180,7 @@ class NativeFrame:
         """None if a callee was free to overwrite it."""
         if self.callee is None:
             return self.walk.thread.register(dwarf)
-        return self._fetch(self.locate(dwarf))
+        return self._fetch(self.locate(dwarf), dwarf)
 
     def word(self, dwarf: int) -> int | None:
         return self._to_word(self.register(dwarf))
@@ -232,16 +241,20 @@ class NativeFrame:
         place = self._place_of_callers(dwarf, rule)
         if isinstance(place, InRegister):
             return self.word(place.dwarf)
-        return self._to_word(self._fetch(place))
+        return self._to_word(self._fetch(place, dwarf))
 
-    def _fetch(self, place: Place) -> bytes | None:
+    def _fetch(self, place: Place, dwarf: int) -> bytes | None:
         match place:
-            case InRegister(dwarf):
-                return self.walk.thread.register(dwarf)
+            case InRegister(number):
+                return self.walk.thread.register(number)
             case InMemory(address):
                 view = self.walk.survey.view
-                data = view.read(address, view.machine.arch.word_size)
-                return data if len(data) == view.machine.arch.word_size else None
+                arch = view.machine.arch
+                # A callee saves a double's worth of a floating-point register, whatever the word.
+                is_wide = dwarf in arch.by_dwarf and arch.by_dwarf[dwarf].size >= _DOUBLE
+                size = _DOUBLE if is_wide else arch.word_size
+                data = view.read(address, size)
+                return data if len(data) == size else None
             case Computed(data):
                 return data
         return None
@@ -288,7 +301,7 @@ class NativeFrame:
             raise BrokenStack(f"{self._name} is where the Go runtime has switched stacks")
         if not spot.in_call and not survey.is_code(spot.pc):
             # A call through a bad pointer faults before anything else touches the stack.
-            return guessed(abi.just_called, "code", complete=True)
+            return guessed(abi.just_called, "code", abi, complete=True)
         if (rule := spot.infer(self.sp, self.fp)) and self._is_plausible(rule, after_call=True):
             return rule
         if spot.in_call and abi.starts_thread(survey.view.read, spot.pc):
@@ -297,13 +310,14 @@ class NativeFrame:
         for rule in spot.infer_from_start(self.sp) if spot.module else ():
             if self._is_plausible(rule, after_call=True):
                 return rule
-        rule = guessed(abi.chained, "framePointer")
+        rule = guessed(abi.chained, "framePointer", abi)
         # Generated code may push a return address that no call instruction made.
         if self._is_plausible(rule, after_call=spot.module is not None):
             return rule
-        if spot.module and 0 <= spot.pc - _entry_point(survey.view, spot.module) < _ENTRY_CODE:
+        entry = spot.module.entry_point if spot.module else None
+        if entry and 0 <= spot.pc - (entry & abi.return_mask) < _ENTRY_CODE:
             return Rule(abi.sp, 0, {}, outermost=True)
-        rule = guessed(abi.just_called, "code")
+        rule = guessed(abi.just_called, "code", abi)
         if not spot.in_call and self._is_plausible(rule, after_call=True):
             return rule
         if not libdw.available():
@@ -312,11 +326,16 @@ class NativeFrame:
 
     def _is_plausible(self, rule: Rule, after_call: bool) -> bool:
         abi, survey = self.walk.abi, self.walk.survey
+        known = self._cfa
         try:
-            address = self._address_by(rule)
+            self._cfa = self._address_by(rule)
+            # Only a function that has not had to save its return address can do without a frame.
+            fits = self._cfa + abi.sp_offset >= self.sp + (not rule.is_in_link(abi))
+            pc = self._return_by(rule) if fits else None
         except BrokenStack:
             return False
-        pc = self.walk.memory.word(address + rule.saved[abi.pc]) if address > self.sp else None
+        finally:
+            self._cfa = known
         spot = survey.returning_to(pc) if pc else None
         if spot is None:
             return False
@@ -326,11 +345,6 @@ class NativeFrame:
     @property
     def _name(self) -> str:
         return f"the frame at {self.spot.pc:#x}"
-
-
-def _entry_point(view: View, module: Module) -> int:
-    entry = read_word(view, module.start + _E_ENTRY)
-    return module.bias + entry if entry else 0
 
 
 class _RuleContext(expressions.Context):

@@ -34,9 +34,15 @@ class Rule:
         direct = not self.expression and not self.signal and abi.pc in self.saved
         return direct and (self.base == abi.sp or self.base == abi.fp)
 
+    def is_in_link(self, abi: FrameAbi) -> bool:
+        """Whether the return address is still in the link register."""
+        ops = self.computed.get(abi.pc, ())
+        return len(ops) == 1 and ops[0].code == dw.OP_REGX and ops[0].a == abi.link
 
-def guessed(layout: Layout, guess: Guess, complete: bool = False) -> Rule:
-    return Rule(layout.base, layout.offset, layout.saved, complete=complete, guess=guess)
+
+def guessed(layout: Layout, guess: Guess, abi: FrameAbi, complete: bool = False) -> Rule:
+    computed = {} if abi.pc in layout.saved else _still_linked(abi)
+    return Rule(*layout, computed, complete=complete, guess=guess)
 
 
 def leading_to(
@@ -48,21 +54,37 @@ def leading_to(
         return Op(dw.OP_CONSTU, number), Op(dw.OP_STACK_VALUE)
 
     known = {abi.pc: value(pc), abi.fp: value(fp or 0)}
-    return Rule(abi.sp, sp - own_sp, {}, known, complete=False, guess=guess)
+    return Rule(abi.sp, sp - abi.sp_offset - own_sp, {}, known, complete=False, guess=guess)
 
 
 def of_go(frame: GoFrame, abi: FrameAbi) -> Rule:
     """Go has no callee-saved registers."""
     base, offset, saved = abi.just_called
-    return Rule(base, offset + frame.size, saved, outermost=frame.outermost, complete=False)
+    if abi.link is not None and frame.size:
+        # It keeps the link register at the very bottom of its frame.
+        saved = {abi.pc: -offset - frame.size}
+    computed = {} if abi.pc in saved else _still_linked(abi)
+    return Rule(
+        base, offset + frame.size, saved, computed, outermost=frame.outermost, complete=False
+    )
 
 
 def inferred(shape: Inferred, abi: FrameAbi) -> Rule:
+    computed: dict[int, Sequence[Op]] = {
+        dwarf: (Op(dw.OP_BREGX, *slot),) for dwarf, slot in shape.slots.items()
+    }
+    if abi.link is not None and abi.pc not in computed:
+        computed |= {abi.pc: computed[abi.link]} if abi.link in computed else _still_linked(abi)
     return Rule(
         *shape.address,
         saved=abi.just_called.saved,
-        computed={dwarf: (Op(dw.OP_BREGX, *slot),) for dwarf, slot in shape.slots.items()},
+        computed=computed,
         expression=(Op(dw.OP_BREGX, *shape.address), Op(dw.OP_DEREF)) if shape.indirect else (),
         complete=shape.complete,
         guess="code",
     )
+
+
+def _still_linked(abi: FrameAbi) -> dict[int, Sequence[Op]]:
+    """For a function that has left its return address where the call put it."""
+    return {abi.pc: (Op(dw.OP_REGX, abi.link),)}

@@ -236,7 +236,9 @@ class Evaluation(expressions.Context):
             return cfa if self._site.base_is_cfa else None
         base = expressions.compute(ops, self)
         # After the epilogue, the frame pointer is the caller's again.
-        if cfa is not None and self._frame and not self._frame.sp <= base < cfa:
+        if cfa is None or register_named(ops[0]) == self._site.target.machine.frames.sp:
+            return base
+        if self._frame and not self._frame.sp <= base < cfa:
             raise NoValue("the function's frame is not set up at this instruction")
         return base
 
