@@ -18,7 +18,7 @@ CACHE = ROOT / ".cache" / "arm64"
 HERE = Path(__file__).resolve().parent
 
 _PACKAGES = ("bash", "busybox-static", "coreutils", "dash", "libc6-dbg", "libdw1", "libstdc++6")
-_PACKAGES += ("python3", "xz-utils")
+_PACKAGES += ("libc-bin", "python3", "xz-utils")
 _TEST_WHEELS = ("hypothesis", "pyelftools", "pytest", "pytest-timeout", "pytest-trio")
 # Debian's cloud kernel is smaller, but has no 9p.
 _KERNEL = "linux-image-arm64"

@@ -15,6 +15,7 @@ ln -s fd/1 /dev/stdout
 ln -s fd/2 /dev/stderr
 ip link set lo up
 stty -onlcr
+ldconfig -X
 
 # The tree and the shared folders have the paths that they have on the host.
 share() {
@@ -39,4 +40,5 @@ mkfifo /tmp/ended
 printer=$!
 read -r _ </tmp/ended
 for pause in 0.01 0.1 1 2; do [ -e /proc/$printer ] && sleep $pause; done
+echo 0 >/proc/sys/kernel/printk
 poweroff -f
