@@ -26,6 +26,23 @@ class Slice(NamedTuple):
     size: int
 
 
+LongDouble = Literal["x87", "double", "quad", "pair"]
+"""`quad` is IEEE's format of 128 bits, and `pair` IBM's sum of two doubles."""
+
+
+class DataModel(NamedTuple):
+    """What DWARF leaves unsaid about C's types. The defaults are those of x86-64."""
+
+    char_is_signed: bool = True
+    long_double: LongDouble = "x87"
+    alignments: Mapping[int, int] = {}
+    """By size, of the scalars that are not aligned to their size within a struct."""
+    doubles_only: frozenset[int] = frozenset()
+    """The registers that hold even a `float` as a double."""
+    filled_from_top: frozenset[int] = frozenset()
+    """Those that hold a narrow value in their most significant bits."""
+
+
 class Abi(NamedTuple):
     thread_pointer: int
     program_block: Callable[[int, int, int], int]
@@ -44,3 +61,4 @@ class Abi(NamedTuple):
     float_results: Sequence[int]
     slices: Mapping[str, Slice]
     """The parts of registers that have names of their own."""
+    data: DataModel = DataModel()

@@ -70,7 +70,7 @@ class Call:
         self._signature = signature = passing.choose(found, arguments, scope)
         if signature.own_arguments:
             raise _refusal(f"the compiler has given {signature.name} a convention of its own")
-        self._type = result or signature.result or types.LONG
+        self._type = result or signature.result or scope.target.builtins["long"]
         self._assumed = not (result or signature.result)
         self._room = passing.Room(thread.task.context.scratch(0))
         self._arguments = passing.arguments_for(signature, arguments, scope, self._room)

@@ -72,6 +72,10 @@ class Context:
     def register(self, dwarf: int) -> bytes | None:
         return None
 
+    def float_in(self, dwarf: int, data: bytes, size: int) -> bytes:
+        """From what a register holds, the float of that size in it."""
+        return data
+
     def cfa(self) -> int | None:
         return None
 
@@ -244,7 +248,10 @@ class _Machine:
             case dw.OP_ENTRY_VALUE:
                 last = op.a[-1]
                 kind = _kind(last.b) if last.code in _TYPED_LOADS else word
-                return self._passed(context.entry_value(op.a), kind)
+                data = context.entry_value(op.a)
+                if data and last.code == dw.OP_REGVAL_TYPE and kind.encoding == "float":
+                    data = context.float_in(last.a, data, kind.size)
+                return self._passed(data, kind)
             case dw.OP_GNU_PARAMETER_REF:
                 return self._passed(context.parameter(op.a), word)
             case dw.OP_GNU_VARIABLE_VALUE:
@@ -283,7 +290,10 @@ class _Machine:
                 raise Unavailable(f"its location uses DWARF operation {code:#x}, which is not read")
 
     def _register(self, dwarf: int, kind: Kind) -> Number:
-        return unpack(_register(self._context, dwarf), kind, self._order)
+        data = _register(self._context, dwarf)
+        if kind.encoding == "float":
+            data = self._context.float_in(dwarf, data, kind.size)
+        return unpack(data, kind, self._order)
 
     def _passed(self, data: bytes | None, kind: Kind) -> Number:
         if data is None:

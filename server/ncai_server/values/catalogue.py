@@ -25,8 +25,8 @@ class Catalogue:
     def reader(self, module: Module) -> TypeReader:
         """For a module that has debug information."""
         if module not in self._readers:
-            word_size = self._modules.view.machine.arch.word_size
-            self._readers[module] = TypeReader(module, word_size, self._definitions)
+            cpu = self._modules.view.machine
+            self._readers[module] = TypeReader(module, cpu, self._definitions)
         return self._readers[module]
 
     def forget_unloaded(self) -> None:

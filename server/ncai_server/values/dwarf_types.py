@@ -6,6 +6,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
+from ncai_server.arch.abi import DataModel
+from ncai_server.arch.machine import Cpu
+from ncai_server.arch.registers import ByteOrder
 from ncai_server.symbols.dwarf import constants as dw
 from ncai_server.symbols.dwarf.die import Die
 from ncai_server.symbols.dwarf.operations import Ops
@@ -52,7 +55,7 @@ Definitions = Callable[[str, Module], Iterator["tuple[TypeReader, Die]"]]
 """Finds the types of a name, that module's first."""
 
 
-def constant(die: Die, attribute: int) -> int | None:
+def constant(die: Die, attribute: int, order: ByteOrder) -> int | None:
     """Compilers write a negative number in a signed form, and others in the shortest one."""
     form = die.form(attribute)
     if form in _SIGNED_FORMS:
@@ -60,18 +63,19 @@ def constant(die: Die, attribute: int) -> int | None:
     if form in CONSTANT_FORMS:
         return die.number(attribute)
     block = die.block(attribute)
-    return None if block is None else int.from_bytes(block, "little")
+    return None if block is None else int.from_bytes(block, order)
 
 
 class TypeReader:
     """The types of one module."""
 
-    def __init__(self, module: Module, word_size: int, definitions: Definitions) -> None:
+    def __init__(self, module: Module, cpu: Cpu, definitions: Definitions) -> None:
         debug = module.debug
         assert debug is not None
         self._module = module
         self._name_of = debug.qualified_name
-        self._word_size = word_size
+        self._word_size, self._order = cpu.arch.word_size, cpu.arch.byte_order
+        self._model = cpu.abi.data
         self._definitions = definitions
         self._known: dict[tuple[Die, str | None], Type] = {}
         self._depth = 0
@@ -103,7 +107,7 @@ class TypeReader:
     def _make(self, die: Die, language: str | None) -> Type:
         tag = die.tag
         if tag == dw.TAG_BASE_TYPE:
-            return _basic(die)
+            return _basic(die, self._model)
         if tag in RECORD_TAGS:
             name = self._tagged(die, RECORD_TAGS[tag], language)
             return types.Record(
@@ -143,7 +147,7 @@ class TypeReader:
         beneath = self.type_of(die, language)
         size = min(die.number(dw.AT_BYTE_SIZE) or beneath.size or 4, _LARGEST_SCALAR)
         named = [
-            (child.name or "", constant(child, dw.AT_CONST_VALUE) or 0)
+            (child.name or "", constant(child, dw.AT_CONST_VALUE, self._order) or 0)
             for child in die.children()
             if child.tag == dw.TAG_ENUMERATOR
         ]
@@ -161,8 +165,9 @@ class TypeReader:
             attribute = dw.AT_COUNT if subrange.has(dw.AT_COUNT) else dw.AT_UPPER_BOUND
             form = subrange.form(attribute)
             if form in CONSTANT_FORMS:
-                count = (constant(subrange, attribute) or 0) + (attribute == dw.AT_UPPER_BOUND)
-                count = (count - (constant(subrange, dw.AT_LOWER_BOUND) or 0)) % (1 << 64)
+                count = constant(subrange, attribute, self._order) or 0
+                count -= constant(subrange, dw.AT_LOWER_BOUND, self._order) or 0
+                count = (count + (attribute == dw.AT_UPPER_BOUND)) % (1 << 8 * self._word_size)
                 type = types.Array(type, count, is_vector=die.flag(dw.AT_GNU_VECTOR))
             else:
                 type = types.Array(type, None, bound=subrange if form else None)
@@ -210,7 +215,7 @@ class TypeReader:
         modulus = 1 << 8 * min((tag.type.size or 0) if tag else 0, _LARGEST_SCALAR)
         for variant in part.children():
             if variant.tag == dw.TAG_VARIANT and (member := next(variant.children(), None)):
-                number = constant(variant, dw.AT_DISCR_VALUE)
+                number = constant(variant, dw.AT_DISCR_VALUE, self._order)
                 yield Variant(number and number % modulus, self._member(member, language))
 
     def _member(self, die: Die, language: str | None) -> Member:
@@ -228,10 +233,11 @@ class TypeReader:
         if bits is not None:
             bits = min(bits, 8 * _LARGEST_SCALAR)
             offset += die.number(dw.AT_DATA_BIT_OFFSET) or 0
-            if (from_top := constant(die, dw.AT_BIT_OFFSET)) is not None:
+            if (from_top := constant(die, dw.AT_BIT_OFFSET, self._order)) is not None:
                 # DWARF 4 counts from the most significant bit of the unit that holds the field.
                 from_top -= from_top >> 63 << 64 if from_top > 0 else 0
-                offset += 8 * (die.number(dw.AT_BYTE_SIZE) or type.size or 0) - from_top - bits
+                unit = 8 * (die.number(dw.AT_BYTE_SIZE) or type.size or 0)
+                offset += unit - from_top - bits if self._order == "little" else from_top
         name = type.plain.name if is_base else die.name or ""
         # The variables that a lambda captures are artificial too, but worth seeing.
         artificial = name.startswith(("_vptr.", "_vptr$"))
@@ -241,7 +247,7 @@ class TypeReader:
         name = self._name_of(die) if die.name else ""
         if name.startswith(_STRING) and name.endswith(">") and ", std::allocator<" in name:
             character = name.removeprefix(_STRING).partition(",")[0]
-            if layout := _string_layout(character, self._word_size):
+            if layout := _string_layout(character, self._word_size, self._model):
                 return layout
         for reader, other in self._definitions(name, self._module) if name else ():
             if other.tag in RECORD_TAGS and reader._name_of(other) == name:
@@ -253,14 +259,17 @@ def _locate(ops: Ops, target: Target, address: int) -> int:
     return target.member_address(ops, address)
 
 
-def _basic(die: Die) -> Type:
+def _basic(die: Die, model: DataModel) -> Type:
     encoding, name = die.number(dw.AT_ENCODING), die.name or _UNKNOWN.name
     size = die.number(dw.AT_BYTE_SIZE) or 0
     if size == 0:
         return types.Record(name, lambda: Layout(0))
     kind = _ENCODINGS.get(encoding or 0, Kind.OPAQUE) if size <= _LARGEST_SCALAR else Kind.OPAQUE
     is_character = (encoding in _CHARACTERS or name == "wchar_t") and size in (1, 2, 4)
-    return types.Basic(_SPELLINGS.get(name, name), kind, size, encoding in _SIGNED, is_character)
+    type = types.Basic(_SPELLINGS.get(name, name), kind, size, encoding in _SIGNED, is_character)
+    type.long_double = model.long_double
+    type.alignment = model.alignments.get(size // 2 if kind is Kind.COMPLEX else size)
+    return type
 
 
 _SPELLINGS = {
@@ -275,12 +284,13 @@ _SPELLINGS = {
 """GCC's names for C's types, as people write them."""
 
 
-def _string_layout(character: str, word: int) -> Layout | None:
+def _string_layout(character: str, word: int, model: DataModel) -> Layout | None:
     """clang only declares std::string, since libstdc++ instantiates it. The ABI fixes the rest."""
     size = {"char": 1, "char8_t": 1, "char16_t": 2, "char32_t": 4, "wchar_t": 4}.get(character)
     if size is None:
         return None
-    element = types.Basic(character, Kind.INT, size, character in ("char", "wchar_t"), True)
+    signed = model.char_is_signed if character == "char" else character == "wchar_t"
+    element = types.Basic(character, Kind.INT, size, signed, True)
     members = [
         Member("_M_dataplus", types.Pointer(element, word), 0),
         Member("_M_string_length", types.integer(word, False), 8 * word),

@@ -5,10 +5,8 @@ from __future__ import annotations
 import math
 from decimal import Context, Decimal
 from fractions import Fraction
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from ncai_server.values.floats import Format
+from ncai_server.values.floats import DOUBLE, PAIR, Format
 
 
 def shortest(format: Format, number: Fraction) -> str:
@@ -22,6 +20,9 @@ def shortest(format: Format, number: Fraction) -> str:
 
 def exact(format: Format, data: bytes) -> Fraction | float:
     """A float only for zeros, infinities and NaNs."""
+    if format is PAIR:
+        high, low = exact(DOUBLE, data), exact(DOUBLE, data[DOUBLE.size :])
+        return high + low if isinstance(high, Fraction) and low else high
     bits = int.from_bytes(data[: format.size], "little")
     sign = -1 if bits >> 8 * format.size - 1 else 1
     top, leading = (1 << format.exponent_bits) - 1, 1 << format.precision - 1

@@ -4,6 +4,7 @@ import math
 import struct
 from typing import NamedTuple
 
+from ncai_server.arch.registers import ByteOrder as ByteOrder
 from ncai_server.values.target import NoValue
 from ncai_server.values.types import Type
 
@@ -26,12 +27,15 @@ class Format(NamedTuple):
     @property
     def size(self) -> int:
         """In bytes, without padding."""
-        return (1 + self.exponent_bits + self.stored) // 8
+        return 16 if self is PAIR else (1 + self.exponent_bits + self.stored) // 8
 
 
 HALF, BRAIN, SINGLE, DOUBLE = Format(5, 11), Format(8, 8), Format(8, 24), Format(11, 53)
 X87, QUAD = Format(15, 64, explicit=True), Format(15, 113)
+PAIR = Format(11, 106)
+"""The sum of two doubles, the larger first."""
 
+_LONG_DOUBLES = {"x87": X87, "pair": PAIR}
 _NATIVE = {SINGLE: struct.Struct("<f"), DOUBLE: struct.Struct("<d")}
 
 
@@ -45,12 +49,16 @@ def format_of(type: Type) -> Format:
         case 2:
             return BRAIN if "bf16" in type.plain.name else HALF
         case 10 | 12 | 16:
-            return QUAD if "128" in type.plain.name else X87
+            name = type.plain.name
+            if "128" in name:
+                return PAIR if "ibm" in name else QUAD
+            return _LONG_DOUBLES.get(type.plain.long_double, QUAD)
     raise NoValue(f"{type.name} is in an unknown floating-point format")
 
 
-def decode(format: Format, data: bytes) -> float:
+def decode(format: Format, data: bytes, order: ByteOrder = "little") -> float:
     """The nearest double."""
+    data = _reordered(format, data, order)
     if native := _NATIVE.get(format):
         number: float = native.unpack(data)[0]
         return number
@@ -63,7 +71,20 @@ def decode(format: Format, data: bytes) -> float:
         return math.inf if exact > 0 else -math.inf
 
 
-def encode(format: Format, number: float) -> bytes:
+def encode(format: Format, number: float, order: ByteOrder = "little") -> bytes:
+    return _reordered(format, _encoded(format, number), order)
+
+
+def _reordered(format: Format, data: bytes, order: ByteOrder) -> bytes:
+    """From that order to little-endian, or back."""
+    if order == "little":
+        return data
+    return data[:8][::-1] + data[8:][::-1] if format is PAIR else data[::-1]
+
+
+def _encoded(format: Format, number: float) -> bytes:
+    if format is PAIR:
+        return _NATIVE[DOUBLE].pack(number) + bytes(DOUBLE.size)
     if format is DOUBLE:
         return _NATIVE[DOUBLE].pack(number)
     leading = format.explicit << format.precision - 1
@@ -80,8 +101,9 @@ def encode(format: Format, number: float) -> bytes:
     return (sign | magnitude).to_bytes(format.size, "little")
 
 
-def spell(format: Format, data: bytes) -> str:
+def spell(format: Format, data: bytes, order: ByteOrder = "little") -> str:
     """With the fewest digits that give the same bits back."""
+    data = _reordered(format, data, order)
     if format is DOUBLE:
         return _short(decode(format, data))
     from ncai_server.values import exact_floats

@@ -14,10 +14,10 @@ from ncai_server.target.module import Module
 from ncai_server.unwind import expressions
 from ncai_server.unwind.expressions import Unavailable
 from ncai_server.unwind.frames import NativeFrame
-from ncai_server.values import storage, thread_locals, types
+from ncai_server.values import in_registers, storage, thread_locals, types
 from ncai_server.values.call_sites import Calls, Passed, register_named
 from ncai_server.values.dwarf_types import CONSTANT_FORMS, constant
-from ncai_server.values.storage import OPTIMISED_OUT, Storage
+from ncai_server.values.storage import OPTIMISED_OUT, Part, Storage
 from ncai_server.values.target import UNKNOWABLE, NoValue, Target
 from ncai_server.values.types import Type
 from ncai_server.values.value import Value
@@ -112,8 +112,9 @@ class Site:
         except UNKNOWABLE as error:
             return Value.missing(self.target, type, error.why)
         if pieces[0].bits is None:
-            return Value.stored(self.target, type, context.storage(pieces[0].place))
-        parts = [storage.Part(context.storage(p.place), p.bit_offset, p.bits or 0) for p in pieces]
+            whole = context.part(pieces[0].place, 8 * (type.size or 0), 0, _is_floating(type))
+            return Value.stored(self.target, type, whole.storage, whole.offset)
+        parts = [context.part(p.place, p.bits or 0, p.bit_offset, True) for p in pieces]
         return Value.stored(self.target, type, storage.Pieces(parts))
 
     def _awaits_prologue(self, die: Die, ops: Ops) -> bool:
@@ -183,7 +184,22 @@ class Evaluation(expressions.Context):
         self.arch = site.target.machine.arch
         self.bias = site.module.bias
 
-    def storage(self, place: expressions.Place) -> Storage:
+    def part(self, place: expressions.Place, bits: int, skipped: int, may_float: bool) -> Part:
+        """So many bits of a place, after those that DWARF says to skip."""
+        cpu = self._site.target.machine
+        match place:
+            case expressions.InRegister(dwarf) if self._registers:
+                if may_float and (formats := in_registers.widening(cpu, dwarf, bits)):
+                    return Part(in_registers.Widened(self._registers, dwarf, *formats), 0, bits)
+                skipped = in_registers.start_in_register(cpu, dwarf, bits, skipped)
+            case expressions.Computed(data):
+                skipped = in_registers.start_in_word(cpu, len(data), bits, skipped)
+        return Part(self._storage(place), skipped, bits)
+
+    def float_in(self, dwarf: int, data: bytes, size: int) -> bytes:
+        return in_registers.float_in(self._site.target.machine, dwarf, data, size)
+
+    def _storage(self, place: expressions.Place) -> Storage:
         match place:
             case expressions.InMemory(address):
                 return storage.InMemory(self._site.target, address)
@@ -310,6 +326,15 @@ def _has_list(die: Die) -> bool:
     return die.form(dw.AT_LOCATION) in (dw.FORM_SEC_OFFSET, dw.FORM_LOCLISTX)
 
 
+def _is_floating(type: Type) -> bool:
+    """A struct of one float is kept as that float is."""
+    for _ in range(_DEEPEST):
+        if type.kind is not types.Kind.RECORD or len(type.members) != 1:
+            break
+        type = type.members[0].type
+    return type.kind is types.Kind.FLOAT
+
+
 def _is_dynamic(type: Type) -> bool:
     while type.kind in (types.Kind.ARRAY, types.Kind.POINTER, types.Kind.REFERENCE):
         if isinstance(type.plain, types.Array) and type.plain.bound:
@@ -322,7 +347,7 @@ def _constant(target: Target, type: Type, die: Die) -> Value | None:
     if die.form(dw.AT_CONST_VALUE) in CONSTANT_FORMS:
         if type.size is None or type.size > 64:
             return None
-        return Value.of_int(target, type, constant(die, dw.AT_CONST_VALUE) or 0)
+        return Value.of_int(target, type, constant(die, dw.AT_CONST_VALUE, target.byte_order) or 0)
     if (data := die.block(dw.AT_CONST_VALUE)) is not None:
         return Value.of_bytes(target, type, data)
     if (text := die.raw_string(dw.AT_CONST_VALUE)) is not None and type.kind is types.Kind.ARRAY:

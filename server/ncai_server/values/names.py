@@ -99,7 +99,7 @@ class Names:
 
     def resolve_type(self, name: str, tag: str | None) -> Type | None:
         catalogue = self._target.catalogue
-        builtin = None if tag else types.BUILTINS.get(name)
+        builtin = None if tag else self._target.builtins.get(name)
         if builtin and not isinstance(builtin, types.Alias):
             return builtin
         for module in catalogue.starting_with(self._module)[: 1 if builtin else None]:
@@ -159,7 +159,8 @@ class Names:
                 return site.bind(die)
             if die and (enumeration := die.parent):
                 type = site.types.read(enumeration, site.language)
-                return _fixed(Value.of_int(target, type, constant(die, dw.AT_CONST_VALUE) or 0))
+                number = constant(die, dw.AT_CONST_VALUE, target.byte_order)
+                return _fixed(Value.of_int(target, type, number or 0))
         functions = [each for each in debug.functions_named(name) if not each.inlined]
         # A call goes to what the symbol names, which may be a wrapper or one of many versions.
         symbols = [found.address for found in lookup(target.modules, name, [module])]

@@ -171,7 +171,7 @@ def leaves_of(type: Type, offset: int = 0, depth: int = 0) -> Iterator[Leaf]:
                 plain.target, offset + 8 * index * (plain.target.size or 0), depth + 1
             )
     elif plain.kind is Kind.COMPLEX:
-        half = types.Basic(plain.name, Kind.FLOAT, bits // 16)
+        half = types.half_of(plain)
         yield from (*leaves_of(half, offset), *leaves_of(half, offset + bits // 2))
     else:
         aligned = (

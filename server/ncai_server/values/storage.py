@@ -1,6 +1,7 @@
 """Where a value lives when that is not one run of memory: in registers, in pieces, or nowhere.
 
-Offsets and sizes are in bits, counted from the least significant, as on a little-endian CPU.
+Offsets and sizes are in bits, as DWARF counts them: from the least significant of the
+first byte on a little-endian CPU, and from the most significant on a big-endian one.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 from ncai_protocol.errors import Code, RpcError
+from ncai_server.arch.registers import ByteOrder
 from ncai_server.values.target import NoValue, Target
 
 if TYPE_CHECKING:
@@ -24,16 +26,16 @@ class Registers(Protocol):
 
 
 class Storage:
-    def read(self, offset: int, size: int) -> int:
+    def read(self, offset: int, size: int, order: ByteOrder) -> int:
         raise NotImplementedError
 
-    def check_writable(self, offset: int, size: int) -> None:
+    def check_writable(self, offset: int, size: int, order: ByteOrder) -> None:
         raise RpcError(
             Code.ILLEGAL_ARGUMENT, "the value is computed, not stored, so it cannot be assigned"
         )
 
-    def write(self, offset: int, size: int, bits: int) -> None:
-        self.check_writable(offset, size)
+    def write(self, offset: int, size: int, bits: int, order: ByteOrder) -> None:
+        self.check_writable(offset, size, order)
 
     def narrow(self, offset: int, size: int) -> tuple[Storage, int]:
         """The simplest storage that holds all those bits, and where they are in it."""
@@ -44,10 +46,10 @@ class Storage:
 class Missing(Storage):
     why: str = OPTIMISED_OUT
 
-    def read(self, offset: int, size: int) -> int:
+    def read(self, offset: int, size: int, order: ByteOrder) -> int:
         raise NoValue(self.why)
 
-    def check_writable(self, offset: int, size: int) -> None:
+    def check_writable(self, offset: int, size: int, order: ByteOrder) -> None:
         raise NoValue(self.why)
 
 
@@ -55,8 +57,8 @@ class Missing(Storage):
 class Computed(Storage):
     data: bytes
 
-    def read(self, offset: int, size: int) -> int:
-        return _extract(self.data, offset, size)
+    def read(self, offset: int, size: int, order: ByteOrder) -> int:
+        return _extract(self.data, offset, size, order)
 
 
 @dataclass(slots=True)
@@ -64,16 +66,16 @@ class InMemory(Storage):
     target: Target
     address: int
 
-    def read(self, offset: int, size: int) -> int:
-        return _extract(self.target.read(*self._span(offset, size)), offset % 8, size)
+    def read(self, offset: int, size: int, order: ByteOrder) -> int:
+        return _extract(self.target.read(*self._span(offset, size)), offset % 8, size, order)
 
-    def check_writable(self, offset: int, size: int) -> None:
-        self.read(offset, size)
+    def check_writable(self, offset: int, size: int, order: ByteOrder) -> None:
+        self.read(offset, size, order)
 
-    def write(self, offset: int, size: int, bits: int) -> None:
+    def write(self, offset: int, size: int, bits: int, order: ByteOrder) -> None:
         address, length = self._span(offset, size)
         old = self.target.read(address, length)
-        self.target.write(address, _replace(old, offset % 8, size, bits))
+        self.target.write(address, _replace(old, offset % 8, size, bits, order))
 
     def _span(self, offset: int, size: int) -> tuple[int, int]:
         return self.address + offset // 8, (offset % 8 + size + 7) // 8
@@ -84,18 +86,21 @@ class InRegister(Storage):
     registers: Registers
     number: int
 
-    def read(self, offset: int, size: int) -> int:
-        return _extract(self._contents(), offset, size)
+    def read(self, offset: int, size: int, order: ByteOrder) -> int:
+        return _extract(self._contents(order), offset, size, order)
 
-    def check_writable(self, offset: int, size: int) -> None:
-        self.read(offset, size)
+    def check_writable(self, offset: int, size: int, order: ByteOrder) -> None:
+        self.read(offset, size, order)
 
-    def write(self, offset: int, size: int, bits: int) -> None:
-        old = self._contents()
-        new = _replace(old.ljust((offset + size + 7) // 8, b"\0"), offset, size, bits)
-        self.registers.write_register(self.number, new[: len(old)])
+    def write(self, offset: int, size: int, bits: int, order: ByteOrder) -> None:
+        old = self._contents(order)
+        new = _replace(old.ljust((offset + size + 7) // 8, b"\0"), offset, size, bits, order)
+        self._store(new[: len(old)], order)
 
-    def _contents(self) -> bytes:
+    def _store(self, data: bytes, order: ByteOrder) -> None:
+        self.registers.write_register(self.number, data)
+
+    def _contents(self, order: ByteOrder) -> bytes:
         data = self.registers.register(self.number)
         if data is None:
             raise NoValue(f"{OPTIMISED_OUT}: it was in a register that the call did not save")
@@ -110,7 +115,7 @@ class ImplicitPointer(Storage):
     pointee: Callable[[], Value]
     offset: int
 
-    def read(self, offset: int, size: int) -> int:
+    def read(self, offset: int, size: int, order: ByteOrder) -> int:
         raise NoValue(f"{OPTIMISED_OUT}, but what it points to is known")
 
 
@@ -125,20 +130,21 @@ class Part:
 class Pieces(Storage):
     parts: Sequence[Part]
 
-    def read(self, offset: int, size: int) -> int:
+    def read(self, offset: int, size: int, order: ByteOrder) -> int:
         bits = 0
-        for storage, start, length, shift in self._overlaps(offset, size):
-            bits |= storage.read(start, length) << shift
+        for storage, start, length, place in self._overlaps(offset, size):
+            bits |= storage.read(start, length, order) << _shift(size, place, length, order)
         return bits
 
-    def check_writable(self, offset: int, size: int) -> None:
+    def check_writable(self, offset: int, size: int, order: ByteOrder) -> None:
         for storage, start, length, _ in self._overlaps(offset, size):
-            storage.check_writable(start, length)
+            storage.check_writable(start, length, order)
 
-    def write(self, offset: int, size: int, bits: int) -> None:
-        self.check_writable(offset, size)
-        for storage, start, length, shift in self._overlaps(offset, size):
-            storage.write(start, length, bits >> shift & (1 << length) - 1)
+    def write(self, offset: int, size: int, bits: int, order: ByteOrder) -> None:
+        self.check_writable(offset, size, order)
+        for storage, start, length, place in self._overlaps(offset, size):
+            own = bits >> _shift(size, place, length, order) & (1 << length) - 1
+            storage.write(start, length, own, order)
 
     def narrow(self, offset: int, size: int) -> tuple[Storage, int]:
         overlaps = list(self._overlaps(offset, size))
@@ -159,13 +165,20 @@ class Pieces(Storage):
             yield Missing(), 0, end - low, low - offset
 
 
-def _extract(data: bytes, offset: int, size: int) -> int:
+def _shift(total: int, offset: int, size: int, order: ByteOrder) -> int:
+    """How far some of a number's `total` bits are from its least significant."""
+    return offset if order == "little" else total - offset - size
+
+
+def _extract(data: bytes, offset: int, size: int, order: ByteOrder) -> int:
     if offset < 0 or offset + size > 8 * len(data):
         raise NoValue("its location is smaller than its type")
-    return int.from_bytes(data, "little") >> offset & (1 << size) - 1
+    shift = _shift(8 * len(data), offset, size, order)
+    return int.from_bytes(data, order) >> shift & (1 << size) - 1
 
 
-def _replace(data: bytes, offset: int, size: int, bits: int) -> bytes:
-    mask = (1 << size) - 1 << offset
-    merged = int.from_bytes(data, "little") & ~mask | bits << offset & mask
-    return merged.to_bytes(len(data), "little")
+def _replace(data: bytes, offset: int, size: int, bits: int, order: ByteOrder) -> bytes:
+    shift = _shift(8 * len(data), offset, size, order)
+    mask = (1 << size) - 1 << shift
+    merged = int.from_bytes(data, order) & ~mask | bits << shift & mask
+    return merged.to_bytes(len(data), order)

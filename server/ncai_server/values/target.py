@@ -11,6 +11,7 @@ from ncai_server.symbols.dwarf.operations import Ops
 from ncai_server.target.module import Module
 from ncai_server.target.modules import Modules
 from ncai_server.unwind import expressions
+from ncai_server.values.c_types import builtins_of
 from ncai_server.values.catalogue import Catalogue
 
 if TYPE_CHECKING:
@@ -64,6 +65,7 @@ class Target:
         self.word_size = self.machine.arch.word_size
         self.byte_order = self.machine.arch.byte_order
         self.address_mask = (1 << 8 * self.word_size) - 1
+        self.builtins = builtins_of(self.machine)
         self.read_some = modules.view.read
         """As many of the bytes as are mapped."""
         self._writer = writer

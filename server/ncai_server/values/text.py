@@ -127,7 +127,11 @@ class Writer:
             return None
         data, width, whole = found
         self.truncated |= not whole
-        text = data.decode("utf-8", "surrogateescape") if width == 1 else widened(data, width)
+        text = (
+            data.decode("utf-8", "surrogateescape")
+            if width == 1
+            else widened(data, width, value.target)
+        )
         return self._spent(quote(text) + ("" if whole else _CUT))
 
     def _pointer(self, value: Value, depth: int) -> str:
@@ -240,9 +244,9 @@ def _simple(value: Value) -> str:
         case Kind.ENUM:
             return enumerator_text(type, value.to_int())
         case Kind.FLOAT:
-            return floats.spell(floats.format_of(type), value.to_bytes())
+            return floats.spell(floats.format_of(type), value.to_bytes(), value.target.byte_order)
         case Kind.COMPLEX:
-            half = types.Basic(type.plain.name, Kind.FLOAT, (type.size or 0) // 2)
+            half = types.half_of(type)
             real, imaginary = (_simple(value.part(half, 8 * (half.size or 0) * n)) for n in (0, 1))
             return f"{real} + {imaginary}i".replace("+ -", "- ")
         case Kind.FUNCTION if value.address is not None:

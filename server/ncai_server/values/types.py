@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
+    from ncai_server.arch.abi import LongDouble
     from ncai_server.symbols.dwarf.die import Die
     from ncai_server.values.target import Target
 
@@ -81,6 +82,10 @@ class Type:
     count: int | None = None
     """An array's length, if that is known."""
     enumerators: Sequence[tuple[str, int]] = ()
+    long_double: LongDouble = "x87"
+    """For a plain floating type that is wider than a double, its CPU's format for such."""
+    alignment: int | None = None
+    """Of a plain scalar, if its size does not give it."""
 
     def __init__(self, name: str, size: int | None) -> None:
         self.label = name
@@ -315,7 +320,13 @@ def alignment_of(type: Type, depth: int = 0) -> int:
     if isinstance(plain, Array) and not plain.is_vector:
         return alignment_of(plain.target, depth + 1)
     size = (plain.size or 1) // (2 if plain.kind is Kind.COMPLEX else 1)
-    return size & -size or 1
+    return plain.alignment or size & -size or 1
+
+
+def half_of(complex: Type) -> Type:
+    half = Basic(complex.plain.name, Kind.FLOAT, (complex.size or 0) // 2)
+    half.long_double, half.alignment = complex.plain.long_double, complex.plain.alignment
+    return half
 
 
 def pointer_to(target: Type, word_size: int = 8) -> Type:
@@ -372,4 +383,7 @@ def _builtins() -> dict[str, Type]:
 
 
 BUILTINS = _builtins()
-"""By name, the types that an expression can use without debug information."""
+"""By name, the types that an expression can use without debug information, as x86-64 has them.
+
+A target's own are its `builtins`.
+"""

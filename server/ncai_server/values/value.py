@@ -80,13 +80,14 @@ class Value:
 
     @staticmethod
     def of_float(target: Target, type: Type, number: float) -> Value:
-        data = floats.encode(floats.format_of(type), number)
+        data = floats.encode(floats.format_of(type), number, target.byte_order)
         return Value(target, type, None, Computed(data.ljust(type.size or 0, b"\0")))
 
     @staticmethod
     def of_string(target: Target, text: bytes) -> Value:
         """An array of `char`, with a closing NUL."""
-        return Value.of_bytes(target, types.array_of(types.CHAR, len(text) + 1), text + b"\0")
+        type = types.array_of(target.builtins["char"], len(text) + 1)
+        return Value.of_bytes(target, type, text + b"\0")
 
     @property
     def unavailable(self) -> str | None:
@@ -96,7 +97,7 @@ class Value:
         if self.type.kind in (Kind.RECORD, Kind.ARRAY) and not isinstance(self.storage, Missing):
             return None
         try:
-            self.storage.read(self.offset, 1)
+            self.storage.read(self.offset, 1, self.target.byte_order)
         except UNKNOWABLE as error:
             return error.why
         return None
@@ -107,7 +108,7 @@ class Value:
         size = self._size()
         if self.address is not None:
             return self.target.read(self.address, size)
-        return self._bits(self._significant(size)).to_bytes(size, "little")
+        return self._bits(self._significant(size)).to_bytes(size, self.target.byte_order)
 
     def to_int(self) -> int:
         """Of an integer, boolean, enum or pointer."""
@@ -120,7 +121,7 @@ class Value:
         return bits - (1 << size) if type.signed and size and bits >> size - 1 else bits
 
     def to_float(self) -> float:
-        return floats.decode(floats.format_of(self.type), self.to_bytes())
+        return floats.decode(floats.format_of(self.type), self.to_bytes(), self.target.byte_order)
 
     def to_number(self) -> int | float:
         """Of any scalar."""
@@ -228,7 +229,9 @@ class Value:
             self.target.write(self.address, data)
             return
         count = self.bit_size or self._significant(size)
-        self.storage.write(self.offset, count, int.from_bytes(data, "little") & (1 << count) - 1)
+        order = self.target.byte_order
+        bits = int.from_bytes(data, order) & (1 << count) - 1
+        self.storage.write(self.offset, count, bits, order)
 
     def _size(self) -> int:
         size = self.type.size
@@ -248,7 +251,7 @@ class Value:
 
     def _bits(self, count: int) -> int:
         assert self.storage is not None
-        return self.storage.read(self.offset, count)
+        return self.storage.read(self.offset, count, self.target.byte_order)
 
     def _require_storage(self) -> None:
         if isinstance(self.storage, Missing):

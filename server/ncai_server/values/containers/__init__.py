@@ -10,7 +10,7 @@ from ncai_server.values.containers.shapes import (
     Unfamiliar,
     key_and_value,
 )
-from ncai_server.values.target import NoValue, Unreadable
+from ncai_server.values.target import NoValue, Target, Unreadable
 from ncai_server.values.types import SCALAR, Kind
 from ncai_server.values.value import Mismatch, Value
 
@@ -114,11 +114,12 @@ def string_of(value: Value) -> bytes | None:
         raise RpcError(
             Code.LIMIT_EXCEEDED, f"the string is longer than {LONGEST_STRING} characters"
         )
-    return data if width == 1 else widened(data, width).encode()
+    return data if width == 1 else widened(data, width, value.target).encode()
 
 
-def widened(data: bytes, width: int) -> str:
-    return data.decode(f"utf-{8 * width}-le", "backslashreplace")
+def widened(data: bytes, width: int, target: Target) -> str:
+    order = "le" if target.byte_order == "little" else "be"
+    return data.decode(f"utf-{8 * width}-{order}", "backslashreplace")
 
 
 def characters(value: Value, limit: int) -> tuple[bytes, int, bool] | None:
@@ -143,7 +144,8 @@ def _bytes_from(first: Value, size: int) -> bytes:
     if first.address is not None:
         return first.target.read(first.address, size)
     assert first.storage is not None
-    return first.storage.read(first.offset, 8 * size).to_bytes(size, "little")
+    order = first.target.byte_order
+    return first.storage.read(first.offset, 8 * size, order).to_bytes(size, order)
 
 
 def _terminated(value: Value, width: int, limit: int) -> tuple[bytes, int, bool]:

@@ -67,7 +67,9 @@ def _bits(start: Value, finish: Value) -> Items:
     length = reach(finish, "_M_p").to_int() - words.to_int()
     count = 8 * length + reach(finish, "_M_offset").to_int()
     run(words, types.CHAR, (count + 7) // 8)
-    return Items(count, lambda index: words.dereference().part(types.BOOL, index, 1))
+    # It fills each word from the least significant bit, which a big-endian CPU stores last.
+    flip = 8 * start.target.word_size - 1 if start.target.byte_order == "big" else 0
+    return Items(count, lambda index: words.dereference().part(types.BOOL, index ^ flip, 1))
 
 
 def _array(value: Value) -> Items:

@@ -4,7 +4,7 @@ Types are known only in a scope, and one condition may run in several. So each o
 what it meant for the types that it saw last, and thinks again only when they change.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import assert_never
 
@@ -33,12 +33,7 @@ from ncai_server.values.value import Mismatch, Value
 Step = Callable[[Scope], Operand]
 ScalarStep = Callable[[Scope], Scalar]
 
-_INTEGER_TYPES = (
-    (types.INT, types.UNSIGNED_INT),
-    (types.LONG, types.UNSIGNED_LONG),
-    (types.LONG_LONG, types.UNSIGNED_LONG_LONG),
-    (types.INT128, types.UNSIGNED_INT128),
-)
+_INTEGER_TYPES = ("int", "long", "long long", "__int128")
 _CHAR32 = types.Basic("char32_t", Kind.INT, 4, character=True)
 _OBJECTS = (Kind.RECORD, Kind.REFERENCE)
 
@@ -52,8 +47,7 @@ class Compiler:
     def step(self, node: syntax.Node) -> Step:
         match node:
             case syntax.Integer() | syntax.Constant():
-                constant = _constant(node)
-                return lambda _: constant
+                return _literal(node)
             case syntax.Null():
                 return lambda scope: _null(scope.target.word_size)
             case syntax.String(_, text):
@@ -156,10 +150,7 @@ class Compiler:
 
         if node.operator == "-" and isinstance(node.operand, syntax.Integer | syntax.Constant):
             # C has no negative literals, and `n == -1` should not pay for that at every hit.
-            literal = _constant(node.operand)
-            negation = operators.unary("-", literal.type)
-            negative = Scalar(negation.type, negation.apply(literal.number, None))
-            return lambda _: negative
+            return _literal(node.operand, negated=True)
         return unary
 
     def _binary(self, node: syntax.Binary) -> Step:
@@ -274,11 +265,29 @@ class Compiler:
             return self._fault(error, node, lambda: type)
 
 
-def _constant(node: syntax.Integer | syntax.Constant) -> Scalar:
+def _literal(node: syntax.Integer | syntax.Constant, negated: bool = False) -> ScalarStep:
+    """Its type depends on the CPU, which a condition outlives if the program calls exec."""
+    seen: tuple[object, Scalar] | None = None
+
+    def literal(scope: Scope) -> Scalar:
+        nonlocal seen
+        if seen is None or seen[0] is not scope.target.builtins:
+            scalar = _constant(node, scope.target.builtins)
+            if negated:
+                negation = operators.unary("-", scalar.type)
+                scalar = Scalar(negation.type, negation.apply(scalar.number, None))
+            seen = (scope.target.builtins, scalar)
+        return seen[1]
+
+    return literal
+
+
+def _constant(node: syntax.Integer | syntax.Constant, builtins: Mapping[str, Type]) -> Scalar:
     if isinstance(node, syntax.Constant):
-        type = _CHAR32 if node.type == _CHAR32.name else types.BUILTINS[node.type]
+        type = _CHAR32 if node.type == _CHAR32.name else builtins[node.type]
         return Scalar(type, domain_of(type).convert(node.value))
-    for signed, unsigned in _INTEGER_TYPES[node.longs :]:
+    for name in _INTEGER_TYPES[node.longs :]:
+        signed, unsigned = builtins[name], builtins[f"unsigned {name}"]
         if not node.unsigned and domain_of(signed).includes(node.value):
             return Scalar(signed, node.value)
         if (node.unsigned or not node.decimal) and domain_of(unsigned).includes(node.value):
