@@ -20,7 +20,11 @@ class Call(NamedTuple):
     INVALID_ENVIRONMENT if it has just closed. `session.list` describes the one session named, to
     any client. Every other method is INVALID_ENVIRONMENT unless the client is in the session.
 
-    `server.diagnose` goes to a tracer that holds nothing, and has no session.
+    `session.openCore` opens one too, in a tracer that holds nothing else.
+
+    `server.diagnose` goes to a tracer that holds nothing, and has no session. So does
+    `profile.start`, with a `pid`. Then `profile.result` is answered when that profile ends, and
+    `profile.stop` makes it end.
 
     A join with `resumed` is that of a client that is back, whose events the service has kept.
     A launch with `container` also has `beside`, our pid for that container's main process.
@@ -109,6 +113,8 @@ class Opened(NamedTuple):
     session: int
     pid: int
     parent: int | None
+    core: bool = False
+    """It is on a core file, so `pid` is no process of today's."""
 
 
 class Joined(NamedTuple):

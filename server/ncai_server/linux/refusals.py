@@ -132,7 +132,7 @@ def inaccessible(pid: int, tid: int) -> Refusal | None:
     if scope == 3:
         cause = "Yama forbids all attaching (kernel.yama.ptrace_scope is 3)"
         return _denied(pid, "yama", cause, "lower that in the host's sysctl settings, and reboot")
-    if not privileged and (cause_found := _beyond_our_user(ours, tid)):
+    if not privileged and (cause_found := beyond_our_user(ours, tid)):
         return _denied(pid, "capabilities", cause_found, remedy)
     if not privileged and scope:
         setting = f"on the host, set kernel.yama.ptrace_scope from {scope} to 0"
@@ -151,7 +151,7 @@ def inaccessible(pid: int, tid: int) -> Refusal | None:
     return _security_module(pid)
 
 
-def _beyond_our_user(ours: Rights, tid: int) -> str | None:
+def beyond_our_user(ours: Rights, tid: int) -> str | None:
     theirs = Rights.of(tid)
     for kind, own, ids in (("uid", ours.uids[0], theirs.uids), ("gid", ours.gids[0], theirs.gids)):
         if others := [each for each in ids if each != own]:

@@ -13,7 +13,10 @@ _INITIAL = {"pid": 0xEFFFFFFC, "user": 0xEFFFFFFD}
 class Capability(IntEnum):
     DAC_OVERRIDE = 1
     KILL = 5
+    IPC_LOCK = 14
     SYS_PTRACE = 19
+    SYS_ADMIN = 21
+    PERFMON = 38
     CHECKPOINT_RESTORE = 40
 
 

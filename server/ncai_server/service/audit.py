@@ -31,11 +31,13 @@ METHODS = frozenset(
         *(name for name, method in contract().methods.items() if method.scope == "opening"),
         *(name for name, method in contract().methods.items() if method.capability == "write"),
         *("session.detach", "session.kill", "thread.terminate", "signal.send", "console.write"),
+        "profile.start",
     )
 )
 
 _COPIED = (
     *("pid", "container", "session", "argv", "cwd", "followForks", "all", "path"),
+    *("executable", "sysroot"),
     *("thread", "address", "expression", "signal", "function", "names", "errno"),
 )
 _REFUSALS = (Code.ACCESS_DENIED, Code.MUST_POSSESS_CAPABILITY, Code.LIMIT_EXCEEDED)

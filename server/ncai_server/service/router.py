@@ -6,7 +6,7 @@ from ncai_protocol.errors import Code, RpcError
 from ncai_protocol.schema import Method
 from ncai_protocol.validation import find_method, validate
 from ncai_server.service import audit
-from ncai_server.service.access import EVERYTHING, require
+from ncai_server.service.access import EVERYTHING, require, require_reading
 from ncai_server.service.calls import Call
 from ncai_server.service.client import Client
 from ncai_server.service.diagnosis import Diagnosis
@@ -19,6 +19,7 @@ from ncai_server.service.opening import Opening
 from ncai_server.service.options import Options
 from ncai_server.service.presence import Presence
 from ncai_server.service.processes import Processes
+from ncai_server.service.profiles import Profiles
 from ncai_server.service.sessions import Session, Sessions
 
 
@@ -35,11 +36,15 @@ class Router:
         errands = Errands(loop)
         # With threads of its own, an attach never waits behind other clients' listings.
         opening = Opening(options, sessions, Errands(loop))
+        profiles = Profiles(options, sessions, errands, opening)
         self._later: dict[str, Callable[[Client, Call], None]] = {
+            "profile.start": profiles.start,
+            "profile.stop": profiles.stop,
             "server.processes": Processes(options, sessions, errands).start,
             "server.diagnose": Diagnosis(loop, options, sessions, errands, opening).start,
             "session.launch": opening.launch,
             "session.attach": opening.attach,
+            "session.openCore": opening.open_core,
             "session.list": lambda client, call: Listing(loop, sessions, client, call).start(),
         }
 
@@ -72,7 +77,11 @@ class Router:
         if client.output.paths is not None:
             client.output.paths.translate_params(name, call.params)
         session = self._session(client, method, call.params.get("session"))
+        if name == "profile.start" and call.params.keys() & {"pid", "container"}:
+            session = None  # What it holds in a session says nothing of another process.
         if method.capability is not None:
+            if session is not None and session.core:
+                require_reading(method.capability, name)
             standing = client.standing if session is None else client.sessions[session.id]
             require(method.capability, standing.held, name)
         # A client at its limit can still cancel, ping and leave.
@@ -95,7 +104,7 @@ class Router:
             self._sessions.forward(session, client, call)
         elif handler := self._at_once.get(name):
             call.succeed(handler(client, session, call.params))
-        elif session is None:
+        elif session is None or name == "profile.start":
             self._later[name](client, call)
         else:
             self._sessions.forward(session, client, call)

@@ -4,6 +4,7 @@ All else about a session is its tracer's. The service answers for one only once 
 """
 
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,6 +15,7 @@ import msgpack
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.link import messages
 from ncai_server.linux import procfs
+from ncai_server.service.access import READ_ONLY
 from ncai_server.service.calls import Call
 from ncai_server.service.client import Client
 from ncai_server.service.feed import Feed
@@ -30,6 +32,7 @@ class Session:
     pid: int
     tracer: Tracer
     parent: int | None
+    core: bool = False
     members: dict[int, Client] = field(default_factory=dict)
     seq: int = 0
     ended: bool = False
@@ -76,12 +79,16 @@ class Sessions:
         self.by_pid: dict[int, Session] = {}
         """Those that have not ended."""
         self._clients: dict[int, Client] = {}
+        self.on_lost: list[Callable[[int], None]] = []
+        """Each is told the id of a client that is gone for good."""
 
     def welcome(self, client: Client) -> None:
         self._clients[client.id] = client
 
     def lose(self, client: Client) -> None:
         del self._clients[client.id]
+        for tell in self.on_lost:
+            tell(client.id)
         for tracer in self.tracers.connected:
             if client.id in tracer.clients:
                 tracer.clients.remove(client.id)
@@ -166,8 +173,8 @@ class Sessions:
                         feed.offer(seq, payload, vital, client_id in batched)
                     else:  # It has just left.
                         client.output.event(payload, bundled=client_id in batched)
-            case messages.Opened(session=session_id, pid=pid, parent=parent):
-                self._open(Session(session_id, pid, tracer, parent))
+            case messages.Opened(session=session_id, pid=pid, parent=parent, core=core):
+                self._open(Session(session_id, pid, tracer, parent, core))
             case messages.Joined(session=session_id, client=client_id):
                 # A client that is lost by now has a `Lost` on its way to the tracer.
                 if client := self._clients.get(client_id):
@@ -181,7 +188,9 @@ class Sessions:
                 self._close(self.by_id[session_id])
 
     def _open(self, session: Session) -> None:
-        self.by_id[session.id] = self.by_pid[session.pid] = session
+        self.by_id[session.id] = session
+        if not session.core:
+            self.by_pid[session.pid] = session
         session.tracer.sessions.add(session.id)
         parent = self.by_id.get(session.parent or 0)
         if parent is not None and parent.description is not None:
@@ -198,7 +207,10 @@ class Sessions:
         session.members[client.id] = client
         # A followed child starts with its parent's clients, as they stand there.
         inherited = client.sessions.get(session.parent or 0)
-        client.sessions[session.id] = (inherited or client.standing).copy()
+        client.sessions[session.id] = standing = (inherited or client.standing).copy()
+        if session.core:
+            standing.potential &= READ_ONLY
+            standing.held &= READ_ONLY
         pace = partial(self._pace, session.tracer, client.id)
         client.feeds[session.id] = feed = Feed(session.id, client.output, pace)
         if client.away:
@@ -263,8 +275,9 @@ class Sessions:
             what = "has exited" if session.ending["kind"] == "exit" else "is detached"
             raise RpcError(Code.TARGET_EXITED, f"process {session.pid} {what}")
         else:
+            remedy = f"attach to process {session.pid} again if it still runs"
             raise RpcError(
                 Code.TARGET_EXITED,
                 f"session {session.id} ended when its tracer died;"
-                f" attach to process {session.pid} again if it still runs",
+                f" {'open the core again' if session.core else remedy}",
             )

@@ -3,16 +3,30 @@
 import contextlib
 import os
 from collections.abc import Callable, Iterator
+from typing import Protocol, TypeVar
 
 from ncai_server.arch.machine import Machine
 from ncai_server.linux import procfs, roots
 from ncai_server.linux.procfs import Region
 from ncai_server.linux.roots import Root
-from ncai_server.process.tasks import Process
 from ncai_server.symbols.files import Home, try_open
 from ncai_server.target.view import Candidate
 
 _DELETED = b" (deleted)"
+
+_T = TypeVar("_T")
+
+
+class Process(Protocol):
+    """It need not be traced."""
+
+    @property
+    def machine(self) -> Machine: ...
+
+    @property
+    def live_tid(self) -> int: ...
+
+    def ask(self, question: Callable[[int], _T], /) -> _T: ...
 
 
 class LiveView:
@@ -47,7 +61,7 @@ class LiveView:
 
     def home(self, region: Region) -> Home | None:
         try:
-            return self._process.ask(lambda tid: _home(Root.of(tid), region.path))
+            return self._process.ask(lambda tid: home_in(Root.of(tid), region.path))
         except OSError:
             return None
 
@@ -78,7 +92,7 @@ def _links_in(folder: bytes, region: Region) -> Iterator[bytes]:
                     yield link
 
 
-def _home(root: Root, shown: bytes) -> Home:
+def home_in(root: Root, shown: bytes) -> Home:
     if not shown.startswith(b"/"):
         return Home(root, shown)
     inner = root.inner_path(shown)

@@ -3,8 +3,10 @@
 import logging
 import signal
 import socket
+from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
+from typing import TYPE_CHECKING
 
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.control.family import Family
@@ -20,6 +22,9 @@ from ncai_server.tracer.loading import Loading
 from ncai_server.tracer.outbox import Outbox, Result
 from ncai_server.tracer.poller import READABLE
 from ncai_server.tracer.request import Request
+
+if TYPE_CHECKING:
+    from ncai_server.tracer.cores.session import CoreSession
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +45,8 @@ class Loop:
         self._host = host = Host(Outbox(link), session_counter, Family(journal))
         self._loading = Loading(host, link.fileno(), sources)
         background.install(self._loading)
+        self._profiler: Callable[[Call], Result | None] | None = None
+        self._core: CoreSession | None = None
         self._serving = True
         self._has_input = False
         host.poller.watch(link.fileno(), READABLE, self._note_input)
@@ -56,6 +63,8 @@ class Loop:
     def _turn(self) -> None:
         host = self._host
         deadlines = [session.tend() for session in list(host.sessions.values())]
+        if self._core:
+            deadlines.append(self._core.events.waits.expire())
         soonest = min(filter(None, (host.family.tend(), *deadlines)), default=None)
         timeout = None if soonest is None else max(0, soonest - monotonic())
         host.outbox.flush()
@@ -96,6 +105,10 @@ class Loop:
                 own = host.sessions.get(message.session)
                 if not (own and own.calling.holds(message)):
                     self._answer(message)
+            case messages.Cancel(ticket) if self._core:
+                self._core.events.waits.cancel(ticket=ticket)
+            case messages.Lost(client) if self._core:
+                self._core.lose(client)
             case messages.Cancel(ticket):
                 for session in list(host.sessions.values()):
                     session.events.waits.cancel(ticket=ticket)
@@ -150,6 +163,17 @@ class Loop:
             from ncai_server.tracer.diagnosis import diagnose  # Few tracers are ever asked.
 
             return diagnose(call.params)
+        if call.method.startswith("profile."):
+            from ncai_server.tracer.profiler import Profiler  # Likewise.
+
+            self._profiler = self._profiler or Profiler(host).answer
+            return self._profiler(call)
+        if call.method == "session.openCore":
+            from ncai_server.tracer.cores.session import CoreSession  # As few are.
+
+            self._core = CoreSession(host.outbox, call)
+        if self._core:
+            return self._core.answer(call)
         if call.method == "session.launch":
             opening.launch(host, call)
             return None
@@ -175,9 +199,7 @@ class Loop:
             before_arming(control)
         self._loading.begin(session, call.method, call.params)
         try:
-            return entry.handler(
-                Request(call.ticket, call.params, member, session, session.control, host)
-            )
+            return entry.handler(Request(call.ticket, call.params, member, session, host))
         finally:
             self._loading.end()
 
@@ -195,6 +217,8 @@ class Loop:
 
     def _let_go(self) -> None:
         host = self._host
+        if self._core:
+            self._core.end("shutdown")
         for session in list(host.sessions.values()):
             try:
                 session.end("shutdown", kill=not session.keep_alive)

@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from itertools import tee
+from typing import Protocol
 
 from ncai_server.linux.procfs import Region
 from ncai_server.target.module import Module
@@ -71,10 +72,17 @@ class Spot:
 spot_in_module: Callable[..., Spot] = lru_cache(MOST_CACHED)(Spot)
 
 
+class StackCopy(Protocol):
+    @property
+    def span(self) -> range: ...
+
+    def read(self, address: int, size: int) -> bytes: ...
+
+
 class Survey:
     """The target's code while it stands still. Stacks that are read together share one."""
 
-    __slots__ = ("_code", "_make_walkers", "_module_at", "_walkers", "returns", "view")
+    __slots__ = ("_code", "_make_walkers", "_walkers", "module_at", "returns", "sample", "view")
 
     def __init__(
         self,
@@ -85,7 +93,9 @@ class Survey:
         self._make_walkers = make_walkers
         self._walkers: Sequence[Walker] | None = None
         self.view = view
-        self._module_at = module_at
+        self.module_at = module_at
+        self.sample: StackCopy | None = None
+        """If the thread has run on since: all that is left of its state in memory."""
         self._code: list[Region] | None = None
         self.returns: dict[int, Spot] = {}
         """The return addresses met so far."""
@@ -98,7 +108,7 @@ class Survey:
         return self._walkers
 
     def spot(self, pc: int, in_call: bool) -> Spot:
-        module = self._module_at(pc - in_call)
+        module = self.module_at(pc - in_call)
         # Code outside modules is generated, and may be something else by the next stop.
         return (spot_in_module if module else Spot)(self.view, module, pc, in_call)
 
@@ -110,7 +120,7 @@ class Survey:
         return spot
 
     def is_code(self, address: int) -> bool:
-        if (module := self._module_at(address)) and module.has_code_at(address):
+        if (module := self.module_at(address)) and module.has_code_at(address):
             return True
         if self._code is None:
             self._code = [region for region in self.view.regions() if region.executable]

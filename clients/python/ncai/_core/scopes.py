@@ -3,6 +3,7 @@
 
 SESSIONLESS = frozenset(
     [
+        "profile.stop",
         "server.hello",
         "server.ping",
         "server.errorName",
@@ -12,6 +13,7 @@ SESSIONLESS = frozenset(
         "$/cancelRequest",
         "session.launch",
         "session.attach",
+        "session.openCore",
         "session.list",
         "source.setMappings",
     ]

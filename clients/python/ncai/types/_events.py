@@ -110,9 +110,9 @@ class Event(EventRecord):
     by: Field[int | None] = Field("by")
     """The client that did it."""
     reason: Field[str | None] = Field("reason")
-    """For `suspend`: launch, attach or fork. For `resume`: step, clientLeft or maxPause. For
-    `detach`: requested, tracerLost, shutdown, or abandoned (the server cannot go on with this
-    process; `message` says why).
+    """For `suspend`: launch, attach, fork or core. For `resume`: step, clientLeft or maxPause.
+    For `detach`: requested, tracerLost, shutdown, or abandoned (the server cannot go on with
+    this process; `message` says why).
     """
     child: Field[int | None] = Field("child")
     child_session: Field[int | None] = Field("childSession")
@@ -260,7 +260,9 @@ class ModuleUnloadEvent(Event, kind="moduleUnload"):
 
 
 class ConsoleOutputEvent(Event, kind="consoleOutput"):
-    """A launched program wrote. A terminal's output counts as `stdout`."""
+    """A launched program wrote. It precedes an event that suspends the writer, unless a client
+    has fallen behind. A terminal's output counts as `stdout`.
+    """
 
     __slots__ = ()
 
@@ -401,7 +403,7 @@ class DetachEvent(Event, kind="detach"):
     __slots__ = ()
 
     reason: Field[str] = Field("reason")
-    """For `suspend`: launch, attach or fork. For `resume`: step, clientLeft or maxPause. For
-    `detach`: requested, tracerLost, shutdown, or abandoned (the server cannot go on with this
-    process; `message` says why).
+    """For `suspend`: launch, attach, fork or core. For `resume`: step, clientLeft or maxPause.
+    For `detach`: requested, tracerLost, shutdown, or abandoned (the server cannot go on with
+    this process; `message` says why).
     """

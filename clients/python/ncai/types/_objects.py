@@ -243,6 +243,68 @@ class Segment(Record):
     size: Field[int] = Field("size")
 
 
+class Profile(Record):
+    """How often each stack was seen."""
+
+    __slots__ = ()
+
+    pid: Field[int] = Field("pid")
+    frequency: Field[int] = Field("frequency")
+    seconds: Field[float] = Field("seconds")
+    """For how long it sampled."""
+    ended: Field[str] = Field("ended")
+    """With `failed`, `warnings` has the cause."""
+    samples: Field[int] = Field("samples")
+    """The sum over `stacks`."""
+    truncated: Field[int] = Field("truncated")
+    """How many of those lack their outermost frames."""
+    lost: Field[int] = Field("lost")
+    """Further samples, dropped because the server fell behind. The kernel counts its few other
+    records in with them.
+    """
+    kernel: Field[bool] = Field("kernel")
+    """Whether time in the kernel was sampled. That takes CAP_PERFMON, or
+    kernel.perf_event_paranoid below 2.
+    """
+    frames: Field[list[types.ProfileFrame]] = Field(
+        "frames", lambda raw: [types.ProfileFrame(item) for item in raw]
+    )
+    stacks: Field[list[types.ProfileStack]] = Field(
+        "stacks", lambda raw: [types.ProfileStack(item) for item in raw]
+    )
+    """The most frequent first."""
+    warnings: Field[list[str]] = Field("warnings")
+    """Such as why a module has no names."""
+
+
+class ProfileFrame(Record):
+    """A function in a profile."""
+
+    __slots__ = ()
+
+    function: Field[str | None] = Field("function")
+    """As in a `Frame`. Absent if the code has no name."""
+    module_name: Field[str | None] = Field("moduleName")
+    language: Field[str | None] = Field("language")
+    """As in a `Frame`."""
+    kind: Field[str] = Field("kind")
+    """One `kernel` frame stands for all that the kernel did for its caller."""
+
+
+class ProfileStack(Record):
+    """One stack of the threads that have one name."""
+
+    __slots__ = ()
+
+    thread_name: Field[str] = Field("threadName")
+    """The kernel's."""
+    frames: Field[list[int]] = Field("frames")
+    """Indexes into the profile's `frames`, innermost first."""
+    samples: Field[int] = Field("samples")
+    reason: Field[str | None] = Field("reason")
+    """Present if its outermost frames are missing: why."""
+
+
 class Register(Record):
     """One register of a CPU."""
 
@@ -446,6 +508,8 @@ class Session(Record):
     joined: Field[bool] = Field("joined")
     """The caller joined a session that existed; in `session.list`, the caller is in it."""
     launched: Field[bool] = Field("launched")
+    core: Field[types.Core | None] = Field("core", lambda raw: types.Core(raw))
+    """Only in a session on a core file."""
     ended: Field[bool] = Field("ended")
     clients: Field[list[types.Client]] = Field(
         "clients", lambda raw: [types.Client(item) for item in raw]
@@ -458,6 +522,22 @@ class Session(Record):
     """The event that it is suspended by."""
     unstopped: Field[list[int]] = Field("unstopped")
     """Threads that would not stop within a second."""
+
+
+class Core(Record):
+    """An open core file."""
+
+    __slots__ = ()
+
+    path: Field[str] = Field("path")
+    executable: Field[str | None] = Field("executable")
+    """The program's file, if it was found."""
+    command: Field[str] = Field("command")
+    """The start of the process's command line."""
+    truncated: Field[bool] = Field("truncated")
+    """The file is shorter than its headers say."""
+    problems: Field[list[str]] = Field("problems")
+    """What is missing, is the wrong file, or could not be checked, as sentences for the user."""
 
 
 class Client(Record):

@@ -129,6 +129,16 @@ class ModuleLoadDebugInfoResult(Record):
     """Why the module has no source lines, and the remedy if there is one."""
 
 
+class ProfileStartResult(Record):
+    """The result of `profile.start`."""
+
+    __slots__ = ()
+
+    profile: Field[int] = Field("profile")
+    pid: Field[int] = Field("pid")
+    """As the server sees it."""
+
+
 class RegisterListResult(Record):
     """The result of `register.list`."""
 
@@ -436,6 +446,23 @@ class StackTraceResult(Record):
     """Present if the server lacks libdw, and so no frame has a line."""
     next: Field[int | None] = Field("next")
     """The `start` of the next page, if there is one."""
+
+
+class StackUnwindSampleResult(Record):
+    """The result of `stack.unwindSample`."""
+
+    __slots__ = ()
+
+    frames: Field[list[types.Frame]] = Field(
+        "frames", lambda raw: [types.Frame(item) for item in raw]
+    )
+    """Innermost first, and at most 50,000."""
+    truncated: Field[bool] = Field("truncated")
+    """The last of these is not the outermost frame."""
+    reason: Field[str | None] = Field("reason")
+    """Why not."""
+    debug_problem: Field[str | None] = Field("debugProblem")
+    """Present if the server lacks libdw, and so no frame has a line."""
 
 
 class StackDumpResult(Record):

@@ -198,6 +198,57 @@ export interface Segment {
   size: number;
 }
 
+/** How often each stack was seen. */
+export interface Profile {
+  pid: number;
+  frequency: number;
+  /** For how long it sampled. */
+  seconds: number;
+  /** With `failed`, `warnings` has the cause. */
+  ended: "stopped" | "duration" | "exit" | "failed" | (string & {});
+  /** The sum over `stacks`. */
+  samples: number;
+  /** How many of those lack their outermost frames. */
+  truncated: number;
+  /**
+   * Further samples, dropped because the server fell behind. The kernel counts its few other
+   * records in with them.
+   */
+  lost: number;
+  /**
+   * Whether time in the kernel was sampled. That takes CAP_PERFMON, or
+   * kernel.perf_event_paranoid below 2.
+   */
+  kernel: boolean;
+  frames: Array<ProfileFrame>;
+  /** The most frequent first. */
+  stacks: Array<ProfileStack>;
+  /** Such as why a module has no names. */
+  warnings: Array<string>;
+}
+
+/** A function in a profile. */
+export interface ProfileFrame {
+  /** As in a `Frame`. Absent if the code has no name. */
+  function?: string;
+  moduleName?: string;
+  /** As in a `Frame`. */
+  language?: string;
+  /** One `kernel` frame stands for all that the kernel did for its caller. */
+  kind: "normal" | "inlined" | "signal" | "kernel" | (string & {});
+}
+
+/** One stack of the threads that have one name. */
+export interface ProfileStack {
+  /** The kernel's. */
+  threadName: string;
+  /** Indexes into the profile's `frames`, innermost first. */
+  frames: Array<number>;
+  samples: number;
+  /** Present if its outermost frames are missing: why. */
+  reason?: string;
+}
+
 /** One register of a CPU. */
 export interface Register {
   number: number;
@@ -362,6 +413,8 @@ export interface Session {
   /** The caller joined a session that existed; in `session.list`, the caller is in it. */
   joined: boolean;
   launched: boolean;
+  /** Only in a session on a core file. */
+  core?: Core;
   ended: boolean;
   clients: Array<Client>;
   /** The latest event. */
@@ -372,6 +425,19 @@ export interface Session {
   event?: Event;
   /** Threads that would not stop within a second. */
   unstopped: Array<number>;
+}
+
+/** An open core file. */
+export interface Core {
+  path: string;
+  /** The program's file, if it was found. */
+  executable?: string;
+  /** The start of the process's command line. */
+  command: string;
+  /** The file is shorter than its headers say. */
+  truncated: boolean;
+  /** What is missing, is the wrong file, or could not be checked, as sentences for the user. */
+  problems: Array<string>;
 }
 
 /** A client of a session. */
@@ -741,7 +807,10 @@ export interface ModuleUnloadEvent extends EventBase {
   path: string;
 }
 
-/** A launched program wrote. A terminal's output counts as `stdout`. */
+/**
+ * A launched program wrote. It precedes an event that suspends the writer, unless a client
+ * has fallen behind. A terminal's output counts as `stdout`.
+ */
 export interface ConsoleOutputEvent extends EventBase {
   kind: "consoleOutput";
   stream: "stdout" | "stderr" | (string & {});
@@ -771,9 +840,9 @@ export interface SuspendEvent extends EventBase {
   /** The client that did it. */
   by?: number;
   /**
-   * For `suspend`: launch, attach or fork. For `resume`: step, clientLeft or maxPause. For
-   * `detach`: requested, tracerLost, shutdown, or abandoned (the server cannot go on with this
-   * process; `message` says why).
+   * For `suspend`: launch, attach, fork or core. For `resume`: step, clientLeft or maxPause.
+   * For `detach`: requested, tracerLost, shutdown, or abandoned (the server cannot go on with
+   * this process; `message` says why).
    */
   reason?: string;
 }
@@ -785,9 +854,9 @@ export interface ResumeEvent extends EventBase {
   /** The client that did it. */
   by?: number;
   /**
-   * For `suspend`: launch, attach or fork. For `resume`: step, clientLeft or maxPause. For
-   * `detach`: requested, tracerLost, shutdown, or abandoned (the server cannot go on with this
-   * process; `message` says why).
+   * For `suspend`: launch, attach, fork or core. For `resume`: step, clientLeft or maxPause.
+   * For `detach`: requested, tracerLost, shutdown, or abandoned (the server cannot go on with
+   * this process; `message` says why).
    */
   reason?: string;
 }
@@ -902,9 +971,9 @@ export interface ExitEvent extends EventBase {
 export interface DetachEvent extends EventBase {
   kind: "detach";
   /**
-   * For `suspend`: launch, attach or fork. For `resume`: step, clientLeft or maxPause. For
-   * `detach`: requested, tracerLost, shutdown, or abandoned (the server cannot go on with this
-   * process; `message` says why).
+   * For `suspend`: launch, attach, fork or core. For `resume`: step, clientLeft or maxPause.
+   * For `detach`: requested, tracerLost, shutdown, or abandoned (the server cannot go on with
+   * this process; `message` says why).
    */
   reason: string;
   /** The client that did it. */
@@ -1389,6 +1458,47 @@ export interface ModuleLoadDebugInfoResult {
 }
 
 /**
+ * `profile.start`: Starts to sample the stacks of a process's running threads, through
+ * perf_event_open. The process is neither traced nor stopped. Without `pid` or `container` it
+ * is the session's. The profile is this client's, and is dropped if that is lost. A refusal
+ * names the setting to change.
+ */
+export interface ProfileStartParams {
+  /** As the server sees it or, with `container`, as that does. */
+  pid?: number | undefined;
+  /** A container's name, id or the start of its id. Without `pid`, its main process is meant. */
+  container?: string | undefined;
+  /** Samples for each second of a thread's CPU time. Default: `99`. */
+  frequency?: number | undefined;
+  /** Seconds after which sampling ends by itself. */
+  duration?: number | undefined;
+  /** How much of the stack a sample copies. Frames beyond that are missing. Default: `32768`. */
+  stackBytes?: number | undefined;
+  /** The session; by default the connection's latest attach or launch. */
+  session?: number | undefined;
+}
+
+/** The result of `profile.start`. */
+export interface ProfileStartResult {
+  profile: number;
+  /** As the server sees it. */
+  pid: number;
+}
+
+/**
+ * `profile.stop`: Ends a profile, unless it has ended by itself, and gives its result. The
+ * server then forgets it.
+ */
+export interface ProfileStopParams {
+  profile: number;
+  /**
+   * Leave it to end by its `duration`, the process's exit or another `profile.stop`, and answer
+   * then. Default: `false`.
+   */
+  wait?: boolean | undefined;
+}
+
+/**
  * `register.list`: Lists the registers that the target has or, with `arch` or without a
  * session, all that such a CPU may have.
  */
@@ -1765,6 +1875,21 @@ export interface SessionAttachParams {
   followForks?: boolean | undefined;
 }
 
+/**
+ * `session.openCore`: Opens a core file of the server's, as a session in which every client
+ * has only `inspect`. Its `event` is the signal that the process died of, if any.
+ */
+export interface SessionOpenCoreParams {
+  path: string;
+  /**
+   * The program, if it is not where the core says. The wrong one is ILLEGAL_ARGUMENT, with the
+   * right one's `data.buildId`.
+   */
+  executable?: string | undefined;
+  /** A folder that stands for the process's `/`. Files are looked for there first. */
+  sysroot?: string | undefined;
+}
+
 /** The result of `session.list`. */
 export interface SessionListResult {
   sessions: Array<Session>;
@@ -2002,6 +2127,41 @@ export interface StackTraceResult {
   debugProblem?: string;
   /** The `start` of the next page, if there is one. */
   next?: number;
+}
+
+/**
+ * `stack.unwindSample`: Unwinds a sample in perf's layout against the session's modules. No
+ * thread need be suspended, and none's own stack is read.
+ */
+export interface StackUnwindSampleParams {
+  /**
+   * The sampled program's, in any spelling that `register.list` takes. It must be the
+   * session's, which is the default.
+   */
+  arch?: string | undefined;
+  /**
+   * perf's `sample_regs_user`: for each register, the bit that `register.list` gives as `perf`.
+   * It must have the pc and the stack pointer.
+   */
+  mask: bigint | number;
+  /** One value for each bit of the mask, lowest first. */
+  registers: ReadonlyArray<bigint | number>;
+  /** The memory from the stack pointer up, as far as the kernel filled it (`dyn_size`). */
+  stack: Uint8Array;
+  /** The session; by default the connection's latest attach or launch. */
+  session?: number | undefined;
+}
+
+/** The result of `stack.unwindSample`. */
+export interface StackUnwindSampleResult {
+  /** Innermost first, and at most 50,000. */
+  frames: Array<Frame>;
+  /** The last of these is not the outermost frame. */
+  truncated: boolean;
+  /** Why not. */
+  reason?: string;
+  /** Present if the server lacks libdw, and so no frame has a line. */
+  debugProblem?: string;
 }
 
 /**
@@ -2511,6 +2671,18 @@ export interface Methods {
    */
   "module.loadDebugInfo": { params: ModuleLoadDebugInfoParams; result: ModuleLoadDebugInfoResult };
   /**
+   * Starts to sample the stacks of a process's running threads, through perf_event_open. The
+   * process is neither traced nor stopped. Without `pid` or `container` it is the session's.
+   * The profile is this client's, and is dropped if that is lost. A refusal names the setting
+   * to change.
+   */
+  "profile.start": { params: ProfileStartParams; result: ProfileStartResult };
+  /**
+   * Ends a profile, unless it has ended by itself, and gives its result. The server then
+   * forgets it.
+   */
+  "profile.stop": { params: ProfileStopParams; result: Profile };
+  /**
    * Lists the registers that the target has or, with `arch` or without a session, all that such
    * a CPU may have.
    */
@@ -2586,6 +2758,11 @@ export interface Methods {
    * suspending, need `control`.
    */
   "session.attach": { params: SessionAttachParams; result: Session };
+  /**
+   * Opens a core file of the server's, as a session in which every client has only `inspect`.
+   * Its `event` is the signal that the process died of, if any.
+   */
+  "session.openCore": { params: SessionOpenCoreParams; result: Session };
   /** Lists the server's sessions. */
   "session.list": { params: Record<string, never>; result: SessionListResult };
   /** Suspends all threads. If they are suspended already, answers with the event that did it. */
@@ -2639,6 +2816,11 @@ export interface Methods {
   "stack.count": { params: StackCountParams; result: StackCountResult };
   /** Gives the frames of a suspended thread, innermost first. */
   "stack.trace": { params: StackTraceParams; result: StackTraceResult };
+  /**
+   * Unwinds a sample in perf's layout against the session's modules. No thread need be
+   * suspended, and none's own stack is read.
+   */
+  "stack.unwindSample": { params: StackUnwindSampleParams; result: StackUnwindSampleResult };
   /**
    * Gives the stack of every thread. Running threads are paused while their stacks are read,
    * with no event, and run on before names are looked up. Without `control`, only suspended
@@ -2762,6 +2944,7 @@ export type SessionMethod =
   | "module.info"
   | "module.classLoader"
   | "module.loadDebugInfo"
+  | "profile.start"
   | "register.list"
   | "register.read"
   | "register.write"
@@ -2786,6 +2969,7 @@ export type SessionMethod =
   | "source.read"
   | "stack.count"
   | "stack.trace"
+  | "stack.unwindSample"
   | "stack.dump"
   | "symbol.lookup"
   | "symbol.resolve"

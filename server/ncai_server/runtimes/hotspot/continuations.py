@@ -28,6 +28,7 @@ _CHUNK = "jdk.internal.vm.StackChunk"
 _STUBS = "StubRoutines (continuation"
 _BARRIER = "continuation return barrier"
 _MOVING = "the JVM is moving a virtual thread's frames between its stack and the heap"
+_FROZEN = "the virtual thread's outer frames are in the heap, of which a sample has no copy"
 _UNKNOWN = "this version of HotSpot is not supported: it enters continuations in another way"
 _MOST_LINKS = 1 << 16
 
@@ -92,6 +93,8 @@ class Continuations:
             return None
         if not self.is_barrier(frame.spot.pc):
             return Shape(_MOVING, blob.name)
+        if frame.walk.survey.sample:
+            return Shape(_FROZEN, _BARRIER)
         return self._leading_on(frame, self._beyond(frame, blob, thread()), _BARRIER, ())
 
     def _leading_on(

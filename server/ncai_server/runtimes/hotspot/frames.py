@@ -58,6 +58,7 @@ class Frames:
         blob = self._cache.at(frame.spot.lookup_pc)
         if blob is None:
             return None
+        self._vm.lay_over(frame.walk.survey.sample)
         if shape := self._continuations.shape(frame, blob, lambda: self._progress(frame).thread):
             return shape
         anchor = self._anchor_for(frame, blob)
@@ -236,6 +237,9 @@ class Frames:
         return None
 
     def _progress(self, frame: NativeFrame) -> _Progress:
+        if frame.walk.survey.sample:
+            # The thread's own anchor is that of a later moment.
+            return self._walks.setdefault(frame.walk, _Progress())
         if frame.walk not in self._walks:
             vm, progress = self._vm, _Progress()
             # By its stack, which needs no translation of ids between PID namespaces.

@@ -4,6 +4,7 @@ import struct
 
 from ncai_server.runtimes.interface import UnreadableError
 from ncai_server.target.view import View
+from ncai_server.unwind.spots import StackCopy
 
 _PAGE = 4096
 _MOST_PAGES = 2048
@@ -16,6 +17,15 @@ class Memory:
     def __init__(self, view: View) -> None:
         self.view = view
         self._pages: dict[int, bytes] = {}
+        self._copy: StackCopy | None = None
+
+    def lay_over(self, copy: StackCopy | None) -> None:
+        """From now on that part of a stack is read from a sample's copy."""
+        if copy is not self._copy:
+            for each in filter(None, (self._copy, copy)):
+                for start in each.span[::_PAGE]:
+                    self._pages.pop(start, None)
+            self._copy = copy
 
     def number(self, address: int, layout: struct.Struct) -> int:
         offset = address % _PAGE
@@ -61,6 +71,8 @@ class Memory:
         return page
 
     def _read(self, address: int, size: int) -> bytes:
+        if self._copy and address in self._copy.span:
+            return self._copy.read(address, size)
         return self.view.read(address, size) if 0 < address < 1 << 63 else b""
 
 

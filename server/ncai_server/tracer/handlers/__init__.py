@@ -13,6 +13,7 @@ from ncai_server.tracer.handlers import (  # noqa: F401
     module,
     register,
     runtime,
+    sample,
     session,
     signal,
     source,

@@ -12,6 +12,7 @@ from .event import EventMethods
 from .expression import ExpressionMethods
 from .memory import MemoryMethods
 from .module import ModuleMethods
+from .profile import ProfileMethods
 from .register import RegisterMethods
 from .rpc import RpcMethods
 from .runtime import RuntimeMethods
@@ -61,6 +62,10 @@ class Api(Caller):
     @cached_property
     def module(self) -> ModuleMethods:
         return ModuleMethods(self)
+
+    @cached_property
+    def profile(self) -> ProfileMethods:
+        return ProfileMethods(self)
 
     @cached_property
     def register(self) -> RegisterMethods:

@@ -3,6 +3,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ncai import types
 
 from ..calls import Caller
@@ -39,6 +41,40 @@ class StackMethods:
             self._caller._call(
                 "stack.trace",
                 {"thread": thread, "start": start, "depth": depth, "session": session},
+            )
+        )
+
+    def unwind_sample(
+        self,
+        *,
+        arch: str | None = None,
+        mask: int,
+        registers: Sequence[int],
+        stack: bytes | bytearray | memoryview,
+        session: int | None = None,
+    ) -> types.StackUnwindSampleResult:
+        """Unwinds a sample in perf's layout against the session's modules. No thread need be
+        suspended, and none's own stack is read.
+
+        - `arch`: The sampled program's, in any spelling that `register.list` takes. It must be
+          the session's, which is the default.
+        - `mask`: perf's `sample_regs_user`: for each register, the bit that `register.list`
+          gives as `perf`. It must have the pc and the stack pointer.
+        - `registers`: One value for each bit of the mask, lowest first.
+        - `stack`: The memory from the stack pointer up, as far as the kernel filled it
+          (`dyn_size`).
+        - `session`: The session; by default the connection's latest attach or launch.
+        """
+        return types.StackUnwindSampleResult(
+            self._caller._call(
+                "stack.unwindSample",
+                {
+                    "arch": arch,
+                    "mask": mask,
+                    "registers": registers,
+                    "stack": stack,
+                    "session": session,
+                },
             )
         )
 

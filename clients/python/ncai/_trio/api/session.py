@@ -104,6 +104,23 @@ class SessionMethods:
             )
         )
 
+    async def open_core(
+        self, *, path: str, executable: str | None = None, sysroot: str | None = None
+    ) -> types.Session:
+        """Opens a core file of the server's, as a session in which every client has only
+        `inspect`. Its `event` is the signal that the process died of, if any.
+
+        - `executable`: The program, if it is not where the core says. The wrong one is
+          ILLEGAL_ARGUMENT, with the right one's `data.buildId`.
+        - `sysroot`: A folder that stands for the process's `/`. Files are looked for there
+          first.
+        """
+        return types.Session(
+            await self._caller._connection.call(
+                "session.openCore", {"path": path, "executable": executable, "sysroot": sysroot}
+            )
+        )
+
     async def list(self) -> types.SessionListResult:
         """Lists the server's sessions."""
         return types.SessionListResult(await self._caller._connection.call("session.list", {}))

@@ -1,0 +1,1 @@
+"""Profiles: perf's samples of a process that is neither traced nor stopped, unwound and counted."""
