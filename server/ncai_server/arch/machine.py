@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Literal, NamedTuple, Protocol
 
@@ -241,6 +241,10 @@ class Cpu:
     ifunc_relocation: int
     stub_slot: Callable[[bytes, int], int | None]
     """Takes a PLT entry and its address, and gives the word that it jumps through."""
+    usual_signals: Mapping[int, int] = field(default_factory=dict, kw_only=True)
+    """For each signal that it numbers otherwise, the number on x86; 0 if there is none."""
+    signal_code_offset: int = field(default=8, kw_only=True)
+    """Where `siginfo_t` has `si_code`."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)

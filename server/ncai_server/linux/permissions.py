@@ -19,7 +19,15 @@ def could_read(tid: int, descriptor: int) -> bool:
         return True
     user = int(fields[b"Uid"][-1])
     groups = {int(group) for group in (fields[b"Gid"][-1], *fields[b"Groups"])}
+    return _is_open_to(user, groups, tid, descriptor)
 
+
+def user_could_read(user: int, group: int, descriptor: int) -> bool:
+    """For a file in our own root."""
+    return _is_open_to(user, {group}, os.getpid(), descriptor)
+
+
+def _is_open_to(user: int, groups: set[int], tid: int, descriptor: int) -> bool:
     def allows(facts: os.stat_result, access: int) -> bool:
         shift = 6 if facts.st_uid == user else 3 if facts.st_gid in groups else 0
         return bool(facts.st_mode >> shift & access)

@@ -75,3 +75,13 @@ def require(capability: str, held: Capabilities, what: str) -> None:
             f"{what} needs the {capability} capability; see capability.add",
             capability=capability,
         )
+
+
+def require_reading(capability: str, what: str) -> None:
+    """In a session on a core file."""
+    if capability not in READ_ONLY:
+        raise RpcError(
+            Code.MUST_POSSESS_CAPABILITY,
+            f"{what} needs a live process; this session is a core file, which can only be read",
+            capability=capability,
+        )

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 CANCEL = "$/cancelRequest"
 
-_BARRIERS = frozenset(("session.launch", "session.attach", "session.detach"))
+_BARRIERS = frozenset(("session.launch", "session.attach", "session.openCore", "session.detach"))
 
 _READ_AHEAD_CALLS = 1_000
 _READ_AHEAD_BYTES = 1 << 20

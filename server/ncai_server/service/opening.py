@@ -95,6 +95,16 @@ class Opening:
 
         self._find(call, found)
 
+    def open_core(self, client: Client, call: Call) -> None:
+        # A core may name any file as its memory, and be of a process that no rule covers.
+        if not self._options.launch:
+            raise RpcError(
+                Code.ACCESS_DENIED,
+                "this server opens no core files, which could show any file that it may read;"
+                " see --no-launch",
+            )
+        self._open(client, call, self._tracers.warm_up)
+
     def attach(self, client: Client, call: Call) -> None:
         if call.answered:  # It was cancelled, or its client lost, while it waited its turn.
             return

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ncai_protocol.errors import Code, RpcError
 from ncai_server.link import messages
 from ncai_server.tracer.history import History, Record
 from ncai_server.tracer.members import Member
@@ -30,6 +31,11 @@ class Events:
             "suspended": suspended,
             **fields,
         }
+
+    def stale(self, stop: int, what: str) -> RpcError:
+        latest = self.seq
+        cause = f"there has been no event {stop}" if stop > latest else f"{what} since event {stop}"
+        return RpcError(Code.STALE, cause, seq=latest)
 
     def emit(self, kind: str, /, **fields: Any) -> Event:
         event = self.new(kind, **fields)

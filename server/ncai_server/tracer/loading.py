@@ -10,7 +10,6 @@ from time import monotonic
 from typing import Any
 
 from ncai_protocol.errors import Code, RpcError
-from ncai_server.control.controller import Controller
 from ncai_server.control.program import Program
 from ncai_server.symbols.sources import Sources
 from ncai_server.target.background import Job, Patron
@@ -39,14 +38,6 @@ class _Call:
     program: Program
     began: float
     download_wait: float | None
-
-
-def reconsider(control: Controller) -> None:
-    """A module has debug information that the answers so far went without."""
-    control.program.target.check_caches(outdated=True)
-    for thread in control.threads.live:
-        thread.stack = None
-    control.breakpoints.resolve_again()
 
 
 class Loading(Patron):
@@ -187,7 +178,7 @@ class Loading(Patron):
             return
         finally:
             self.end()
-        reconsider(control)
+        session.subject.reconsider()
 
     def _session_of(self, job: Job[Any]) -> Session | None:
         for session in self._host.sessions.values():

@@ -6,31 +6,31 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from ncai_protocol.errors import Code, RpcError
-from ncai_server.control.thread import Thread
-from ncai_server.linux import procfs
 from ncai_server.runtimes import Inspection
 from ncai_server.runtimes.interface import BusyError, UnreadableError
-from ncai_server.tracer.request import Request
+from ncai_server.tracer.request import Query
+from ncai_server.tracer.subject import Standstill
 
 # In seconds. A list has the kernel's names to fall back on, and a question has nothing.
 _PATIENCE_OF_A_LIST, _PATIENCE_OF_A_QUESTION = 0.1, 1.0
 _INTERVAL = 0.001
 
 _T = TypeVar("_T")
+_Thread = TypeVar("_Thread", bound=Standstill)
 _Role = tuple[str, str | UnreadableError]
 
 
-def notice_runtimes(request: Request) -> None:
+def notice_runtimes(request: Query) -> None:
     """The memory map is read only while none is known."""
-    program = request.control.program
+    program = request.subject.program
     if not any(program.runtimes):
         program.loader.current()
 
 
-def ask(request: Request, question: Callable[[Inspection], _T | None]) -> _T | None:
+def ask(request: Query, question: Callable[[Inspection], _T | None]) -> _T | None:
     """The first answer that a runtime has. A collection in a running target is waited out."""
     notice_runtimes(request)
-    if not any(request.control.program.runtimes):
+    if not any(request.subject.program.runtimes):
         raise RpcError(
             Code.NOT_AVAILABLE, "the process has no managed runtime that the server knows"
         )
@@ -39,17 +39,17 @@ def ask(request: Request, question: Callable[[Inspection], _T | None]) -> _T | N
             return next((found for found in map(question, looks) if found is not None), None)
         except BusyError as error:
             why = error.message
-    request.session.require_live()
+    request.subject.attend()
     raise BusyError(f"{why}; let it run, and ask again")
 
 
-def identities(request: Request, threads: Iterable[Thread]) -> dict[Thread, dict[str, Any]]:
+def identities(request: Query, threads: Iterable[_Thread]) -> dict[_Thread, dict[str, Any]]:
     """The `name`, `kind` and any `nameProblem` of each, by the runtimes that have been seen."""
-    found: dict[Thread, dict[str, Any]] = {}
+    found: dict[_Thread, dict[str, Any]] = {}
     for thread in threads:
         with suppress(ProcessLookupError):
-            found[thread] = {"name": procfs.name(thread.id), "kind": "other"}
-    if not found or not any(request.control.program.runtimes):
+            found[thread] = {"name": request.subject.name_of(thread), "kind": "other"}
+    if not found or not any(request.subject.program.runtimes):
         return found
     unsettled = inner_ids(request, found)
     for looks in _chances(request, _PATIENCE_OF_A_LIST):
@@ -65,14 +65,12 @@ def identities(request: Request, threads: Iterable[Thread]) -> dict[Thread, dict
     return found
 
 
-def inner_ids(request: Request, threads: Iterable[Thread]) -> dict[Thread, int]:
+def inner_ids(request: Query, threads: Iterable[_Thread]) -> dict[_Thread, int]:
     """A runtime knows threads by their ids in its own PID namespace."""
-    if request.session.inner_id == request.control.process.pid:
-        return {thread: thread.id for thread in threads}
     ids = {}
     for thread in threads:
         with suppress(ProcessLookupError):
-            ids[thread] = procfs.status(thread.id).inner_id
+            ids[thread] = request.subject.inner_id(thread)
     return ids
 
 
@@ -97,14 +95,15 @@ def _settle(fields: dict[str, Any], role: _Role | None) -> bool:
     return not isinstance(name, BusyError)
 
 
-def _chances(request: Request, patience: float) -> Iterator[list[Inspection]]:
+def _chances(request: Query, patience: float) -> Iterator[list[Inspection]]:
     """Fresh looks, one at once and more for as long as the target may get on by itself."""
-    deadline, control = time.monotonic() + patience, request.control
+    deadline, subject = time.monotonic() + patience, request.subject
     while True:
-        yield control.program.runtimes.inspect()
-        if time.monotonic() > deadline or all(each.stopped for each in control.threads.live):
+        yield subject.program.runtimes.inspect()
+        if time.monotonic() > deadline or subject.stands_still:
             return
         time.sleep(_INTERVAL)
-        request.host.attend()
-        if request.session.ending:
+        try:
+            subject.attend()
+        except RpcError:
             return

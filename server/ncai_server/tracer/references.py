@@ -3,17 +3,13 @@
 from collections import OrderedDict
 from dataclasses import dataclass
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from ncai_protocol.errors import Code, RpcError
-from ncai_server.control.program import Program
-from ncai_server.control.thread import Thread
+from ncai_server.tracer.subject import Contents, Standstill, Subject
 from ncai_server.values import description
 from ncai_server.values.children import Children, Node, children_of
 from ncai_server.values.value import Value
-
-if TYPE_CHECKING:
-    from ncai_server.tracer.session import Session
 
 MOST_REFERENCES = 50_000
 """Beyond this many, those least recently used expire."""
@@ -22,13 +18,13 @@ MOST_REFERENCES = 50_000
 @dataclass(slots=True)
 class Reference:
     node: Node
-    program: Program
-    thread: Thread | None
+    program: Contents
+    thread: Standstill | None
     runs: int
     children: Children | None = None
     """As of the page last read, so that the next one carries on along a linked container."""
 
-    def is_current(self, program: Program) -> bool:
+    def is_current(self, program: Contents) -> bool:
         thread = self.thread
         stayed = thread is None or (thread.suspended and thread.alive and thread.runs == self.runs)
         return stayed and self.program is program
@@ -51,7 +47,7 @@ class References:
         known[self._latest] = reference
         return self._latest
 
-    def find(self, number: int, program: Program) -> Reference:
+    def find(self, number: int, program: Contents) -> Reference:
         if number > self._latest:
             raise RpcError(Code.NOT_FOUND, f"there has been no reference {number}")
         reference = self._known.get(number)
@@ -65,9 +61,18 @@ class References:
         return reference
 
 
+class Inspected(Protocol):
+    """A session, as far as reading goes."""
+
+    @property
+    def subject(self) -> Subject[Any]: ...
+    @property
+    def references(self) -> References: ...
+
+
 def describe(
-    session: "Session",
-    thread: Thread | None,
+    session: Inspected,
+    thread: Standstill | None,
     value: Value,
     name: str,
     expression: str | None = None,
@@ -78,13 +83,13 @@ def describe(
     return variable | {"scope": scope} if scope else variable
 
 
-def describe_node(session: "Session", thread: Thread | None, node: Node) -> dict[str, Any]:
+def describe_node(session: Inspected, thread: Standstill | None, node: Node) -> dict[str, Any]:
     variable = description.describe(node.value, node.name)
     if node.expression is not None:
         variable["expression"] = node.expression
     children = children_of(node)
     if children.total:
-        reference = Reference(node, session.control.program, thread, thread.runs if thread else 0)
+        reference = Reference(node, session.subject.program, thread, thread.runs if thread else 0)
         variable["reference"] = session.references.add(reference)
         variable["childCount"] = min(children.total, 1 << 53)
         if children.indexed:

@@ -20,6 +20,7 @@ from ncai_server.tracer.calling import Calling
 from ncai_server.tracer.event_fields import fields_of
 from ncai_server.tracer.events import Events
 from ncai_server.tracer.host import Host
+from ncai_server.tracer.live import LiveSubject
 from ncai_server.tracer.members import Member
 from ncai_server.tracer.streams import Streams
 from ncai_server.tracer.waits import Event
@@ -40,6 +41,7 @@ class Session(Observer):
         self.longest_pause: float | None = None
         self.members: dict[int, Member] = {}
         self.events = Events(number, host.outbox, self.members, host.behind)
+        self.subject: LiveSubject = LiveSubject(host, self)
         self.references = references.References()
         self.calling = Calling(host.outbox)
         self.streams: Streams | None = None
@@ -70,7 +72,7 @@ class Session(Observer):
             "session": self.id,
             "pid": self.control.process.pid,
             "innerId": self.inner_id,
-            "arch": self.control.process.machine.arch.name,
+            **self.control.process.machine.arch.summary(),
             "joined": joined,
             "launched": self.launched,
             "ended": self.ending is not None,
@@ -190,6 +192,8 @@ class Session(Observer):
 
     def report(self, report: Report) -> bool:
         thread = report.thread
+        if self.streams and report.policy is not Policy.NONE:
+            self.streams.catch_up()
         report.event = self.events.new(report.kind, report.policy, **fields_of(self, report))
         audience = report.owners if report.policy is Policy.NONE else None
         keeping_up = self.events.publish(report.event, audience)

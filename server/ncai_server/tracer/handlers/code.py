@@ -3,22 +3,22 @@ from itertools import islice
 from typing import Any
 
 from ncai_server.arch.machine import Instruction
-from ncai_server.patching.sites import unmapped
 from ncai_server.runtimes.interface import Inspection, UnreadableError
 from ncai_server.target.module import Place
 from ncai_server.target.modules import Modules
 from ncai_server.tracer.frames import describe_scopes
 from ncai_server.tracer.outbox import Result
-from ncai_server.tracer.request import Request, handles
+from ncai_server.tracer.request import Query, reads
 
 
-@handles("code.disassemble")
-def disassemble(request: Request) -> Result:
+@reads("code.disassemble")
+def disassemble(request: Query) -> Result:
     address, count = request.params["address"], request.params["count"]
-    program, machine = request.control.program, request.control.process.machine
-    code = program.sites.read(address, max(count, 1) * machine.longest_instruction)
+    program = request.subject.program
+    machine = program.view.machine
+    code = program.view.read(address, max(count, 1) * machine.longest_instruction)
     if not code:
-        raise unmapped(address)
+        raise request.subject.unreadable(address)
     decoded = machine.disassemble(code, address, request.params.get("syntax", "intel"))
     modules = program.loader.current()
     looks = program.runtimes.inspect()

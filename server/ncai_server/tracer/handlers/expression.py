@@ -4,28 +4,27 @@ from typing import Any
 
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.control import operations
-from ncai_server.control.scopes import scope_of
 from ncai_server.control.thread import Thread
 from ncai_server.tracer import references
 from ncai_server.tracer.outbox import Result
-from ncai_server.tracer.request import Request, handles
+from ncai_server.tracer.request import Query, Request, handles, reads
 from ncai_server.values.expressions import BadExpression, assignment, completion, parse
 from ncai_server.values.storage import InMemory, InRegister, Pieces, Storage
 from ncai_server.values.value import Value
 
 
-@handles("expression.evaluate")
-def evaluate(request: Request) -> Result:
+@reads("expression.evaluate")
+def evaluate(request: Query) -> Result:
     expression, thread = parse(request.params["expression"]), _thread(request)
-    scope = scope_of(request.control.program, thread, request.params.get("frame", 0))
+    scope = request.scope(thread, request.params.get("frame", 0))
     value = expression.evaluate(scope)
     return references.describe(request.session, thread, value, expression.text, expression.text)
 
 
-@handles("expression.complete")
-def complete(request: Request) -> Result:
+@reads("expression.complete")
+def complete(request: Query) -> Result:
     params = request.params
-    scope = scope_of(request.control.program, _thread(request), params.get("frame", 0))
+    scope = request.scope(_thread(request), params.get("frame", 0))
     start, found, truncated = completion.complete(
         params["text"], scope, params.get("only") == "functions", params.get("limit", 200)
     )
@@ -39,7 +38,7 @@ def complete(request: Request) -> Result:
 @handles("variable.set")
 def assign(request: Request) -> Result:
     params, thread = request.params, _thread(request)
-    scope = scope_of(request.control.program, thread, params.get("frame", 0))
+    scope = request.scope(thread, params.get("frame", 0))
     with _blaming("expression"):
         name = params["expression"]
         place = assignment.destination_of(parse(name), scope)
@@ -54,7 +53,7 @@ def assign(request: Request) -> Result:
     return references.describe(request.session, thread, place, name, name)
 
 
-def _thread(request: Request) -> Thread | None:
+def _thread(request: Query) -> Any:
     if "thread" in request.params:
         return request.suspended_thread()
     if request.params.get("frame"):

@@ -4,11 +4,11 @@ from ncai_protocol.errors import Code, RpcError
 from ncai_server.runtimes.interface import ThreadObject
 from ncai_server.tracer import managed
 from ncai_server.tracer.outbox import Result
-from ncai_server.tracer.request import Request, handles
+from ncai_server.tracer.request import Query, reads
 
 
-@handles("runtime.threadObject")
-def thread_object(request: Request) -> Result:
+@reads("runtime.threadObject")
+def thread_object(request: Query) -> Result:
     thread = request.thread()
     inner_id = managed.inner_ids(request, [thread]).get(thread, 0)
     found = managed.ask(request, lambda look: look.thread_object(inner_id))
@@ -21,8 +21,8 @@ def thread_object(request: Request) -> Result:
     return _describe(found) | ({"mounted": _describe(found.mounted)} if found.mounted else {})
 
 
-@handles("runtime.threadHandle")
-def thread_handle(request: Request) -> Result:
+@reads("runtime.threadHandle")
+def thread_handle(request: Query) -> Result:
     id = request.params["id"]
     wanted = managed.ask(request, lambda look: look.thread_running(id))
     if wanted is None:
@@ -30,15 +30,15 @@ def thread_handle(request: Request) -> Result:
             Code.INVALID_THREAD,
             f"no running thread has the runtime's id {id}; a virtual one has to be mounted",
         )
-    for thread, inner_id in managed.inner_ids(request, request.control.threads.live).items():
+    for thread, inner_id in managed.inner_ids(request, request.subject.threads).items():
         if inner_id == wanted:
             return {"thread": thread.id}
     raise RpcError(Code.THREAD_NOT_ALIVE, f"the runtime's thread {id} is starting or has ended")
 
 
-@handles("module.classLoader")
-def class_loader(request: Request) -> Result:
-    module = request.control.program.loader.current().find(request.params["module"])
+@reads("module.classLoader")
+def class_loader(request: Query) -> Result:
+    module = request.subject.program.loader.current().find(request.params["module"])
     loader = managed.ask(request, lambda look: look.loader_of(module))
     if loader is None:
         raise RpcError(

@@ -5,12 +5,11 @@ from typing import Any
 from ncai_protocol import limits
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.linux.procfs import Region
-from ncai_server.patching.sites import unmapped
 from ncai_server.target.modules import Modules
 from ncai_server.target.search import search_chunks
 from ncai_server.text import decode
 from ncai_server.tracer.outbox import Result
-from ncai_server.tracer.request import Request, handles
+from ncai_server.tracer.request import Query, Request, handles, reads
 
 # msgpack for {"data": bin32}, so that the bytes can be read straight into the reply.
 _DATA_HEADER = struct.Struct(">7sI")
@@ -20,16 +19,15 @@ _LONGEST_PATTERN = 64 << 10
 _LONGEST_SEARCH = 10.0
 
 
-@handles("memory.read")
-def read(request: Request) -> Result:
+@reads("memory.read")
+def read(request: Query) -> Result:
     address, size = request.params["address"], request.params["size"]
     _check_size(size)
     reply = bytearray(_DATA_HEADER.size + size)
     _DATA_HEADER.pack_into(reply, 0, _DATA_PREFIX, size)
-    data, control = memoryview(reply)[_DATA_HEADER.size :], request.control
-    count = control.program.sites.read_into(address, data, control.process.live_tid)
+    count = request.subject.read_into(address, memoryview(reply)[_DATA_HEADER.size :])
     if count < size:
-        raise unmapped(address + count, readable=count)
+        raise request.subject.unreadable(address + count, readable=count)
     return reply
 
 
@@ -47,16 +45,16 @@ def write(request: Request) -> Result:
     return {}
 
 
-@handles("memory.map")
-def map_memory(request: Request) -> Result:
-    program = request.control.program
+@reads("memory.map")
+def map_memory(request: Query) -> Result:
+    program = request.subject.program
     modules = program.loader.current()
     return {"regions": [_describe(region, modules) for region in program.view.regions()]}
 
 
-@handles("memory.search")
-def search(request: Request) -> Result:
-    params, view = request.params, request.control.program.view
+@reads("memory.search")
+def search(request: Query) -> Result:
+    params, view = request.params, request.subject.program.view
     pattern, start = params["pattern"], params.get("address", 0)
     if not 0 < len(pattern) <= _LONGEST_PATTERN:
         raise RpcError(Code.ILLEGAL_ARGUMENT, f"a pattern has from 1 to {_LONGEST_PATTERN} bytes")
@@ -70,8 +68,7 @@ def search(request: Request) -> Result:
             found.append(address)
         if time.monotonic() > deadline:
             return {"addresses": found, "truncated": True, "next": reached}
-        request.host.attend()
-        request.session.require_live()
+        request.subject.attend()
     return {"addresses": found, "truncated": False}
 
 

@@ -4,33 +4,32 @@ from ncai_protocol.errors import Code, RpcError
 from ncai_server.runtimes import Inspection
 from ncai_server.symbols import elf
 from ncai_server.target.module import Module
-from ncai_server.tracer.loading import reconsider
 from ncai_server.tracer.outbox import Result
-from ncai_server.tracer.request import Request, handles
+from ncai_server.tracer.request import Query, reads
 
 
-@handles("module.list")
-def list_modules(request: Request) -> Result:
-    program = request.control.program
+@reads("module.list")
+def list_modules(request: Query) -> Result:
+    program = request.subject.program
     modules, looks = program.loader.current(), program.runtimes.inspect()
     return {"modules": [_describe(module, looks) for module in modules]}
 
 
-@handles("module.info")
-def info(request: Request) -> Result:
-    program = request.control.program
+@reads("module.info")
+def info(request: Query) -> Result:
+    program = request.subject.program
     module = program.loader.current().find(request.params["module"])
     return _describe(module, program.runtimes.inspect())
 
 
-@handles("module.loadDebugInfo")
-def load_debug_info(request: Request) -> Result:
-    module = request.control.program.loader.current().find(request.params["module"])
+@reads("module.loadDebugInfo")
+def load_debug_info(request: Query) -> Result:
+    module = request.subject.program.loader.current().find(request.params["module"])
     if again := module.debug_files.gave_up:
         module.look_for_debug_files_again()
     if debug := module.debug:
         if again:
-            reconsider(request.control)
+            request.subject.reconsider()
         return {"loaded": True, "path": debug.path}
     if module.debug_files.downloading:
         raise RpcError(Code.TIMEOUT, f"the download for {module.name} has not finished; it goes on")

@@ -5,11 +5,11 @@ from ncai_server.runtimes import Inspection
 from ncai_server.runtimes.interface import Mapping, MethodName, UnreadableError
 from ncai_server.tracer.frames import describe_scopes
 from ncai_server.tracer.outbox import Result
-from ncai_server.tracer.request import Request, handles
+from ncai_server.tracer.request import Query, reads
 
 
-@handles("runtime.list")
-def list_runtimes(request: Request) -> Result:
+@reads("runtime.list")
+def list_runtimes(request: Query) -> Result:
     runtimes = []
     for look in _all(request):
         fields = {"name": look.runtime.name, "module": look.runtime.module.id}
@@ -20,8 +20,8 @@ def list_runtimes(request: Request) -> Result:
     return {"runtimes": runtimes}
 
 
-@handles("runtime.findMethods")
-def find_methods(request: Request) -> Result:
+@reads("runtime.findMethods")
+def find_methods(request: Query) -> Result:
     name = request.params["name"]
     if "." not in name:
         raise RpcError(Code.ILLEGAL_ARGUMENT, f"{name!r} names no class; write Class.{name}")
@@ -29,8 +29,8 @@ def find_methods(request: Request) -> Result:
     return {"methods": [_describe_name(method) for method in found]}
 
 
-@handles("runtime.methodInfo")
-def method_info(request: Request) -> Result:
+@reads("runtime.methodInfo")
+def method_info(request: Query) -> Result:
     look, name = _method(request)
     look.require_compiler()
     versions = look.versions(name.method)
@@ -48,8 +48,8 @@ def method_info(request: Request) -> Result:
     return _describe_name(name) | {"compiled": any(v.current for v in versions), "code": code}
 
 
-@handles("runtime.resolve")
-def resolve(request: Request) -> Result:
+@reads("runtime.resolve")
+def resolve(request: Query) -> Result:
     address, looks = request.params["address"], inspections(request)
     for look in looks:
         if mapping := look.resolve(address):
@@ -64,15 +64,15 @@ def resolve(request: Request) -> Result:
     raise RpcError(Code.INVALID_ADDRESS, f"{address:#x} is {where}in no compiled method")
 
 
-@handles("runtime.locate")
-def locate(request: Request) -> Result:
+@reads("runtime.locate")
+def locate(request: Query) -> Result:
     look, name = _method(request)
     look.require_compiler()
     return {"addresses": look.locate(name.method, request.params["offset"])}
 
 
-@handles("runtime.codeMap")
-def code_map(request: Request) -> Result:
+@reads("runtime.codeMap")
+def code_map(request: Query) -> Result:
     look, name = _method(request)
     look.require_compiler()
     entries = [
@@ -84,25 +84,25 @@ def code_map(request: Request) -> Result:
     return {"entries": entries}
 
 
-@handles("runtime.instrumentationMap")
-def instrumentation_map(request: Request) -> Result:
+@reads("runtime.instrumentationMap")
+def instrumentation_map(request: Query) -> Result:
     _method(request)
     # HotSpot keeps no trace of the bytecode that an agent has replaced.
     return {"entries": []}
 
 
-def inspections(request: Request) -> list[Inspection]:
+def inspections(request: Query) -> list[Inspection]:
     if found := _all(request):
         return found
     raise RpcError(Code.NOT_AVAILABLE, "the process has no managed runtime that the server knows")
 
 
-def _all(request: Request) -> list[Inspection]:
-    request.control.program.loader.current()
-    return request.control.program.runtimes.inspect()
+def _all(request: Query) -> list[Inspection]:
+    request.subject.program.loader.current()
+    return request.subject.program.runtimes.inspect()
 
 
-def _method(request: Request) -> tuple[Inspection, MethodName]:
+def _method(request: Query) -> tuple[Inspection, MethodName]:
     number = request.params["method"]
     for look in inspections(request):
         if name := look.method_name(number):

@@ -13,23 +13,24 @@ from ncai_server.stacks import Stack
 from ncai_server.tracer import frames, managed
 from ncai_server.tracer.handlers.variable import variables_of
 from ncai_server.tracer.outbox import Result, pack
-from ncai_server.tracer.request import Request, handles
+from ncai_server.tracer.request import Query, Request, handles, reads
+from ncai_server.tracer.subject import Standstill
 
 _USUAL_DEPTH = 1024
 _MOST_IN_A_REPLY = 50_000
 _FRAMES_A_TURN = 4096
 
 
-@handles("stack.count")
-def count(request: Request) -> Result:
+@reads("stack.count")
+def count(request: Query) -> Result:
     stack = _stack_as_far_as(request, 1 << 32)
     result = {"count": stack.count(), "truncated": stack.truncated is not None}
     return result | {"reason": stack.truncated} if stack.truncated else result
 
 
-@handles("stack.trace")
-def trace(request: Request) -> Result:
-    start, depth = request.params.get("start", 0), _depth(request)
+@reads("stack.trace")
+def trace(request: Query) -> Result:
+    start, depth = request.params.get("start", 0), depth_of(request)
     return frames.page(_stack_as_far_as(request, start + depth), start, depth)
 
 
@@ -44,7 +45,7 @@ class _Reading:
 
 @handles("stack.dump")
 def dump(request: Request) -> Result:
-    depth = _depth(request)
+    depth = depth_of(request)
     if not request.params.get("variables"):
         with _uncollected():
             readings = _read_in_a_pause(request, depth)
@@ -57,20 +58,20 @@ def dump(request: Request) -> Result:
         readings = _read_all(request, depth)
         threads = _describe_all(request, readings, depth)
         for reading, described in zip(readings, threads, strict=True):
-            _add_variables(request, reading.thread, described["frames"])
+            add_variables(request, reading.thread, described["frames"])
     return {"threads": threads}
 
 
-def _depth(request: Request) -> int:
+def depth_of(request: Query) -> int:
     return int(min(request.params.get("depth", _USUAL_DEPTH), _MOST_IN_A_REPLY))
 
 
-def _stack_as_far_as(request: Request, depth: int) -> Stack:
+def _stack_as_far_as(request: Query, depth: int) -> Stack:
     """An overflowed stack takes seconds to walk, and other threads' stops should not wait."""
-    stack = stack_of(request.control.program, request.suspended_thread())
+    stack = request.subject.stack_of(request.suspended_thread())
     reached = _FRAMES_A_TURN
     while reached < depth and (known := len(stack.unwind(reached))) >= reached:
-        request.host.attend()
+        request.subject.attend()
         reached = known + _FRAMES_A_TURN
     return stack
 
@@ -150,7 +151,7 @@ def _read_all(request: Request, depth: int, sleepers: Sleepers | None = None) ->
 
 def _describe_all(request: Request, readings: list[_Reading], depth: int) -> list[dict[str, Any]]:
     lengths = [len(each.stack.frames(0, depth)) for each in readings if each.stack]
-    depth = _fair_share(lengths, depth)
+    depth = fair_share(lengths, depth)
     threads, identities = [], managed.identities(request, [each.thread for each in readings])
     blocking = Blocking(request.control.program, request.control.threads)
     for reading in readings:
@@ -162,7 +163,7 @@ def _describe_all(request: Request, readings: list[_Reading], depth: int) -> lis
     return threads
 
 
-def _fair_share(lengths: list[int], depth: int) -> int:
+def fair_share(lengths: list[int], depth: int) -> int:
     """The greatest depth at which all the stacks fit in one reply."""
     room = _MOST_IN_A_REPLY
     for done, length in enumerate(sorted(lengths)):
@@ -173,7 +174,7 @@ def _fair_share(lengths: list[int], depth: int) -> int:
     return depth
 
 
-def _add_variables(request: Request, thread: Thread, described: list[dict[str, Any]]) -> None:
+def add_variables(request: Query, thread: Standstill, described: list[dict[str, Any]]) -> None:
     for index, frame in enumerate(described):
         with contextlib.suppress(ProcessLookupError):
             frame["variables"] = variables_of(request, thread, index)

@@ -1,30 +1,26 @@
-from functools import partial
 from itertools import pairwise
 from typing import Any
 
-from ncai_server.control.operations import call_resolver
-from ncai_server.patching.sites import unmapped
 from ncai_server.runtimes.interface import Inspection, Mapping, UnreadableError
 from ncai_server.symbols.dwarf.functions import Function
 from ncai_server.target.lookup import Definition, lookup
 from ncai_server.tracer.outbox import Result
-from ncai_server.tracer.request import Request, handles
+from ncai_server.tracer.request import Query, reads
 
 
-@handles("symbol.lookup")
-def look_up(request: Request) -> Result:
-    params, modules = request.params, request.control.program.loader.current()
+@reads("symbol.lookup")
+def look_up(request: Query) -> Result:
+    params, modules = request.params, request.subject.program.loader.current()
     within = [modules.find(params["module"])] if "module" in params else None
-    # An observer never stops a thread.
-    call = partial(call_resolver, request.control) if request.member.control else None
+    call = request.subject.resolver_caller(request.member.id)
     return {"symbols": [_describe(each) for each in lookup(modules, params["name"], within, call)]}
 
 
-@handles("symbol.resolve")
-def resolve(request: Request) -> Result:
-    address, program = request.params["address"], request.control.program
-    if not program.sites.read(address, 1):
-        raise unmapped(address)
+@reads("symbol.resolve")
+def resolve(request: Query) -> Result:
+    address, program = request.params["address"], request.subject.program
+    if not program.view.read(address, 1):
+        raise request.subject.unreadable(address)
     module = program.loader.module_at(address)
     if module is None:
         return _generated(program.runtimes.inspect(), address)

@@ -1,11 +1,10 @@
 from typing import Any
 
 from ncai_protocol.errors import RpcError
-from ncai_server.control.scopes import scope_of
-from ncai_server.control.thread import Thread
 from ncai_server.tracer import references
 from ncai_server.tracer.outbox import Result
-from ncai_server.tracer.request import Request, handles
+from ncai_server.tracer.request import Query, reads
+from ncai_server.tracer.subject import Standstill
 from ncai_server.values.children import children_of, identifier
 from ncai_server.values.target import reason
 
@@ -14,18 +13,18 @@ _LARGEST_PAGE = 10_000
 _MOST_TEXT = 4 << 20
 
 
-@handles("stack.variables")
-def variables(request: Request) -> Result:
+@reads("stack.variables")
+def variables(request: Query) -> Result:
     thread, index = request.suspended_thread(), request.params.get("frame", 0)
     result: dict[str, Any] = {"variables": variables_of(request, thread, index)}
-    if problem := scope_of(request.control.program, thread, index).problem:
+    if problem := request.scope(thread, index).problem:
         result["message"] = problem
     return result
 
 
-def variables_of(request: Request, thread: Thread, frame: int) -> list[dict[str, Any]]:
+def variables_of(request: Query, thread: Standstill, frame: int) -> list[dict[str, Any]]:
     described = []
-    for local in scope_of(request.control.program, thread, frame).variables():
+    for local in request.scope(thread, frame).variables():
         expression = None if local.shadowed else identifier(local.name)
         variable = references.describe(
             request.session, thread, local.value, local.name, expression, local.scope
@@ -34,10 +33,10 @@ def variables_of(request: Request, thread: Thread, frame: int) -> list[dict[str,
     return described
 
 
-@handles("variable.children")
-def children(request: Request) -> Result:
+@reads("variable.children")
+def children(request: Query) -> Result:
     params, session = request.params, request.session
-    reference = session.references.find(params["reference"], request.control.program)
+    reference = session.references.find(params["reference"], request.subject.program)
     start, raw = params.get("start", 0), params.get("raw", False)
     found = reference.children if start and not raw else None
     found = found or children_of(reference.node, raw)
