@@ -62,3 +62,7 @@ class Abi(NamedTuple):
     slices: Mapping[str, Slice]
     """The parts of registers that have names of their own."""
     data: DataModel = DataModel()
+    records_in_memory: bool = False
+    """Whether a struct or union is returned in memory, however small it is."""
+    stack_arguments: bool = False
+    """Whether integer arguments go on the stack, so that one in a register is not the ABI's."""

@@ -17,6 +17,14 @@ class Layout(NamedTuple):
     the return address is still in the link register."""
 
 
+class SignalFrame(NamedTuple):
+    """The kernel's frame for a handler. Offsets are from its stack pointer."""
+
+    layout: Layout
+    mask: int
+    number: int
+
+
 class Inferred(NamedTuple):
     """The shape of a frame, read from its code. Each address is a register and an offset."""
 
@@ -75,3 +83,12 @@ class FrameAbi:
     """From a frame's address to its caller's stack pointer."""
     zero_ends: bool = False
     """Whether the ABI ends a stack with a return address of zero."""
+    signal_variant: Callable[[Read, int], SignalFrame | None] | None = None
+    """Where there are several kinds of signal frame, the one that a trampoline is for."""
+    syscall_site: Callable[[Read, int, int], int] = lambda read, pc, sp: pc
+    """From the pc and sp in a system call, the address to give `syscall_before`."""
+
+    def signal_frame(self, read: Read, pc: int) -> SignalFrame:
+        """For a pc in a trampoline."""
+        variant = self.signal_variant(read, pc) if self.signal_variant else None
+        return variant or SignalFrame(self.signal, self.signal_mask, self.signal_info)

@@ -1,7 +1,7 @@
 """What live debugging needs of a CPU. A port implements these classes and joins `machines`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Literal, NamedTuple, Protocol
@@ -140,12 +140,20 @@ class Context(ABC):
     @property
     @abstractmethod
     def arguments(self) -> Sequence[int]:
-        """At a function's first instruction, its first integer arguments."""
+        """At a function's first instruction, those of its integer arguments in registers."""
+
+    def argument(self, index: int, memory: Memory) -> int:
+        """One of the first few, wherever it is."""
+        return self.arguments[index]
 
     @property
     @abstractmethod
     def result(self) -> int:
         """What a function or system call returned, as a signed number."""
+
+    @property
+    def unsigned_result(self) -> int:
+        return self.result % (1 << 64)
 
     @abstractmethod
     def set_result(self, value: int) -> None: ...
@@ -241,6 +249,8 @@ class Cpu:
     ifunc_relocation: int
     stub_slot: Callable[[bytes, int], int | None]
     """Takes a PLT entry and its address, and gives the word that it jumps through."""
+    stub_offset: Callable[[bytes], int | None] | None = field(default=None, kw_only=True)
+    """Or that word's distance from DT_PLTGOT, for entries that find that address in a register."""
     usual_signals: Mapping[int, int] = field(default_factory=dict, kw_only=True)
     """For each signal that it numbers otherwise, the number on x86; 0 if there is none."""
     signal_code_offset: int = field(default=8, kw_only=True)
@@ -267,3 +277,8 @@ class Machine(Cpu):
     relocate: Callable[[Instruction, int], Relocated | None]
     copy_size: int
     """The most bytes that `relocate` gives."""
+    peeked: Mapping[str, int] = field(default_factory=dict, kw_only=True)
+    """Registers that can only be read, by their offsets in the user area."""
+    popped: Callable[[Iterable[Instruction], bool], int] | None = field(default=None, kw_only=True)
+    """Where a function may take arguments off the stack as it returns: how many bytes, from its
+    code and whether its result goes in memory."""

@@ -9,6 +9,7 @@ IDENTIFYING_BYTES = 20
 # By ELF class, byte order and machine. A package is imported only once a target needs it.
 _PACKAGES = {
     (2, 1, 62): "x86_64",
+    (1, 1, 3): "i386",
 }
 
 
@@ -31,3 +32,12 @@ def for_elf(header: bytes) -> Machine | None:
     """The machine that runs the program whose file starts with `header`."""
     cpu = cpu_of(header)
     return cpu if isinstance(cpu, Machine) else None
+
+
+def why_not_live(header: bytes) -> str:
+    """For a program that the kernel runs, but that has no `Machine`."""
+    if header[4] == 1 and header[18:20] == b"\x3e\0":
+        return "it is built for the x32 ABI; build it with -m64 or -m32"
+    cpu = cpu_of(header)
+    kind = f"an {cpu.arch.name} program" if cpu else "a program for that CPU"
+    return f"the server cannot control {kind}, only x86_64, i386 and aarch64 ones"

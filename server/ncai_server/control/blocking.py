@@ -25,6 +25,7 @@ _KIND_BITS, _TYPE_BITS, _RECURSIVE, _ROBUST = 0x3F3, 3, 1, 16
 class _Call(NamedTuple):
     number: int
     arguments: Sequence[int]
+    sp: int
     pc: int
 
 
@@ -55,7 +56,9 @@ class Blocking:
         number, table, view = call.number, thread.task.process.syscalls, self._program.view
         if table.kind(number) == "restart_syscall":
             # After any stop the kernel resumes a timed wait under this name, and hides the real.
-            loaded = view.machine.frames.syscall_before(view.read, call.pc)
+            frames = view.machine.frames
+            site = frames.syscall_site(view.read, call.pc, call.sp)
+            loaded = frames.syscall_before(view.read, site)
             if loaded is not None and table.kind(loaded) in syscalls.TIMED_WAITS:
                 number = loaded
         made = table.call(number, call.arguments, view.read)
@@ -114,6 +117,10 @@ def _call_of(thread: Thread) -> _Call | None:
         # Our stop has interrupted whatever it was blocked in, and that will start again.
         context = thread.task.context
         number = context.syscall if context.restarting else None
-        return None if number is None else _Call(number, context.syscall_arguments, context.pc)
+        return (
+            None
+            if number is None
+            else _Call(number, context.syscall_arguments, context.sp, context.pc)
+        )
     words = procfs.blocked_in(thread.id)
-    return _Call(words[0], words[1:-2], words[-1]) if words else None
+    return _Call(words[0], words[1:-2], *words[-2:]) if words else None

@@ -360,7 +360,7 @@ class Breakpoints:
 
     def _await_choice(self, breakpoint: Breakpoint, resolver: Definition) -> None:
         def chosen(thread: Thread) -> list[Report]:
-            resolver.module.ifunc_choices[resolver.address] = thread.task.context.result
+            resolver.module.ifunc_choices[resolver.address] = thread.task.context.unsigned_result
             self.resolve_again()
             return []
 

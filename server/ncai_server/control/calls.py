@@ -191,7 +191,7 @@ class Call:
         self._given_up, self.deadline = None, monotonic() + self._timeout
         function = self._has_session and self._function("__cxa_current_exception_type")
         if function and not (yield from self._invoke(function)):
-            type = type_name(self._program.view, self._thread.task.context.result)
+            type = type_name(self._program.view, self._thread.task.context.unsigned_result)
             self._outcome = RpcError(failure.code, f"{name} threw {type}", type=type)
         if self._has_session and (function := self._function("__cxa_end_catch")):
             self._given_up = None

@@ -201,7 +201,7 @@ class CompiledCode:
                 self._polled[steering] = steering.units()
 
     def _told(self, steering: Steering, change: Change, thread: Thread) -> list[Report]:
-        address = thread.task.context.arguments[0]
+        address = thread.task.context.argument(0, self._program.sites)
         installed = [address] if change is Change.INSTALLED else []
         with suppress(UnreadableError):
             self._update(steering, lambda found: found.unit.address == address, installed)

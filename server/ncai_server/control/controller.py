@@ -31,7 +31,8 @@ from ncai_server.control.tracing import Tracing
 from ncai_server.control.traps import normalise
 from ncai_server.linux import procfs
 from ncai_server.linux.ptrace import Run
-from ncai_server.process import start, stops
+from ncai_server.process import stops
+from ncai_server.process.cpus import machine_of
 from ncai_server.process.stops import Stop
 from ncai_server.process.tasks import Process, State, Task
 from ncai_server.target.modules import Changes
@@ -296,7 +297,9 @@ class Controller:
             path = decode(procfs.executable(thread.id))
             if not self.syscall_events.follows(thread):
                 self.tracees.surface(thread.task)
-            self.suspension.offer(self.event("exec", thread, path=path))
+            arch = self.process.machine.arch
+            cpu = {"arch": arch.name, "wordSize": arch.word_size}
+            self.suspension.offer(self.event("exec", thread, path=path, **cpu))
             if plan and not plan.lasting and not thread.suspended:
                 self.suspension.offer(Report("step", thread, plan.policy))
 
@@ -306,7 +309,7 @@ class Controller:
         old.close()
         if self.observer is not NOBODY:
             try:
-                self.process.machine = start.machine_of(self.process.pid)
+                self.process.machine = machine_of(self.process.pid)
                 space = Space(self.process, self._family.journal)
             except RpcError as error:
                 self.give_up(error.message)

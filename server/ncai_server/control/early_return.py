@@ -1,6 +1,9 @@
 """Makes a thread's innermost function return at once."""
 
+from collections.abc import Iterator
+
 from ncai_protocol.errors import Code, RpcError
+from ncai_server.arch.machine import Instruction
 from ncai_server.control import operations
 from ncai_server.control.controller import Controller
 from ncai_server.control.program import Program
@@ -17,7 +20,7 @@ from ncai_server.control.thread import Thread
 from ncai_server.linux import signals
 from ncai_server.process.stops import SyscallEntered
 from ncai_server.stacks import Frame
-from ncai_server.values import passing, returns
+from ncai_server.values import in_registers, passing, returns
 from ncai_server.values.initialisers import Given
 from ncai_server.values.scope import Scope
 from ncai_server.values.signatures import signature_at
@@ -34,6 +37,9 @@ def force_return(control: Controller, thread: Thread, value: Given | None) -> No
     top, caller = _frames(program, thread)
     values = _preserved(top, caller)
     result, memory = _result(program, scope, top, value)
+    if machine.popped:
+        sp = caller.sp + machine.popped(_code_of(program, top), memory is not None)
+        values[machine.frames.sp] = sp.to_bytes(machine.arch.word_size, machine.arch.byte_order)
     calling = chain_of(caller)
     if memory:
         program.target.write(*memory)
@@ -122,6 +128,8 @@ def _result(
     if places is not None:
         # A scalar has been extended to fill its register.
         whole = len(places) == 1 and not places[0][0]
+        if whole and type.kind is Kind.FLOAT and places[0][1] is not None:
+            data = in_registers.float_for(scope.target.machine, places[0][1], data)
         return {
             register: data if whole else data[offset : offset + size]
             for offset, register, size in places
@@ -152,6 +160,14 @@ def _result_address(program: Program, top: Frame) -> bytes:
         return data
     slot = int.from_bytes(data, machine.arch.byte_order) + saved.offset
     return program.target.read(slot, machine.arch.word_size)
+
+
+def _code_of(program: Program, top: Frame) -> Iterator[Instruction]:
+    module = top.module
+    if module and (symbol := module.symbol_at(top.pc - module.bias)):
+        start = module.bias + symbol.address
+        code = program.sites.read(start, symbol.size)
+        yield from program.space.machine.disassemble(code, start, "intel")
 
 
 def _entry(frame: Frame) -> int | None:

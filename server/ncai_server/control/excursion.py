@@ -61,7 +61,7 @@ class Excursion:
         self._wait_is_lost = False
         self._sp = task.context.sp
         self._standing = program.standing(self._sp)
-        self._return_sp = 0
+        self._return_sps = range(0)
         self._kept_signals: list[int] = []
         self._blocked_by_us = 0
         self.failure: RpcError | None = None
@@ -83,7 +83,9 @@ class Excursion:
                 self._journal.note(self, Entry.SIGNAL, task.process.pid, task.tid, number)
         thread.end_plan()
         thread.excursion, self.is_over, self.failure = self, False, None
-        self._return_sp = context.return_sp
+        # A function that pops its arguments comes back with a higher one.
+        highest = self._sp if task.process.machine.popped else context.return_sp + 1
+        self._return_sps = range(context.return_sp, highest)
         task.signal = task.timed = None
         thread.passed = thread.expected = thread.returning = None
         thread.detours = {}
@@ -97,7 +99,7 @@ class Excursion:
 
     def signalled(self, info: SignalInfo) -> None:
         task = self._thread.task
-        at_end = (task.context.pc, task.context.sp) == (injection.NOWHERE, self._return_sp)
+        at_end = task.context.pc == injection.NOWHERE and task.context.sp in self._return_sps
         if info.number == SIGSEGV and info.code > 0 and at_end:
             # It has made it, even if someone has just given up on it.
             self.is_over, self.failure = True, None
@@ -215,7 +217,9 @@ class Excursion:
         table = self._thread.task.process.syscalls
         if table.kind(number) not in syscalls.TIMED_WAITS:
             # It had been restarted before, and goes by the name of `restart_syscall`.
-            number = view.machine.frames.syscall_before(view.read, context.pc)
+            frames = view.machine.frames
+            site = frames.syscall_site(view.read, context.pc, context.sp)
+            number = frames.syscall_before(view.read, site)
         if table.kind(number) in syscalls.TIMED_WAITS:
             context.set_syscall(number)
             context.set_result(-ERESTARTNOHAND)

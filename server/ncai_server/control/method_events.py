@@ -187,13 +187,13 @@ class MethodEvents:
         def returned(thread: Thread) -> list[Report]:
             context = thread.task.context
             # A `catch` often ends with a jump to the instruction after the call that threw.
-            if not context.may_have_returned(self._program.sites):
+            if context.sp == caller.sp and not context.may_have_returned(self._program.sites):
                 return []
             outcome: dict[str, Any] = {"time": monotonic(), "duration": thread.task.ran - began}
             if function:
                 outcome |= return_value(self._program, thread, function)
             else:
-                outcome["result"] = context.result % (1 << 64)
+                outcome["result"] = context.unsigned_result
             return [self._report(EXIT, thread, {client}, fields | outcome)]
 
         self._returns.add(thread, caller.pc, caller.sp, (EXIT, client, entry), returned)

@@ -29,6 +29,9 @@ def read(task: Task, names: Iterable[str]) -> dict[str, Value]:
         if context.holds(register):
             values[name] = context.get(register.name)
             continue
+        if (peeked := task.peeked(register)) is not None:
+            values[name] = peeked
+            continue
         extended = extended or task.extended()
         _require(extended, register)
         raw = extended.get(register.name)
@@ -44,6 +47,9 @@ def write(thread: Thread, values: dict[str, Value]) -> None:
     extended = machine.extended(old_extended.pack())
     for name, value in values.items():
         register = machine.arch.register(name)
+        if register.name in machine.peeked:
+            message = f"{register.name} follows from its selector, and cannot be written"
+            raise RpcError(Code.ILLEGAL_ARGUMENT, message)
         raw = _to_bytes(task, register, value)
         if context.holds(register):
             context.set(register.name, int.from_bytes(raw, machine.arch.byte_order))

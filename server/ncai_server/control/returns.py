@@ -12,6 +12,8 @@ from ncai_server.control.thread import Thread
 from ncai_server.symbols.dwarf.functions import Function
 from ncai_server.values.returns import returned_value
 
+_MOST_POPPED = 256
+
 
 @dataclass(eq=False, slots=True)
 class _Awaited:
@@ -51,8 +53,13 @@ class Returns:
 
     def _returned(self, thread: Thread) -> list[Report]:
         context = thread.task.context
-        due = self._drop((thread, context.sp), lambda each: each.address == context.pc)
-        return [report for each in reversed(due) for report in each.action(thread)]
+        machine = self._program.space.machine
+        # A function that pops its arguments returns with a higher sp than its frame's address.
+        for popped in range(0, _MOST_POPPED if machine.popped else 1, machine.arch.word_size):
+            key = thread, context.sp - popped
+            if key in self._frames and (due := self._drop(key, lambda e: e.address == context.pc)):
+                return [report for each in reversed(due) for report in each.action(thread)]
+        return []
 
     def _drop(self, key: tuple[Thread, int], chosen: Callable[[_Awaited], bool]) -> list[_Awaited]:
         here = self._frames.pop(key, [])

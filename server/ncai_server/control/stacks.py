@@ -69,6 +69,8 @@ class LiveThread:
         if self._context.holds(register):
             value = self._context.get(register.name)
             return value.to_bytes(register.size, self._arch.byte_order)
+        if (peeked := self._thread.task.peeked(register)) is not None:
+            return peeked.to_bytes(register.size, self._arch.byte_order)
         extended = self._thread.task.extended()
         return extended.get(register.name) if extended.holds(register) else None
 

@@ -97,7 +97,7 @@ class Tracing:
         self.returns.cancel(lambda _, purpose: purpose[1] == client)
 
     def _throwing(self, thread: Thread) -> list[Report]:
-        thrown, type_info = thread.task.context.arguments[:2]
+        thrown, type_info = (thread.task.context.argument(n, self._program.sites) for n in (0, 1))
         fields = {"exception": thrown, "type": type_name(self._program.view, type_info)}
         return [self._report("exception", thread, None, fields)]
 

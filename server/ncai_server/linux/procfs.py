@@ -15,7 +15,7 @@ _DELETED = b" (deleted)"
 
 AT_PHDR, AT_BASE, AT_ENTRY, AT_HWCAP = 3, 7, 9, 16
 _AT_PAGESZ, _AT_LIMIT = 6, 256
-_PAIR = struct.Struct("QQ")
+_PAIRS = {8: struct.Struct("QQ"), 4: struct.Struct("II")}
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,15 +161,16 @@ def nap(tid: int) -> int | None:
     return int(text.partition(b"\nvoluntary_ctxt_switches:")[2].split(None, 1)[0])
 
 
-def auxiliary_vector(tid: int) -> dict[int, int]:
+def auxiliary_vector(tid: int, word_size: int = 8) -> dict[int, int]:
+    pair = _PAIRS[word_size]
     try:
         raw = read(tid, "auxv")
     except PermissionError:  # The file is its user's alone.
-        return _auxiliary_vector_on_stack(tid)
-    return dict(_PAIR.iter_unpack(raw[: len(raw) // _PAIR.size * _PAIR.size]))
+        return _auxiliary_vector_on_stack(tid, pair)
+    return dict(pair.iter_unpack(raw[: len(raw) // pair.size * pair.size]))
 
 
-def _auxiliary_vector_on_stack(tid: int) -> dict[int, int]:
+def _auxiliary_vector_on_stack(tid: int, pair: struct.Struct) -> dict[int, int]:
     """The program's own copy, which lies between the first stack pointer and the arguments' text.
 
     `argv` and `envp` come first, but programs shorten both, so it is found by one of its entries.
@@ -181,20 +182,18 @@ def _auxiliary_vector_on_stack(tid: int) -> dict[int, int]:
     # A program that sets its title may have moved the arguments anywhere.
     stack = bytearray(end - start if 0 < end - start < 8 << 20 else 8 << 20)
     del stack[read_vector(tid, start, memoryview(stack)) :]
-    first = last = stack.find(_PAIR.pack(_AT_PAGESZ, mmap.PAGESIZE))
+    first = last = stack.find(pair.pack(_AT_PAGESZ, mmap.PAGESIZE))
     if first < 0:
         raise PermissionError(f"task {tid} has overwritten its auxiliary vector")
 
     def is_entry(at: int) -> bool:
-        return (
-            0 <= at <= len(stack) - _PAIR.size and 0 < _PAIR.unpack_from(stack, at)[0] < _AT_LIMIT
-        )
+        return 0 <= at <= len(stack) - pair.size and 0 < pair.unpack_from(stack, at)[0] < _AT_LIMIT
 
-    while is_entry(first - _PAIR.size):
-        first -= _PAIR.size
+    while is_entry(first - pair.size):
+        first -= pair.size
     while is_entry(last):
-        last += _PAIR.size
-    return dict(_PAIR.iter_unpack(stack[first:last]))
+        last += pair.size
+    return dict(pair.iter_unpack(stack[first:last]))
 
 
 def regions(tid: int) -> list[Region]:

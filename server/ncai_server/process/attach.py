@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 
 from ncai_server.linux import procfs, ptrace, refusals
 from ncai_server.process import stops
-from ncai_server.process.start import machine_of
+from ncai_server.process.cpus import machine_of
 from ncai_server.process.tasks import Process, State
 from ncai_server.process.tracees import WAIT_OPTIONS, Tracees
 
@@ -40,6 +40,9 @@ def seize(tracees: Tracees, process: Process) -> None:
         _drop_vanished(tracees, process)
     if not process.live:
         raise refusals.no_such_process(process.pid)
+    # Since it was examined, it may have exec'd a program of another word size.
+    with suppress(OSError):
+        process.machine = machine_of(process.live_tid)
     for task in process.live:
         task.reports_exit = False
     # To a session that has yet to begin, deaths and execs are the past.

@@ -21,7 +21,7 @@ def call(tracees: Tracees, task: Task, memory: Memory, function: int) -> int | N
         context.prepare_call(function, NOWHERE, memory)
         task.store(context)
         _run(tracees, task, Run.FREELY)
-        return task.context.result if task.context.pc == NOWHERE else None
+        return task.context.unsigned_result if task.context.pc == NOWHERE else None
 
 
 def syscall(

@@ -5,31 +5,15 @@ import os
 import signal
 
 from ncai_protocol.errors import Code, RpcError
-from ncai_server.arch import machines
-from ncai_server.arch.machine import Machine
-from ncai_server.linux import procfs, spawn
+from ncai_server.linux import spawn
 from ncai_server.linux.console import Console
 from ncai_server.process import signalling
+from ncai_server.process.cpus import machine_of
 from ncai_server.process.stops import Execed, Forked, Signalled
 from ncai_server.process.tasks import Process, State
 from ncai_server.process.tracees import STOP_BOUND, Tracees
-from ncai_server.text import decode
 
 _EXEC_BOUND = 60.0
-
-
-def machine_of(tid: int) -> Machine:
-    try:
-        with open(f"/proc/{tid}/exe", "rb") as program:
-            machine = machines.for_elf(program.read(machines.IDENTIFYING_BYTES))
-    except FileNotFoundError:
-        raise ProcessLookupError(f"no task {tid}") from None
-    if machine is None:
-        path = decode(procfs.executable(tid))
-        raise RpcError(
-            Code.NOT_AVAILABLE, f"{path} is not an x86-64 program, so it cannot be debugged"
-        )
-    return machine
 
 
 def launch(tracees: Tracees, program: spawn.Program, console: Console) -> Process:

@@ -14,6 +14,7 @@ from time import monotonic
 from typing import NamedTuple, TypeVar
 
 from ncai_server.arch.machine import Context, Extended, Machine, Slot
+from ncai_server.arch.registers import Register
 from ncai_server.linux import ptrace, signals, syscalls
 from ncai_server.linux.ptrace import Run
 from ncai_server.linux.signals import SignalInfo
@@ -23,7 +24,7 @@ _T = TypeVar("_T", bound=Sized)
 
 
 class OtherCpuError(Exception):
-    """The task has exec'd a program of another word size."""
+    """The task runs code of another word size than its program's, or a program that we cannot."""
 
 
 class State(Enum):
@@ -156,6 +157,11 @@ class Task:
 
     def peek(self, offset: int) -> int:
         return ptrace.peek_user(self.tid, offset)
+
+    def peeked(self, register: Register) -> int | None:
+        """If it is one of those that no register set has."""
+        offset = self.process.machine.peeked.get(register.name)
+        return None if offset is None else self.peek(offset) % (1 << 8 * register.size)
 
     def poke(self, offset: int, value: int) -> None:
         ptrace.poke_user(self.tid, offset, value)

@@ -12,12 +12,14 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 
+from ncai_protocol.errors import RpcError
 from ncai_server.arch.machine import Trap
 from ncai_server.linux import procfs, ptrace, signals
 from ncai_server.linux.ptrace import Event, Run
 from ncai_server.linux.signals import SignalInfo
 from ncai_server.process import restarts, stops
 from ncai_server.process.births import shares_memory
+from ncai_server.process.cpus import machine_of
 from ncai_server.process.stops import Stop
 from ncai_server.process.tasks import OtherCpuError, Process, State, Task
 
@@ -292,6 +294,10 @@ class Tracees:
             self.forget(other)
         task.tid = pid
         task.process.execs += 1
+        task.reload()
+        # If this fails, whoever handles the stop finds out why, and lets the process go.
+        with contextlib.suppress(RpcError, OSError):
+            task.process.machine = machine_of(pid)
         self._tasks[pid] = task.process.tasks[pid] = task
         task.state, task.interrupted, task.in_syscall = State.STOPPED, False, True
         task.can_listen = False

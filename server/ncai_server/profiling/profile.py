@@ -10,7 +10,7 @@ from typing import Any
 from ncai_server import arch
 from ncai_server.linux import perf, procfs, refusals
 from ncai_server.linux import perf_records as records
-from ncai_server.process.start import machine_of
+from ncai_server.process.cpus import machine_of
 from ncai_server.profiling.code import Code
 from ncai_server.profiling.collector import Collector
 from ncai_server.profiling.refusals import explain

@@ -1,5 +1,6 @@
 """Which signal a signal frame is for. The kernel does not record it there."""
 
+from ncai_server.arch.frames import SignalFrame
 from ncai_server.unwind.frames import BrokenStack, NativeFrame
 
 _MASK_SIZE, _INT_SIZE = 8, 4
@@ -19,16 +20,19 @@ def _from_evidence(frame: NativeFrame) -> int | None:
     Without SA_SIGINFO the frame's `siginfo_t` is whatever the stack held before, perhaps an older
     signal's. So it is believed only if it names the one handled signal that the delivery blocked.
     """
-    abi = frame.walk.abi
     during, handled = frame.walk.thread.signal_masks()
     inner = frame.callee
     while inner and not inner.spot.is_signal:
         inner = inner.callee
     if inner:
-        during = _read(inner, abi.signal_mask, _MASK_SIZE)
-    blocked = during & handled & ~_read(frame, abi.signal_mask, _MASK_SIZE)
-    number = _read(frame, abi.signal_info, _INT_SIZE)
+        during = _read(inner, _shape(inner).mask, _MASK_SIZE)
+    blocked = during & handled & ~_read(frame, _shape(frame).mask, _MASK_SIZE)
+    number = _read(frame, _shape(frame).number, _INT_SIZE)
     return number if blocked.bit_count() == 1 and blocked.bit_length() == number else None
+
+
+def _shape(frame: NativeFrame) -> SignalFrame:
+    return frame.walk.abi.signal_frame(frame.walk.survey.view.read, frame.spot.pc)
 
 
 def _read(frame: NativeFrame, offset: int, size: int) -> int:

@@ -45,7 +45,8 @@ class LiveView:
         return self._process.ask(procfs.regions)
 
     def auxiliary_vector(self) -> dict[int, int]:
-        return self._process.ask(procfs.auxiliary_vector)
+        word_size = self.machine.arch.word_size
+        return self._process.ask(lambda tid: procfs.auxiliary_vector(tid, word_size))
 
     def files(self, region: Region) -> Iterator[Candidate]:
         for link in self._links_to(region):

@@ -25,6 +25,7 @@ VDSO = b"[vdso]"
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _STUB_SECTIONS = (b".plt", b".plt.sec", b".plt.got")
 _STUB_SIZE = 16
+_DT_PLTGOT = 3
 _HEADERS_AND_NOTES = 1024
 
 _T = TypeVar("_T")
@@ -213,12 +214,18 @@ class Module:
             return self._stub_at(address - address % _STUB_SIZE, _STUB_SIZE)
         for section in filter(None, map(sections.get, _STUB_SECTIONS)):
             if 0 <= address - section.address < section.size:
-                size = section.entry_size or _STUB_SIZE
+                # GNU ld gives the entries of i386 a size of 4.
+                size = section.entry_size if section.entry_size > 4 else _STUB_SIZE
                 return self._stub_at(address - (address - section.address) % size, size)
         return None
 
     def _stub_at(self, start: int, size: int) -> Place | None:
-        slot = self._view.machine.stub_slot(self._read_address(start, size), start)
+        machine, entry = self._view.machine, self._read_address(start, size)
+        slot = machine.stub_slot(entry, start)
+        if machine.stub_offset and (offset := machine.stub_offset(entry)) is not None:
+            table = self.dynamic_entries().get(_DT_PLTGOT, 0)
+            # glibc's loader relocates the entry, and musl's does not.
+            slot = (table - self.bias if table in self else table) + offset
         name = self.relocations.names.get(slot) if slot else None
         return Place(f"{names.demangle(name)}@plt", self.bias + start) if name else None
 

@@ -41,7 +41,7 @@ class Spot:
         else:
             rule = cfi.rule_at(module, pc - in_call, abi) if module else None
         if not (rule and rule.signal) and abi.returns_from_signal(view.read, pc):
-            rule = Rule(*abi.signal, signal=True)
+            rule = Rule(*abi.signal_frame(view.read, pc).layout, signal=True)
         self.rule = rule
         self.is_signal = bool(rule and rule.signal)
         self.in_call = in_call and not self.is_signal

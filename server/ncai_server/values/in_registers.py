@@ -56,5 +56,11 @@ def float_in(cpu: Cpu, dwarf: int, data: bytes, size: int) -> bytes:
     return data[start : start + size]
 
 
+def float_for(cpu: Cpu, dwarf: int, data: bytes) -> bytes:
+    """A float in the format that the register has for it."""
+    formats = widening(cpu, dwarf, 8 * len(data))
+    return _converted(data, formats[1], formats[0], cpu.arch.byte_order) if formats else data
+
+
 def _converted(data: bytes, old: Format, new: Format, order: floats.ByteOrder) -> bytes:
     return floats.encode(new, floats.decode(old, data, order), order)

@@ -8,7 +8,7 @@ from ncai_server.symbols.dwarf import constants as dw
 from ncai_server.symbols.dwarf.die import Die
 from ncai_server.symbols.names import is_mangled, without_arguments
 from ncai_server.target.module import Module
-from ncai_server.values import floats, types
+from ncai_server.values import floats, in_registers, types
 from ncai_server.values.scope import Scope
 from ncai_server.values.storage import Computed, Missing, Part, Pieces
 from ncai_server.values.target import NoValue
@@ -56,7 +56,7 @@ def result_of(scope: Scope, type: Type, is_rust: bool) -> Value:
         places = places_of(target.machine.abi, type, is_rust)
         if places is None:
             return Value.at(target, type, _address(scope))
-        return Value.stored(target, type, _gathered(scope, places))
+        return Value.stored(target, type, _gathered(scope, places, type.kind is Kind.FLOAT))
     except NoValue as error:
         return Value.missing(target, type, error.why)
 
@@ -87,13 +87,15 @@ def _address(scope: Scope) -> int:
     return int.from_bytes(data, scope.target.byte_order)
 
 
-def _gathered(scope: Scope, places: Sequence[_Place]) -> Pieces:
+def _gathered(scope: Scope, places: Sequence[_Place], is_float: bool) -> Pieces:
     """A copy, which stays true when the thread runs on."""
     parts, position = [], 0
     for offset, register, size in places:
         data = scope.frame.register(register) if scope.frame and register is not None else None
         if data is None and register is not None:
             raise NoValue("its register cannot be read")
+        if is_float and data and register is not None:
+            data = in_registers.float_in(scope.target.machine, register, data, size)
         parts.append(Part(Missing("padding"), 0, 8 * (offset - position)))
         parts.append(Part(Computed((data or b"").ljust(size, b"\0")), 0, 8 * size))
         position = offset + size
@@ -108,6 +110,8 @@ def _by_platform(abi: Abi, type: Type) -> Sequence[_Place] | None:
         raise NoValue("where so wide a vector is returned depends on the compiler's options")
     if size > _LARGEST_IN_REGISTERS or is_passed_by_reference(type):
         return None
+    if abi.records_in_memory and (type.kind is Kind.RECORD or _is_method_pointer(type)):
+        return None
     leaves = list(islice(leaves_of(type, 0), _MOST_LEAVES))
     chunks = abi.returned(size, leaves, type.kind is Kind.COMPLEX)
     if chunks is None:
@@ -119,13 +123,17 @@ def _by_platform(abi: Abi, type: Type) -> Sequence[_Place] | None:
     return places or [(0, None, size)]
 
 
+def _is_method_pointer(type: Type) -> bool:
+    return type.kind is Kind.OPAQUE and "::*)" in type.plain.name
+
+
 def _by_rust(abi: Abi, type: Type) -> Sequence[_Place] | None:
     """What every release does alike: one or two scalars in registers, large values in memory."""
     scalars = _rust_scalars(type, 0)
     if scalars is not None and len(scalars) == 1 and min(scalars).size == 128:
         return _by_platform(abi, type)
     if scalars is not None and len(scalars) <= 2:
-        if any(leaf.size > 64 for leaf in scalars):
+        if not abi.float_results or any(leaf.size > 64 for leaf in scalars):
             raise NoValue(_RUST_CONVENTION)
         integers, reals = iter(abi.integer_results), iter(abi.float_results)
         return [

@@ -53,7 +53,9 @@ def signature_at(target: Target, address: int, name: str | None = None) -> Signa
         variadic=any(child.tag == dw.TAG_UNSPECIFIED_PARAMETERS for child in source.children()),
         is_rust=die.language == "rust" and is_mangled(die.linkage_name or ""),
         own_result=own_result,
-        own_arguments=own_result or cloned,
+        own_arguments=own_result
+        or cloned
+        or (target.machine.abi.stack_arguments and _takes_registers(die)),
     )
 
 
@@ -107,6 +109,16 @@ def _pointed_to(scope: Scope, text: str) -> Signature:
     if signature.result is None and declared.kind is Kind.FUNCTION and declared.language:
         return signature._replace(result=declared.target)
     return signature
+
+
+def _takes_registers(function: Die) -> bool:
+    """Compilers pass arguments so to a function whose callers they all see."""
+    entry = function.ranges()[0][0]
+    places = [each.location_at(dw.AT_LOCATION, entry) for each in _parameters(function)]
+    if any(ops and dw.OP_REG0 <= ops[0].code < dw.OP_REG0 + 8 for ops in places):
+        return True
+    # Nothing says where one comes that is not used.
+    return bool(places) and not places[0] and not function.flag(dw.AT_EXTERNAL)
 
 
 def _parameters(function: Die) -> Iterator[Die]:

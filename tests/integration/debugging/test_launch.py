@@ -134,15 +134,3 @@ def test_a_missing_library_is_reported_in_the_loaders_words(wire):
     program = build("linked", f"-L{library.parent}", f"-l:{library.name}", "-lm")
     error = wire.fails("TARGET_EXITED", "session.launch", argv=[program])
     assert f"{library.name}: cannot open shared object file" in error.message
-
-
-def test_a_32_bit_program_is_refused_or_let_go_unharmed(wire, launch):
-    program = build("exit_i386.s", "-m32", "-nostdlib", "-static")
-    assert (
-        "not an x86-64 program"
-        in wire.fails("NOT_AVAILABLE", "session.launch", argv=[program]).message
-    )
-    target = launch("/usr/bin/env", program)
-    ending = target.run()
-    assert (ending["kind"], ending["reason"]) == ("detach", "abandoned")
-    assert "not an x86-64 program" in ending["message"]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from ncai_server.arch.abi import Chunk
 from ncai_server.arch.calls import Argument, Entry, Saved
 from ncai_server.arch.machine import Context, Extended, Flow, Instruction
+from ncai_server.arch.registers import Arch
 from ncai_server.arch.x86_64.abi import ABI
 from ncai_server.arch.x86_64.registers import X86_64
 
@@ -50,19 +51,7 @@ class X86Calls:
         return Entry(sp, return_address.to_bytes(8, "little") + stack)
 
     def leave(self, context: Context, extended: Extended, values: Mapping[int, bytes]) -> None:
-        for number, data in values.items():
-            register = X86_64.by_dwarf[number]
-            data = data[: register.size].ljust(register.size, b"\0")
-            if context.holds(register):
-                context.set(register.name, int.from_bytes(data, "little"))
-            else:
-                extended.set(register.name, data)
-        # Between functions the direction flag is clear, and the x87 stack holds only a result.
-        context.set("eflags", context.get("eflags") & ~_DIRECTION_FLAG)
-        depth = sum(number in values for number in _X87)
-        if depth or extended.get("ftw") != b"\0":
-            extended.set("fsw", (-depth % 8 << _X87_TOP_SHIFT).to_bytes(2, "little"))
-            extended.set("ftw", bytes([0xFF00 >> depth & 0xFF]))
+        settle(X86_64, context, extended, values, sum(number in values for number in _X87))
 
     def result_address(self, code: Iterable[Instruction], pc: int, optimised: bool) -> Saved | None:
         """It arrives in rdi. Unoptimised code then keeps it in one slot of its frame for good."""
@@ -81,6 +70,24 @@ class X86Calls:
             elif re.match(r"\w+ [re]?a[xl],", text):
                 holders.discard("rax")
         return None
+
+
+def settle(
+    arch: Arch, context: Context, extended: Extended, values: Mapping[int, bytes], x87_depth: int
+) -> None:
+    """Sets those registers, and the others as they are between functions."""
+    for number, data in values.items():
+        register = arch.by_dwarf[number]
+        data = data[: register.size].ljust(register.size, b"\0")
+        if context.holds(register):
+            context.set(register.name, int.from_bytes(data, "little"))
+        else:
+            extended.set(register.name, data)
+    # Between functions the direction flag is clear, and the x87 stack holds only a result.
+    context.set("eflags", context.get("eflags") & ~_DIRECTION_FLAG)
+    if x87_depth or extended.get("ftw") != b"\0":
+        extended.set("fsw", (-x87_depth % 8 << _X87_TOP_SHIFT).to_bytes(2, "little"))
+        extended.set("ftw", bytes([0xFF00 >> x87_depth & 0xFF]))
 
 
 def _assign(

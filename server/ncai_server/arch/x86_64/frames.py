@@ -37,7 +37,7 @@ def _returns_from_signal(read: Read, pc: int) -> bool:
     )
 
 
-def _follows_call(read: Read, address: int) -> bool:
+def follows_call(read: Read, address: int) -> bool:
     return bool(_CALL.search(read(max(address - _LONGEST_CALL, 0), _LONGEST_CALL)))
 
 
@@ -62,7 +62,7 @@ FRAMES = FrameAbi(
     signal_mask=_MASK_AT,
     signal_info=_INFO_AT,
     returns_from_signal=_returns_from_signal,
-    follows_call=_follows_call,
+    follows_call=follows_call,
     syscall_before=_syscall_before,
     infer=infer,
     infer_from_start=infer_from_start,

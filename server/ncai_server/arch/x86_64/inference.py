@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 from ncai_server.arch.frames import Inferred, Read
 from ncai_server.arch.machine import Flow, Instruction
@@ -44,7 +44,22 @@ class Value(NamedTuple):
 
 @dataclass(slots=True)
 class Path:
-    """One way onward from the instruction in question."""
+    """One way onward from the instruction in question. i386 has its own constants."""
+
+    WORD: ClassVar[int] = 8
+    SP: ClassVar[str] = "rsp"
+    FP: ClassVar[str] = "rbp"
+    NUMBERS: ClassVar[dict[str, int]] = GENERAL
+    PRESERVED: ClassVar[tuple[str, ...]] = CALLEE_SAVED
+    WHOLE: ClassVar[dict[str, str]] = _WHOLE
+    ADDRESS: ClassVar[re.Pattern[str]] = _ADDRESS
+    PLT_HEADER: ClassVar[re.Pattern[bytes]] = _PLT_HEADER
+    CALL_ALIGNMENT: ClassVar[int] = 16
+    """What every call has of the stack."""
+    PADDING: ClassVar[re.Pattern[str]] = re.compile(
+        r"\bnop\b|^xchg ax, ax|^add byte ptr \[rax\], al"
+    )
+    NOT_AFTER_A_CALL: ClassVar[tuple[str, ...]] = _PADDING_OR_PROLOGUE
 
     pc: int
     registers: dict[str, Value]
@@ -53,27 +68,39 @@ class Path:
     stored: dict[Value, Value] = field(default_factory=dict)
 
     @classmethod
-    def at(cls, pc: int, distance: int | None = None) -> Path:
-        return cls(pc, {name: Value(dwarf) for name, dwarf in GENERAL.items()}, distance)
+    def at(cls, pc: int, distance: int | None = None) -> Self:
+        return cls(pc, {name: Value(dwarf) for name, dwarf in cls.NUMBERS.items()}, distance)
 
-    def fork(self, pc: int) -> Path:
-        return Path(pc, dict(self.registers), self.distance, dict(self.stored))
+    @classmethod
+    def decode(cls, read: Read, pc: int) -> Instruction | None:
+        return next(disassemble(read(pc, LONGEST), pc, "intel", 8 * cls.WORD), None)
+
+    @staticmethod
+    def is_tail_call(jump: Instruction) -> bool:
+        """Through a word that the loader fills in, as a PLT entry goes."""
+        return "[rip" in jump.text
+
+    def fork(self, pc: int) -> Self:
+        return type(self)(pc, dict(self.registers), self.distance, dict(self.stored))
 
     def run(self, instruction: Instruction) -> None:
         mnemonic, _, operands = instruction.text.partition(" ")
         target, _, source = operands.partition(", ")
         registers, unknown = self.registers, Value(f"at {instruction.address}")
         result: Value | None = None
-        if mnemonic in ("push", "pushfq"):
+        sp, fp, word = self.SP, self.FP, self.WORD
+        if mnemonic in ("push", "pushfq", "pushfd") or (
+            mnemonic == "call" and instruction.flow is Flow.PLAIN
+        ):
             value = registers.get(target, unknown)
-            registers["rsp"] = registers["rsp"].plus(-8)
-            self.stored[self._unalias(registers["rsp"])] = value
+            registers[sp] = registers[sp].plus(-word)
+            self.stored[self._unalias(registers[sp])] = value
             return
         if mnemonic == "leave":
-            registers["rsp"], mnemonic, target = registers["rbp"], "pop", "rbp"
-        if mnemonic in ("pop", "popfq"):
-            result = self.load(registers["rsp"])
-            registers["rsp"] = registers["rsp"].plus(8)
+            registers[sp], mnemonic, target = registers[fp], "pop", fp
+        if mnemonic in ("pop", "popfq", "popfd"):
+            result = self.load(registers[sp])
+            registers[sp] = registers[sp].plus(word)
         elif mnemonic == "mov":
             address = self._address(source)
             result = self.load(address) if address else registers.get(source)
@@ -81,26 +108,27 @@ class Path:
             result = self._address(source)
         elif mnemonic in ("add", "sub") and target in registers and _NUMBER.fullmatch(source):
             # capstone spells some negative immediates as unsigned ones.
-            amount = (int(source, 0) + (1 << 63)) % (1 << 64) - (1 << 63)
+            half = 1 << 8 * word - 1
+            amount = (int(source, 0) + half) % (2 * half) - half
             result = registers[target].plus(amount if mnemonic == "add" else -amount)
         if instruction.flow in (Flow.CALL, Flow.SYSCALL):
-            registers |= {n: unknown for n in registers if n not in (*CALLEE_SAVED, "rsp")}
+            registers |= {n: unknown for n in registers if n not in (*self.PRESERVED, sp)}
         elif mnemonic in _ONLY_READ:
             return
-        elif target in _WHOLE:
-            registers[_WHOLE[target]] = (result if target in registers else None) or unknown
+        elif target in self.WHOLE:
+            registers[self.WHOLE[target]] = (result if target in registers else None) or unknown
         elif address := self._address(target):
             self.stored[self._unalias(address)] = result or unknown
 
     def leave(self, arguments: int) -> Inferred | None:
         """The frame, given that its return address is now on top, under so many bytes."""
-        base, offset = self.registers["rsp"].plus(arguments + 8)
+        base, offset = self.registers[self.SP].plus(arguments + self.WORD)
         slots, complete = {}, True
-        for name in CALLEE_SAVED:
+        for name in self.PRESERVED:
             value = self.registers[name]
             if slot := _slot(value):
-                slots[GENERAL[name]] = slot
-            elif value != (GENERAL[name], 0):
+                slots[self.NUMBERS[name]] = slot
+            elif value != (self.NUMBERS[name], 0):
                 complete = False
         if isinstance(base, int):
             return Inferred((base, offset), False, slots, complete)
@@ -109,7 +137,7 @@ class Path:
         return Inferred(slot, True, slots, complete) if slot else None
 
     def _address(self, operand: str) -> Value | None:
-        match = _ADDRESS.fullmatch(operand)
+        match = self.ADDRESS.fullmatch(operand)
         if not match or match[1] not in self.registers:
             return None
         return self.registers[match[1]].plus(int(match[2] + match[3], 0) if match[2] else 0)
@@ -119,8 +147,8 @@ class Path:
 
     def _unalias(self, address: Value) -> Value:
         """A prologue pushes through one register what its epilogue pops through the other."""
-        if address.base == GENERAL["rbp"] and self.distance is not None:
-            return Value(GENERAL["rsp"], address.offset + self.distance)
+        if address.base == self.NUMBERS[self.FP] and self.distance is not None:
+            return Value(self.NUMBERS[self.SP], address.offset + self.distance)
         return address
 
 
@@ -132,45 +160,47 @@ def _slot(value: Value) -> tuple[int, int] | None:
     return address.base, address.offset
 
 
-def infer(read: Read, pc: int, in_call: bool, distance: int | None) -> Inferred | None:
-    paths = [Path.at(pc, distance)]
+def infer(
+    read: Read, pc: int, in_call: bool, distance: int | None, kind: type[Path] = Path
+) -> Inferred | None:
+    paths = [kind.at(pc, distance)]
     seen: set[int] = set()
-    if in_call and not _returns_here(read, pc):
+    if in_call and not _returns_here(kind, read, pc):
         return None
     while paths and len(seen) < _MOST_INSTRUCTIONS:
         path = paths.pop()
-        instruction = None if path.pc in seen else decode(read, path.pc)
+        instruction = None if path.pc in seen else kind.decode(read, path.pc)
         if instruction is None or instruction.text in DEAD_ENDS:
             continue
         seen.add(path.pc)
         flow = instruction.flow
-        if flow is Flow.RETURN or (flow is Flow.JUMP and "[rip" in instruction.text):
+        if flow is Flow.RETURN or (flow is Flow.JUMP and kind.is_tail_call(instruction)):
             # The PLT's first entry goes to the loader with two words pushed.
-            frame = path.leave(16 if _PLT_HEADER.match(read(path.pc - 6, 9)) else 0)
-            if frame and not (in_call and _is_misaligned(frame)):
+            frame = path.leave(2 * kind.WORD if kind.PLT_HEADER.match(read(path.pc - 6, 9)) else 0)
+            if frame and not (in_call and _is_misaligned(kind, frame)):
                 return frame
         elif flow is Flow.JUMP:
             if instruction.target is not None:
                 paths.append(path.fork(instruction.target))
             if "jmp" not in instruction.text:
                 paths.append(path.fork(instruction.end))
-        elif flow is not Flow.CALL or _returns_here(read, instruction.end):
+        elif flow is not Flow.CALL or _returns_here(kind, read, instruction.end):
             path.run(instruction)
             path.pc = instruction.end
             paths.append(path)
     return None
 
 
-def _is_misaligned(frame: Inferred) -> bool:
+def _is_misaligned(kind: type[Path], frame: Inferred) -> bool:
     """Calls are made on an aligned stack. If not, one that never returns has led us astray."""
     base, offset = frame.address
-    return base == GENERAL["rsp"] and not frame.indirect and offset % 16 != 0
+    on_sp = base == kind.NUMBERS[kind.SP] and not frame.indirect
+    return on_sp and offset % kind.CALL_ALIGNMENT != 0
 
 
-def _returns_here(read: Read, pc: int) -> bool:
-    after = decode(read, pc)
-    return bool(after and not after.text.startswith(_PADDING_OR_PROLOGUE))
+def _returns_here(kind: type[Path], read: Read, pc: int) -> bool:
+    after = kind.decode(read, pc)
+    return bool(after and not after.text.startswith(kind.NOT_AFTER_A_CALL))
 
 
-def decode(read: Read, pc: int) -> Instruction | None:
-    return next(disassemble(read(pc, LONGEST), pc, "intel"), None)
+decode = Path.decode

@@ -14,7 +14,7 @@ LONGEST = 15
 # capstone decodes all that it is given before it yields anything.
 _WINDOW = 1024
 
-_FLOWS = {
+_STEMS = {
     "call": Flow.CALL,
     "lcall": Flow.CALL,
     "ret": Flow.RETURN,
@@ -25,6 +25,8 @@ _FLOWS = {
     "popf": Flow.LOADS_FLAGS,
     "iret": Flow.LOADS_FLAGS,
 }
+_FLOWS = {stem + size: flow for stem, flow in _STEMS.items() for size in ("", "q", "d", "l")}
+_CALL_NEXT = b"\xe8\0\0\0\0"
 _STRING_OPERATIONS = ("movs", "stos", "lods", "cmps", "scas", "ins", "outs")
 
 
@@ -43,21 +45,25 @@ _drop_other_cpus()
 
 
 @cache
-def _decoder(syntax: str) -> Any:
-    decoder = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
+def _decoder(syntax: str, bits: int) -> Any:
+    mode = capstone.CS_MODE_64 if bits == 64 else capstone.CS_MODE_32
+    decoder = capstone.Cs(capstone.CS_ARCH_X86, mode)
     if syntax == "att":
         decoder.syntax = capstone.CS_OPT_SYNTAX_ATT
     return decoder
 
 
-def disassemble(code: bytes, address: int, syntax: str) -> Iterator[Instruction]:
-    decoder = _decoder(syntax)
+def disassemble(code: bytes, address: int, syntax: str, bits: int = 64) -> Iterator[Instruction]:
+    decoder = _decoder(syntax, bits)
     done = 0
     while done < len(code):
         before = done
         window = code[done : done + _WINDOW]
         for _, size, mnemonic, operands in decoder.disasm_lite(window, address + done):
             flow = _flow(mnemonic, operands)
+            if bits == 32 and code.startswith(_CALL_NEXT, done):
+                # This is how code learns its own address. Nothing will return.
+                flow = Flow.PLAIN
             direct = flow in (Flow.CALL, Flow.JUMP) and operands.startswith("0x")
             target = int(operands, 16) if direct and operands.isalnum() else None
             text = f"{mnemonic} {operands}".rstrip()
@@ -86,4 +92,4 @@ def _flow(mnemonic: str, operands: str) -> Flow:
         return Flow.JUMP
     if name == "int" and operands.endswith("0x80"):
         return Flow.SYSCALL
-    return _FLOWS.get(name.removesuffix("q"), Flow.PLAIN)
+    return _FLOWS.get(name, Flow.PLAIN)

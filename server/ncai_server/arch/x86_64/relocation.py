@@ -1,6 +1,7 @@
 """Rewrites one instruction to run at another address."""
 
 import struct
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -17,33 +18,38 @@ _MOVABLE = (Flow.PLAIN, Flow.RETURN, Flow.JUMP, Flow.REPEATS, Flow.SAVES_FLAGS)
 _TIED_TO_THEIR_PLACE = ("int", "ud", "hlt", "xbegin", "f")
 
 
-def relocate(instruction: Instruction, address: int) -> Relocated | None:
+Jump = Callable[[int, int], bytes]
+"""Gives the code that leads from one address to another."""
+
+
+def relocate(instruction: Instruction, address: int, jump: Jump | None = None) -> Relocated | None:
+    jump = jump or _jump
     if not instruction.valid or instruction.flow not in _MOVABLE:
         return None
     if instruction.text.startswith(_TIED_TO_THEIR_PLACE):
         return None
     if instruction.target is not None:
-        return _branch(instruction, instruction.target, address)
+        return _branch(instruction, instruction.target, address, jump)
     code = _with_same_operand(instruction, address)
     if code is None:
         return None
     after = address + len(code)
-    return Relocated(code + _jump(after, instruction.end), {after: instruction.end})
+    return Relocated(code + jump(after, instruction.end), {after: instruction.end})
 
 
-def _branch(instruction: Instruction, target: int, address: int) -> Relocated | None:
+def _branch(instruction: Instruction, target: int, address: int, jump: Jump) -> Relocated | None:
     raw = instruction.raw
     if raw[0] in (0xE9, 0xEB):
-        return Relocated(_jump(address, target), {})
+        return Relocated(jump(address, target), {})
     if raw[0] >> 4 == 0x7:
         condition = raw[0] & 15
     elif raw[0] == 0x0F and raw[1] >> 4 == 0x8:
         condition = raw[1] & 15
     else:
         return None
-    not_taken = _jump(address + 2, instruction.end)
+    not_taken = jump(address + 2, instruction.end)
     taken = address + 2 + len(not_taken)
-    code = bytes([0x70 | condition, len(not_taken)]) + not_taken + _jump(taken, target)
+    code = bytes([0x70 | condition, len(not_taken)]) + not_taken + jump(taken, target)
     return Relocated(code, {address + 2: instruction.end, taken: target})
 
 

@@ -58,7 +58,7 @@ def until_return(thread: Thread, program: Program, address: int, sp: int) -> Leg
         if context.pc == address and context.sp >= sp:
             return True
         if context.pc in throws:
-            goals = goals | {context.arguments[1]: sp}
+            goals = goals | {context.argument(1, program.sites): sp}
         elif context.pc in jumps:
             yield from _follow_long_jump(thread, program)
             if thread.task.context.sp >= sp:

@@ -109,7 +109,7 @@ class _LineStep:
         """At the start of a callee: stops in it if it has lines, and else runs through it."""
         thread, program = self._thread, self._program
         if not self._over:
-            yield from self._pass_stubs()
+            yield from self._pass_stubs(sp)
             here, module = self._where(), program.loader.module_at(thread.task.context.pc)
             if here.row and module and module.debug:
                 function = here.chain[0].function
@@ -124,7 +124,7 @@ class _LineStep:
             yield from until_return(thread, program, return_address, sp)
         return False
 
-    def _pass_stubs(self) -> Generator[Move, None, None]:
+    def _pass_stubs(self, sp: int) -> Generator[Move, None, None]:
         """Goes through the PLT, and through the loader when it binds the call."""
         thread, program = self._thread, self._program
         loader = program.loader.known.at(program.view.auxiliary_vector().get(procfs.AT_BASE, 0))
@@ -134,7 +134,8 @@ class _LineStep:
             flow = program.space.instruction(here.pc).flow
             binding = bool(loader and here.pc in loader and (binding or budget < _LONGEST_STUB))
             if binding:
-                if flow is Flow.RETURN:
+                # On i386 it goes on to the function by a `ret` from further down the stack.
+                if flow is Flow.RETURN and thread.task.context.return_sp >= sp:
                     return
             elif here.row or not budget or flow not in (Flow.PLAIN, Flow.JUMP):
                 return
