@@ -85,6 +85,10 @@ class Arch:
     def by_dwarf(self) -> dict[int, Register]:
         return {each.dwarf: each for each in self.registers if each.dwarf is not None}
 
+    def summary(self) -> dict[str, Any]:
+        """As the protocol describes a CPU."""
+        return {"arch": self.name, "wordSize": self.word_size, "byteOrder": self.byte_order}
+
     def register(self, name: str) -> Register:
         """The register of that name or role."""
         try:
@@ -155,12 +159,7 @@ class Arch:
     def to_wire(self, registers: Iterable[Register] | None = None) -> dict[str, Any]:
         """What `register.list` says of these registers, by default of all."""
         listed = self.registers if registers is None else list(registers)
-        wire = {
-            "arch": self.name,
-            "wordSize": self.word_size,
-            "byteOrder": self.byte_order,
-            "registers": [register.to_wire() for register in listed],
-        }
+        wire = self.summary() | {"registers": [register.to_wire() for register in listed]}
         if self._sampled:
             numbers = {register.dwarf for register in listed}
             wire["translation"] = [

@@ -5,6 +5,7 @@ import io
 from collections import deque
 
 from ncai import types
+from ncai._core.session_log import SessionLog
 from ncai.errors import InvalidAddress, LimitExceeded
 from ncai_protocol.limits import MEMORY_BYTES
 
@@ -23,7 +24,8 @@ _PAGE_BYTES = 4096
 class Memory:
     """`target.memory`. A place is an address or a symbol's name. Breakpoints do not show."""
 
-    def __init__(self, api: Api, symbols: Symbols) -> None:
+    def __init__(self, api: Api, symbols: Symbols, log: SessionLog) -> None:
+        self._log = log
         self._api = api
         self._symbols = symbols
 
@@ -40,12 +42,12 @@ class Memory:
         self._api.memory.write(address=self._symbols.address(place), data=data)
 
     def read_int(self, place: int | str, size: int = 8, *, signed: bool = False) -> int:
-        """Reads an integer of `size` bytes."""
-        return int.from_bytes(self.read(place, size), "little", signed=signed)
+        """Reads an integer of `size` bytes, in the target's byte order."""
+        return self._log.cpu.number(self.read(place, size), signed=signed)
 
     def write_int(self, place: int | str, value: int, size: int = 8) -> None:
-        """Writes an integer of `size` bytes."""
-        self.write(place, value.to_bytes(size, "little", signed=value < 0))
+        """Writes an integer of `size` bytes, in the target's byte order."""
+        self.write(place, value.to_bytes(size, self._log.cpu.byte_order, signed=value < 0))
 
     def read_string(self, place: int | str, *, limit: int = 1 << 20) -> bytes:
         """Reads up to the next NUL. A string beyond `limit` bytes is `LimitExceeded`."""

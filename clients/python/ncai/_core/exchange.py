@@ -14,6 +14,7 @@ from ncai_protocol.framing import PrefixReader
 from ncai_protocol.limits import BATCH_CALLS
 
 from .backlog import Backlog, RawEvent
+from .cpu import Cpu
 from .encoding import Encoder, Params, request
 from .listeners import Listeners
 from .session_log import SessionLog
@@ -111,7 +112,7 @@ class Exchange:
         """Starts to log the session that a launch or attach has just returned."""
         log = self._logs.get(session["session"])
         if log is None:
-            log = SessionLog(session["session"], session["pid"], session["arch"])
+            log = SessionLog(session["session"], session["pid"], Cpu().after(session))
             self._logs[log.session] = log
         log.seq = max(log.seq, session["seq"])
         if "event" in session:

@@ -5,16 +5,17 @@ from collections import deque
 from ncai.errors import TargetExited
 
 from .backlog import Backlog, RawEvent
+from .cpu import Cpu
 from .output import Output
 
 ENDINGS = ("exit", "detach")
 
 
 class SessionLog:
-    def __init__(self, session: int, pid: int, arch: str) -> None:
+    def __init__(self, session: int, pid: int, cpu: Cpu) -> None:
         self.session = session
         self.pid = pid
-        self.arch = arch
+        self.cpu = cpu
         self.seq = 0
         """The latest event's. No event that suspends a thread is ever filtered out."""
         self.backlog = Backlog()
@@ -36,10 +37,12 @@ class SessionLog:
             self.output[event["stream"]].append(event["data"])
         elif kind == "resume":
             self.resumed(None if event["all"] else event.get("thread"))
+        elif kind == "exec":
+            self.cpu = self.cpu.after(event)
         elif kind in ENDINGS:
             self.returned(event)
         elif kind == "fork" and "childSession" in event:
-            child = SessionLog(event["childSession"], event["child"], self.arch)
+            child = SessionLog(event["childSession"], event["child"], self.cpu)
             self.children.append(child)
             self._unclaimed_children.append(child)
             return child

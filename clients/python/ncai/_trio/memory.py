@@ -4,6 +4,7 @@ import io
 from collections import deque
 
 from ncai import types
+from ncai._core.session_log import SessionLog
 from ncai.errors import InvalidAddress, LimitExceeded
 from ncai_protocol.limits import MEMORY_BYTES
 
@@ -22,7 +23,8 @@ _PAGE_BYTES = 4096
 class Memory:
     """`target.memory`. A place is an address or a symbol's name. Breakpoints do not show."""
 
-    def __init__(self, api: Api, symbols: Symbols) -> None:
+    def __init__(self, api: Api, symbols: Symbols, log: SessionLog) -> None:
+        self._log = log
         self._api = api
         self._symbols = symbols
 
@@ -39,12 +41,12 @@ class Memory:
         await self._api.memory.write(address=await self._symbols.address(place), data=data)
 
     async def read_int(self, place: int | str, size: int = 8, *, signed: bool = False) -> int:
-        """Reads an integer of `size` bytes."""
-        return int.from_bytes(await self.read(place, size), "little", signed=signed)
+        """Reads an integer of `size` bytes, in the target's byte order."""
+        return self._log.cpu.number(await self.read(place, size), signed=signed)
 
     async def write_int(self, place: int | str, value: int, size: int = 8) -> None:
-        """Writes an integer of `size` bytes."""
-        await self.write(place, value.to_bytes(size, "little", signed=value < 0))
+        """Writes an integer of `size` bytes, in the target's byte order."""
+        await self.write(place, value.to_bytes(size, self._log.cpu.byte_order, signed=value < 0))
 
     async def read_string(self, place: int | str, *, limit: int = 1 << 20) -> bytes:
         """Reads up to the next NUL. A string beyond `limit` bytes is `LimitExceeded`."""

@@ -40,15 +40,29 @@ class Target(EventSource):
         self._children: dict[SessionLog, Target] = {}
         self.pid = log.pid
         self.session = log.session
-        self.arch = log.arch
         self.api = self._session.api
         """Every method of the protocol, with this target's session filled in."""
         self.symbols = Symbols(self.api)
-        self.memory = Memory(self.api, self.symbols)
+        self.memory = Memory(self.api, self.symbols, log)
         self.console = Console(self._session)
 
     def __repr__(self) -> str:
         return f"<Target pid {self.pid}, session {self.session}{', ended' if self.ended else ''}>"
+
+    @property
+    def arch(self) -> str:
+        """Its CPU, such as `x86_64`. An exec may change it."""
+        return self._log.cpu.arch
+
+    @property
+    def word_size(self) -> int:
+        """The bytes in a pointer."""
+        return self._log.cpu.word_size
+
+    @property
+    def byte_order(self) -> Literal["little", "big"]:
+        """Of its memory and its wide registers, as `int.from_bytes` takes it."""
+        return self._log.cpu.byte_order
 
     # Running.
 

@@ -14,8 +14,6 @@ from .frames import Stack
 from .session import Handle
 from .variables import Scope, Variable
 
-_WORD = 1 << 64
-
 
 class Thread(Handle):
     """A thread. It can stand wherever the protocol wants a thread's id."""
@@ -44,16 +42,17 @@ class Thread(Handle):
         return result.values
 
     async def register(self, name: str) -> int:
-        """One register of any width, by name or by role (`pc`, `sp`, `fp`), as a number."""
+        """One register of any width, by name or by role (`pc`, `sp`, `fp`, `lr`), as a number."""
         values = await self.registers(name)
         (value,) = values.values()
-        return int.from_bytes(value, "little") if isinstance(value, bytes) else int(value)
+        return self._session.log.cpu.number(value) if isinstance(value, bytes) else int(value)
 
     async def set_registers(self, **values: int | bytes) -> None:
-        """Writes all of them, or none. A negative number is a 64-bit two's complement."""
+        """Writes all of them, or none. A negative number is a word's two's complement."""
+        cpu = self._session.log.cpu
         for name, value in values.items():
-            if isinstance(value, int) and -_WORD // 2 <= value < 0:
-                values[name] = value + _WORD
+            if isinstance(value, int) and value < 0 and cpu.signed(cpu.unsigned(value)) == value:
+                values[name] = cpu.unsigned(value)
         await self._session.api.register.write(thread=self.id, values=values)
 
     async def step(

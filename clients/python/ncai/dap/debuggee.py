@@ -8,6 +8,7 @@ all the other threads cost one more.
 from collections.abc import Iterable
 from typing import Any
 
+from ncai._core.cpu import Cpu
 from ncai._trio.calls import Reply
 from ncai.dap.editor import Json
 from ncai.dap.handles import Frame, Handles
@@ -24,6 +25,7 @@ class Debuggee:
         self.link = link
         self.session = session
         """As the launch or the attach described it."""
+        self.cpu = Cpu().after(session)
         self.settings = settings
         self.handles = handles
         self.stops = Stops()
@@ -53,6 +55,10 @@ class Debuggee:
         self.stops.resumed(thread)
         self.handles.expire(thread)
         self.forget()
+
+    def replaced(self, event: Json) -> None:
+        """The program that it now runs may have another CPU's registers."""
+        self.cpu, self._registers = self.cpu.after(event), None
 
     def forget(self) -> None:
         """Something has changed, so what was fetched may be wrong."""

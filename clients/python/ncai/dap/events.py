@@ -141,6 +141,7 @@ class Reporter:
             case "write":
                 self._written(event)
             case "exec":
+                debuggee.replaced(event)
                 editor.say(f"The process now runs {event['path']}")
             case "signal" if event["suspended"] == "none":
                 editor.say(f"Thread {event['thread']} got {reasons.signal(event)}")

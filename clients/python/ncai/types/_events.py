@@ -55,6 +55,10 @@ class Event(EventRecord):
     """The target has a handler for the signal."""
     module: Field[int | None] = Field("module")
     path: Field[str | None] = Field("path")
+    arch: Field[str | None] = Field("arch")
+    """The new program's CPU."""
+    word_size: Field[int | None] = Field("wordSize")
+    """The bytes in its pointers."""
     stream: Field[str | None] = Field("stream")
     data: Field[bytes | None] = Field("data")
     message: Field[str | None] = Field("message")

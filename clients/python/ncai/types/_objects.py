@@ -505,6 +505,11 @@ class Session(Record):
     inner_id: Field[int] = Field("innerId")
     """The pid in the process's own PID namespace."""
     arch: Field[str] = Field("arch")
+    """Its CPU. An `exec` event may name another."""
+    word_size: Field[int | None] = Field("wordSize")
+    """The bytes in a pointer. If absent, 8."""
+    byte_order: Field[str | None] = Field("byteOrder")
+    """Of its memory and its wide registers. If absent, `little`."""
     joined: Field[bool] = Field("joined")
     """The caller joined a session that existed; in `session.list`, the caller is in it."""
     launched: Field[bool] = Field("launched")

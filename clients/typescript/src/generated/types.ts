@@ -409,7 +409,12 @@ export interface Session {
   pid: number;
   /** The pid in the process's own PID namespace. */
   innerId: number;
+  /** Its CPU. An `exec` event may name another. */
   arch: string;
+  /** The bytes in a pointer. If absent, 8. */
+  wordSize?: number;
+  /** Of its memory and its wide registers. If absent, `little`. */
+  byteOrder?: "little" | "big" | (string & {});
   /** The caller joined a session that existed; in `session.list`, the caller is in it. */
   joined: boolean;
   launched: boolean;
@@ -877,6 +882,10 @@ export interface ExecEvent extends EventBase {
   kind: "exec";
   thread: number;
   path: string;
+  /** The new program's CPU. */
+  arch?: string;
+  /** The bytes in its pointers. */
+  wordSize?: number;
 }
 
 /** A thread is entering or leaving a system call. */

@@ -42,6 +42,8 @@ class Events:
         session = self._process.session
         if session is None or event["session"] != session["session"]:
             return
+        if event["kind"] == "exec":
+            self._process.cpu = self._process.cpu.after(event)
         if event["kind"] in ("exit", "detach"):
             self.end(self._ending(event, session["pid"]))
         elif event["suspended"] != "none":

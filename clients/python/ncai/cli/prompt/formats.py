@@ -2,6 +2,7 @@
 
 import struct
 
+from ncai._core.cpu import Cpu
 from ncai.cli.prompt.process import Record
 from ncai.cli.prompt.syntax import Refusal
 
@@ -43,12 +44,13 @@ def of_integer(value: int, bits: int, letter: str) -> str:
             return f"{unsigned:#x}"
 
 
-def of_memory(data: bytes, letter: str) -> str:
+def of_memory(data: bytes, letter: str, cpu: Cpu) -> str:
     if letter == "f":
-        [value] = struct.unpack("<f" if len(data) == 4 else "<d", data)
+        order = "<" if cpu.byte_order == "little" else ">"
+        [value] = struct.unpack(order + ("f" if len(data) == 4 else "d"), data)
         return f"{value:.9g}" if len(data) == 4 else repr(value)
     bits = 8 * len(data)
-    shown = of_integer(int.from_bytes(data, "little"), bits, "z" if letter == "x" else letter)
+    shown = of_integer(cpu.number(data), bits, "z" if letter == "x" else letter)
     return shown.zfill(bits) if letter == "t" else shown
 
 

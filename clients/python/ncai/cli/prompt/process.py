@@ -5,6 +5,7 @@ from typing import Any
 
 from ncai._blocking.calls import Caller, Reply
 from ncai._blocking.connection import Connection
+from ncai._core.cpu import Cpu
 from ncai.cli.prompt.syntax import Refusal
 
 Record = dict[str, Any]
@@ -18,6 +19,7 @@ class Process:
         self._caller = Caller(connection)
         self.session: Record | None = None
         """None before a process is opened, and once it has ended or been left."""
+        self.cpu = Cpu()
         self.running = False
         self.thread = 0
         self.level = 0
@@ -25,6 +27,7 @@ class Process:
 
     def open(self, method: str, params: Mapping[str, Any]) -> Record:
         self.session = session = self._caller.call(method, **params)
+        self.cpu = Cpu().after(session)
         self.running, self.thread = not session["suspended"], session["pid"]
         self.level, self.frame = 0, {}
         return session
@@ -78,7 +81,8 @@ class Process:
         """A number or a pointer is an address; anything else has one."""
         variable = self.evaluate(expression)
         if variable.get("valueType") in ("int", "pointer"):
-            return int(variable["value"]) % (1 << 64)
+            number = int(variable["value"])
+            return self.cpu.unsigned(number) if number < 0 else number % (1 << 64)
         if "address" not in variable:
             raise Refusal(f"`{expression}` is no address: it is {variable['text']}")
         return int(variable["address"])

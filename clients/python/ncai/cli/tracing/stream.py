@@ -83,7 +83,7 @@ class Stream:
                 self._warn_once(
                     "?",
                     f"{name} has no debug information. `?` marks unknown arguments and a raw result"
-                    " register; --print '$rdi' shows any register",
+                    " register; --print '$NAME' shows any register",
                 )
 
     def _warn_once(self, key: str, message: str) -> None:

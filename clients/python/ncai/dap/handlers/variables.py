@@ -165,6 +165,6 @@ async def _registers(debuggee: Debuggee, parent: Registers) -> tuple[list[Json],
         elif frame.index == 0:
             # Expressions cannot name some control registers.
             value = contents[name]
-            number = value if isinstance(value, int) else int.from_bytes(value, "little")
+            number = value if isinstance(value, int) else debuggee.cpu.number(value)
             children.append({"name": name, "type": "register", "text": hex(number)})
     return children, []

@@ -64,12 +64,12 @@ def registers(debugger: Debugger, argument: str) -> None:
     rows = []
     for name, value in values.items():
         if name in numbers:
-            digits, meaning = f"{value:#x}", str(value - (value >> 63 << 64))
+            digits, meaning = f"{value:#x}", str(process.cpu.signed(value))
             with suppress(ServerError):
                 found = places[name].result()
                 meaning = views.symbol(found)
         else:
-            digits, meaning = f"0x{value[::-1].hex()}", ""
+            digits, meaning = f"0x{process.cpu.number(value):0{2 * len(value)}x}", ""
         rows.append(((name, VARIABLE), digits, (meaning, FAINT)))
     if process.level:
         debugger.screen.note("These are the innermost frame's; `p $NAME` gives the selected one's")

@@ -32,7 +32,8 @@ def examine(debugger: Debugger, argument: str) -> None:
         raise Refusal(f"/{spelling} is no count up to {_MOST_UNITS}, format and unit; see `help x`")
     letter, unit, at = debugger.examined
     letter = next((each for each in parts[2] if each not in _UNITS), letter)
-    usual = {"a": "g", "c": "b", "f": "w" if unit == "w" else "g"}.get(letter, unit)
+    pointer = "w" if process.cpu.word_size == _UNITS["w"] else "g"
+    usual = {"a": pointer, "c": "b", "f": "w" if unit == "w" else "g"}.get(letter, unit)
     unit = next((each for each in parts[2] if each in _UNITS), usual)
     if letter == "f" and unit not in "wg":
         raise Refusal("a float's unit is w or g")
@@ -137,9 +138,9 @@ def _units(debugger: Debugger, address: int, count: int, size: int, letter: str)
     process = debugger.process
     data, error = _read(process, address, count * size)
     units = [data[at : at + size] for at in range(0, len(data) - size + 1, size)]
-    cells = [formats.of_memory(each, letter) for each in units]
+    cells = [formats.of_memory(each, letter, process.cpu) for each in units]
     if letter == "a":
-        addresses = [int.from_bytes(each, "little") for each in units]
+        addresses = [process.cpu.number(each) for each in units]
         replies = [process.send("symbol.resolve", address=each) for each in addresses]
         for index, reply in enumerate(replies):
             try:
