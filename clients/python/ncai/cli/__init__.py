@@ -17,6 +17,7 @@ COMMANDS = {
     "stack": "Print the stacks of a running process.",
     "trace": "Show a process's calls, with arguments, results and times.",
     "core": "Write a core file of a running process.",
+    "profile": "Sample a running process, and write a flame graph.",
     "call": "Call any method of the protocol.",
     "ps": "List the processes that the server can see.",
     "sessions": "List a server's sessions.",
