@@ -1,6 +1,8 @@
 """Carries a launched program's console to and from its session."""
 
+import select
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from ncai_protocol import limits
@@ -21,11 +23,21 @@ class Streams:
         self._poller = poller
         self._output = output
         self._open = set(console.outputs)
+        self._heeded = select.poll()
         self.listen()
 
     def listen(self) -> None:
         for descriptor in self._open:
+            self._heeded.register(descriptor, READABLE)
             self._poller.watch(descriptor, READABLE, partial(self._on_readable, descriptor))
+
+    def catch_up(self) -> None:
+        """Reports what has been written so far, unless a slow client has stopped the reading."""
+        for _ in range(_LAST_READS):
+            if not (ready := self._heeded.poll(0)):
+                break
+            for descriptor, _ in ready:
+                self._on_readable(descriptor)
 
     def write(self, data: bytes, close: bool) -> None:
         if self.console.input_closed:
@@ -41,7 +53,7 @@ class Streams:
     def close(self) -> None:
         """Reports what has been written so far, and lets go."""
         for descriptor in sorted(self._open):
-            self._poller.unwatch(descriptor)
+            self._ignore(descriptor)
             for _ in range(_LAST_READS):
                 if not (data := self.console.read(descriptor)):
                     break
@@ -55,9 +67,14 @@ class Streams:
         data = self.console.read(descriptor)
         if data == b"":
             self._open.remove(descriptor)
-            self._poller.unwatch(descriptor)
+            self._ignore(descriptor)
         elif data and not self._output(self.console.outputs[descriptor], data):
-            self._poller.unwatch(descriptor)
+            self._ignore(descriptor)
+
+    def _ignore(self, descriptor: int) -> None:
+        self._poller.unwatch(descriptor)
+        with suppress(KeyError):
+            self._heeded.unregister(descriptor)
 
     def _flush(self) -> None:
         descriptor = self.console.input

@@ -2,7 +2,8 @@
 
 import pytest
 
-from support.debuggee import raw_memory, until
+from support.cpu import CPU
+from support.debuggee import has_trap, until
 
 
 @pytest.fixture
@@ -109,7 +110,9 @@ def test_each_client_is_told_what_the_other_does(pair):
         "watchpoint"
     ]
     first.call("memory.write", address=ticks + 120, data=b"\1")
-    first.call("register.write", thread=thread, values={"r11": first.register(thread, "r11")})
+    first.call(
+        "register.write", thread=thread, values={CPU.scratch: first.register(thread, CPU.scratch)}
+    )
     hit = first.run()
     first.call("breakpoint.clear", breakpoint=number)
     first.call("session.resume")
@@ -148,7 +151,7 @@ def test_a_client_that_leaves_takes_only_what_is_its_own(pair):
     assert all(each["suspended"] for each in second.threads())
     assert [second.run()["breakpoints"] for _ in range(3)] == [[kept]] * 3
     second.call("breakpoint.clear", breakpoint=kept)
-    assert raw_memory(first.pid, tick, 1) != b"\xcc"
+    assert not has_trap(first.pid, tick)
     assert second.events("detach") == []
 
 
@@ -209,3 +212,11 @@ def test_a_client_that_does_not_read_slows_the_target_and_loses_nothing(launch, 
     assert other.call("thread.list")["threads"][0]["syscall"] == "write"
     target.wire.next_event("exit")
     assert len(target.output()) == size
+
+
+def test_output_arrives_before_the_stop_that_follows_it(launch):
+    target = launch("/bin/sh", "-c", "while :; do echo; done")
+    target.break_at("write")
+    for written in range(200):
+        target.run()
+        assert target.output() == "\n" * written
