@@ -43,6 +43,8 @@ export interface Client {
   launch(params: types.SessionLaunchParams, options?: CallOptions): Promise<Target>;
   /** Attaches to a process, or joins a session. */
   attach(params: types.SessionAttachParams, options?: CallOptions): Promise<Target>;
+  /** Opens a core file of the server's, which can only be read. */
+  openCore(params: types.SessionOpenCoreParams, options?: CallOptions): Promise<Target>;
   /** Listens to one kind of event, of every session. It does not change what the server sends. */
   on<K extends keyof types.Events>(
     kind: K,

@@ -91,7 +91,7 @@ class ConnectedClient implements Client {
     params: object = {},
     options?: CallOptions,
   ): Promise<Result<M>> {
-    if (method === "session.launch" || method === "session.attach") {
+    if (method === "session.launch" || method === "session.attach" || method === "session.openCore") {
       return this.#enter(method, params, options) as Promise<Result<M>>;
     }
     return this.#connection.call(method, params, options?.signal);
@@ -103,6 +103,10 @@ class ConnectedClient implements Client {
 
   async attach(params: types.SessionAttachParams, options?: CallOptions): Promise<Target> {
     return new SessionTarget(this, await this.#enter("session.attach", params, options));
+  }
+
+  async openCore(params: types.SessionOpenCoreParams, options?: CallOptions): Promise<Target> {
+    return new SessionTarget(this, await this.#enter("session.openCore", params, options));
   }
 
   on<K extends keyof types.Events>(
@@ -141,7 +145,7 @@ class ConnectedClient implements Client {
   }
 
   async #enter(
-    method: "session.launch" | "session.attach",
+    method: "session.launch" | "session.attach" | "session.openCore",
     params: object,
     options?: CallOptions,
   ): Promise<types.Session> {

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Unpack
 
 from ncai._destination import Destination, destination, usual_server
-from ncai._options import Argv, AttachOptions, ConnectOptions, LaunchOptions, PathMappings
+from ncai._options import Argv, AttachOptions, ConnectOptions, LaunchOptions, PathMappings, StrPath
 from ncai._transport import dial, hello
 
 from .client import Client, greet
@@ -60,6 +60,25 @@ def attach(
     """
     where = destination(address, token, path_mappings)
     return _open(where, lambda client: client.attach(pid, **options))
+
+
+def open_core(
+    path: StrPath,
+    *,
+    executable: StrPath | None = None,
+    sysroot: StrPath | None = None,
+    address: str | None = None,
+    token: str | None = None,
+    path_mappings: PathMappings | None = None,
+) -> Target:
+    """Opens a core file through the server at `address`, or else a private one.
+
+    The target can only be read. Its `wait` tells what the process died of.
+    """
+    where = destination(address, token, path_mappings)
+    return _open(
+        where, lambda client: client.open_core(path, executable=executable, sysroot=sysroot)
+    )
 
 
 def _connect(where: Destination, **options: Unpack[ConnectOptions]) -> Client:

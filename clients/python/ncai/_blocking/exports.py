@@ -9,7 +9,7 @@ from .api import Api
 from .calls import Reply
 from .client import Client
 from .console import Console
-from .entry import attach, connect, launch
+from .entry import attach, connect, launch, open_core
 from .frames import Frame, Stack
 from .memory import Memory
 from .points import Breakpoint, Interception, Watchpoint
@@ -41,5 +41,6 @@ __all__ = [
     "connect",
     "errors",
     "launch",
+    "open_core",
     "types",
 ]

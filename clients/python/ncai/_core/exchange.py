@@ -115,6 +115,8 @@ class Exchange:
             log = SessionLog(session["session"], session["pid"], Cpu().after(session))
             self._logs[log.session] = log
         log.seq = max(log.seq, session["seq"])
+        if "core" in session:
+            log.core, log.last_words = session["core"], session.get("event")
         if "event" in session:
             log.stopped(session["event"])
         return log

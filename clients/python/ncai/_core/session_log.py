@@ -1,6 +1,7 @@
 """What the events of one session have told so far."""
 
 from collections import deque
+from typing import Any
 
 from ncai.errors import TargetExited
 
@@ -21,6 +22,9 @@ class SessionLog:
         self.backlog = Backlog()
         self.output = {"stdout": Output(), "stderr": Output()}
         self.end: RawEvent | None = None
+        self.core: dict[str, Any] | None = None
+        self.last_words: RawEvent | None = None
+        """In a core, the one stop that there will ever be."""
         self.children: list[SessionLog] = []
         self._unclaimed_children: deque[SessionLog] = deque()
         self._stops: dict[int | None, RawEvent] = {}
@@ -71,7 +75,7 @@ class SessionLog:
         for thread in tuple(self._stops):
             if (event := self._stops.pop(thread, None)) is not None:
                 return event
-        return self.end
+        return self.end or self.last_words
 
     def take_child(self) -> "SessionLog | None":
         if self._unclaimed_children:

@@ -6,7 +6,7 @@ from typing import Self, Unpack
 
 from ncai._core.encoding import Params, camel_case
 from ncai._core.session_log import SessionLog
-from ncai._options import Argv, AttachOptions, LaunchOptions
+from ncai._options import Argv, AttachOptions, LaunchOptions, StrPath
 from ncai._transport import HELLO_SECONDS
 from ncai.errors import ConnectionLost, Error, InvalidParams, ServerError, Unreachable
 from ncai.types import ServerHelloResult
@@ -38,6 +38,13 @@ class Client(Api, EventSource):
     async def attach(self, pid: int | None = None, **options: Unpack[AttachOptions]) -> Target:
         """Attaches to a process or joins its session. The options are those of `session.attach`."""
         return await self._open("session.attach", camel_case({"pid": pid, **options}), kill=False)
+
+    async def open_core(
+        self, path: StrPath, *, executable: StrPath | None = None, sysroot: StrPath | None = None
+    ) -> Target:
+        """Opens a core file of the server's. The target's `wait` tells what the process died of."""
+        params = {"path": path, "executable": executable, "sysroot": sysroot}
+        return await self._open("session.openCore", params, kill=False)
 
     async def reconnect(self) -> None:
         """Takes up a lost connection, within its `grace`. Its targets get the events they missed.

@@ -8,7 +8,7 @@ from typing import Unpack
 import trio
 
 from ncai._destination import Destination, destination, usual_server
-from ncai._options import Argv, AttachOptions, ConnectOptions, LaunchOptions, PathMappings
+from ncai._options import Argv, AttachOptions, ConnectOptions, LaunchOptions, PathMappings, StrPath
 from ncai._transport import dial, hello
 
 from .client import Client, greet
@@ -71,6 +71,27 @@ async def attach(
     async with (
         _connect(destination(address, token, path_mappings)) as client,
         await client.attach(pid, **options) as target,
+    ):
+        yield target
+
+
+@asynccontextmanager
+async def open_core(
+    path: StrPath,
+    *,
+    executable: StrPath | None = None,
+    sysroot: StrPath | None = None,
+    address: str | None = None,
+    token: str | None = None,
+    path_mappings: PathMappings | None = None,
+) -> AsyncIterator[Target]:
+    """Opens a core file through the server at `address`, or else a private one.
+
+    The target can only be read. Its `wait` tells what the process died of.
+    """
+    async with (
+        _connect(destination(address, token, path_mappings)) as client,
+        await client.open_core(path, executable=executable, sysroot=sysroot) as target,
     ):
         yield target
 

@@ -8,7 +8,7 @@ from .api import Api
 from .calls import Reply
 from .client import Client
 from .console import Console
-from .entry import attach, connect, launch
+from .entry import attach, connect, launch, open_core
 from .frames import Frame, Stack
 from .memory import Memory
 from .points import Breakpoint, Interception, Watchpoint
@@ -40,5 +40,6 @@ __all__ = [
     "connect",
     "errors",
     "launch",
+    "open_core",
     "types",
 ]

@@ -26,7 +26,7 @@ from .variables import Scope, Variable
 
 
 class Target(EventSource):
-    """A process that was launched or attached to. Closing it undoes that."""
+    """A process that was launched, attached to or opened as a core. Closing it undoes that."""
 
     _log: SessionLog
 
@@ -63,6 +63,11 @@ class Target(EventSource):
     def byte_order(self) -> Literal["little", "big"]:
         """Of its memory and its wide registers, as `int.from_bytes` takes it."""
         return self._log.cpu.byte_order
+
+    @property
+    def core(self) -> types.Core | None:
+        """For a core file: where it is, and what it lacks."""
+        return None if self._log.core is None else types.Core(self._log.core)
 
     # Running.
 

@@ -36,6 +36,10 @@ TokenFile = Annotated[
         help="The server's token. By default, that of the named server, or else $NCAI_TOKEN.",
     ),
 ]
+Sysroot = Annotated[
+    str | None,
+    typer.Option(metavar="FOLDER", help="With --core: a copy of the files that the process saw."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as the protocol's JSON.")]
 
 

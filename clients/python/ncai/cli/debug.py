@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from ncai.cli.connecting import Server, Status, TokenFile, connected, fail
+from ncai.cli.connecting import Server, Status, Sysroot, TokenFile, connected, fail
 
 Commands = Annotated[
     list[str] | None,
@@ -15,9 +15,9 @@ Batch = Annotated[bool, typer.Option("--batch", help="Quit after the -ex command
 
 def debug(
     argv: Annotated[
-        list[str],
+        list[str] | None,
         typer.Argument(metavar="PROGRAM [ARGUMENT]...", help="As the server's machine finds it."),
-    ],
+    ] = None,
     commands: Commands = None,
     batch: Batch = False,
     cwd: Annotated[
@@ -35,8 +35,13 @@ def debug(
     ] = None,
     server: Server = None,
     token_file: TokenFile = None,
+    core: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Open this core file instead. PROGRAM may be left out."),
+    ] = None,
+    sysroot: Sysroot = None,
 ) -> None:
-    """Start a program under a prompt with gdb's commands.
+    """Start a program, or open a core file, under a prompt with gdb's commands.
 
     Options go before the program. At the prompt, `help` lists the commands.
 
@@ -45,15 +50,28 @@ def debug(
       ncai debug ./server --port 8080
       ncai debug -ex 'b parse if length > 4096' -ex run ./server
       ncai debug --batch -ex run -ex 'bt full' ./crashes
+      ncai debug --core core.1234 ./server
     """
+    from ncai.cli.prompt.loop import converse
+
+    argv = argv or []
+    if core is not None:
+        if argv[1:] or cwd or env or aslr or container:
+            fail("--core goes only with --sysroot and a PROGRAM, without arguments", Status.USAGE)
+        files = {"path": core, "executable": argv[0] if argv else None, "sysroot": sysroot}
+        with connected(server, token_file, client="ncai debug") as link:
+            status = converse(link, lambda runner: runner.open_core(files), commands or (), batch)
+        raise typer.Exit(status)
+    if not argv:
+        fail("give a PROGRAM to start, or --core", Status.USAGE)
+    if sysroot is not None:
+        fail("--sysroot goes with --core", Status.USAGE)
     settings = [each.partition("=") for each in env or ()]
     if not all(name and sign for name, sign, _ in settings):
         fail("--env takes NAME=VALUE", Status.USAGE)
     for word in (*argv, *(env or ()), cwd or ""):
         if any("\ud800" <= character <= "\udfff" for character in word):
             fail(f"{word} is not UTF-8, which is all that the protocol carries", Status.USAGE)
-    from ncai.cli.prompt.loop import converse
-
     variables = {name: value for name, _, value in settings}
     program = {"argv": argv, "cwd": cwd, "env": variables, "aslr": aslr, "container": container}
     with connected(server, token_file, client="ncai debug") as link:

@@ -44,14 +44,18 @@ def sessions(
 
 def _cells(session: dict[str, Any], commands: dict[int, str]) -> dict[str, object]:
     clients = (each.get("name") or f"client {each['clientId']}" for each in session["clients"])
+    origin = "launched" if session["launched"] else "attached"
+    # Its pid may be another's by now.
+    command = "" if session["ended"] else commands.get(session["pid"], "")
+    if "core" in session:
+        origin, command = "core", session["core"]["command"]
     return {
         "SESSION": session["session"],
         "PID": session["pid"],
-        "ORIGIN": "launched" if session["launched"] else "attached",
+        "ORIGIN": origin,
         "STATE": _state(session),
         "CLIENTS": ", ".join(clients),
-        # Its pid may be another's by now.
-        "COMMAND": "" if session["ended"] else commands.get(session["pid"], ""),
+        "COMMAND": command,
     }
 
 

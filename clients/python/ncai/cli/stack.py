@@ -10,13 +10,15 @@ from ncai.cli.connecting import (
     SERVER_HELP,
     Json,
     Status,
+    Sysroot,
     TokenFile,
     connected,
     fail,
     show,
     show_json,
+    warn,
 )
-from ncai.cli.stack_text import report
+from ncai.cli.stack_text import death, report
 
 
 def stack(
@@ -43,26 +45,49 @@ def stack(
         bool, typer.Option("--locals", help="Show each frame's arguments and local variables.")
     ] = False,
     as_json: Json = False,
+    core: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Read this core file of the server's, not a process."),
+    ] = None,
+    executable: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="With --core: the program, if it has been moved."),
+    ] = None,
+    sysroot: Sysroot = None,
 ) -> None:
-    """Print the stacks of a running process.
+    """Print the stacks of a running process, or of a core file.
 
-    It is paused only while they are read.
+    A process is paused only while they are read.
 
     \b
     Examples:
       ncai stack 1234 --locals
+      ncai stack --core core.1234 --executable ./server
       ncai stack --container web --server prod
       ncai stack 1234 --server 'exec:ssh web1 ncai serve --stdio'
     """
-    if pid is None and container is None:
+    if core is not None and (pid is not None or container is not None):
+        fail("--core goes without a PID and --container", Status.USAGE)
+    if core is None and (executable is not None or sysroot is not None):
+        fail("--executable and --sysroot go with --core", Status.USAGE)
+    if pid is None and container is None and core is None:
         fail("give a PID, --container or both; `ncai ps` lists them", Status.USAGE)
+    opening: tuple[str, dict[str, object]] = (
+        ("session.attach", {"pid": pid, "container": container, "suspend": False})
+        if core is None
+        else ("session.openCore", {"path": core, "executable": executable, "sysroot": sysroot})
+    )
     with connected(server, token_file) as link:
         session, result, _ = link.pipeline(
-            ("session.attach", {"pid": pid, "container": container, "suspend": False}),
+            opening,
             ("stack.dump", {"depth": depth, "variables": variables}),
             ("session.detach", {}),
         )
+    for problem in session.get("core", {}).get("problems", ()):
+        warn(problem)
     if as_json:
         show_json("stack.dump", {"pid": session["pid"]} | result)
     else:
-        show(report(session["pid"], result["threads"], painter(sys.stdout)))
+        paint = painter(sys.stdout)
+        heading, *rest = report(session["pid"], result["threads"], paint)
+        show([heading, *(death(session, paint) if core else ()), *rest])

@@ -30,6 +30,16 @@ def report(pid: int, threads: list[Thread], paint: Paint = plain) -> Iterator[st
         yield from _group(group, names, paint)
 
 
+def death(session: dict[str, Any], paint: Paint = plain) -> Iterator[str]:
+    """For a session on a core file."""
+    if command := session["core"]["command"]:
+        yield f"Core of: {command}"
+    if (event := session["event"])["kind"] == "signal":
+        fault = f" at address {event['faultAddress']:#x}" if "faultAddress" in event else ""
+        sender = f" from process {event['sender']}" if event.get("sender") else ""
+        yield paint(f"Thread {event['thread']} got {event['name']}{fault}{sender}", Style.ERROR)
+
+
 def _likeness(thread: Thread) -> object:
     # Interpreted methods all run at the same few addresses.
     frames = tuple(
@@ -122,7 +132,7 @@ def _deadlocks(threads: list[Thread]) -> Iterator[list[int]]:
 
 
 def _label(thread: int, names: dict[int, str]) -> str:
-    return f'{thread} "{names[thread]}"' if thread in names else str(thread)
+    return f'{thread} "{names[thread]}"' if names.get(thread) else str(thread)
 
 
 def _count(number: int, noun: str) -> str:

@@ -61,7 +61,8 @@ class Reporter:
             return
         first = debuggee.session.get("event", {})
         is_ours = first.get("reason") == "fork" or not debuggee.session["joined"]
-        if early == [first] and is_ours and not debuggee.settings.stop_on_entry:
+        stays = debuggee.settings.stop_on_entry or "core" in debuggee.session
+        if early == [first] and is_ours and not stays:
             await debuggee.call("session.resume")
         else:
             for event in early:

@@ -83,7 +83,7 @@ class Exceptions:
 
     async def _apply(self, debuggee: Debuggee) -> dict[str, str]:
         problems: dict[str, str] = {}
-        if debuggee.ended or debuggee.settings.no_debug:
+        if debuggee.ended or debuggee.settings.no_debug or "core" in debuggee.session:
             return problems
         if (throws := "cpp_throw" in self._chosen) != self._throws:
             try:

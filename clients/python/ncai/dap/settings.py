@@ -17,7 +17,7 @@ _SHARED = (
 )
 NAMES = {
     "launch": ("program", "args", "cwd", "env", "tty", *_SHARED),
-    "attach": ("pid", "session", "maxPause", *_SHARED),
+    "attach": ("pid", "session", "maxPause", "coreFile", "program", "sysroot", *_SHARED),
 }
 LIFELINE = "__ncaiLifeline"
 """What an adapter tells those of its child sessions; see `shared_server`."""
@@ -35,7 +35,7 @@ class Defaults:
 class Settings:
     request: str
     params: Json
-    """Those of `session.launch` or `session.attach`, but for `followForks`."""
+    """Those of its `method`, but for `followForks`."""
     server: str | None
     token_file: str | None
     source_map: dict[str, str] | None
@@ -46,9 +46,13 @@ class Settings:
     raw: Json
 
     @property
+    def method(self) -> str:
+        return "session.openCore" if "path" in self.params else f"session.{self.request}"
+
+    @property
     def is_local(self) -> bool:
         """The target is known to see the editor's files."""
-        return self.server is None and self.params["container"] is None
+        return self.server is None and self.params.get("container") is None
 
     def destination(self) -> Destination:
         try:
@@ -76,6 +80,8 @@ def parse(request: str, given: Arguments, defaults: Defaults) -> Settings:
     container = given.get("container", str) or None
     if request == "launch":
         params = _launch(given, is_local=server is None and container is None)
+    elif given.get("coreFile", str):
+        params = _core(given, container)
     else:
         params = _attach(given, container, server)
     no_debug = request == "launch" and given.flag("noDebug")
@@ -115,6 +121,13 @@ def _attach(given: Arguments, container: str | None, server: str | None) -> Json
     if session is not None and server is None:
         raise Refusal("`session` needs `server`: a private server has no session to join")
     return {"pid": pid, "session": session, "maxPause": given.raw.get("maxPause")}
+
+
+def _core(given: Arguments, container: str | None) -> Json:
+    if container or _number(given, "pid") or _number(given, "session"):
+        raise Refusal("`coreFile` goes without `pid`, `container` and `session`")
+    names = {"path": "coreFile", "executable": "program", "sysroot": "sysroot"}
+    return {name: given.get(setting, str) or None for name, setting in names.items()}
 
 
 def _number(given: Arguments, name: str) -> int | None:

@@ -63,6 +63,8 @@ class Workspace:
         except BaseException:
             await link.close()
             raise
+        for problem in session.get("core", {}).get("problems", ()):
+            self.editor.say(problem, "important")
         self.current = debuggee = Debuggee(link, session, settings, self.handles)
         self.reporter = Reporter(self.editor, debuggee, self.points, self.turn)
         self._nursery.start_soon(self.reporter.run)
@@ -83,7 +85,7 @@ class Workspace:
         gone = (ConnectionLost, InvalidEnvironment, TargetExited)
         try:
             with trio.move_on_after(_GOODBYE_SECONDS), suppress(*gone):
-                if kill and not debuggee.ended:
+                if kill and not debuggee.ended and "core" not in debuggee.session:
                     await debuggee.call("session.kill")
                     # Its successor may need its ports and its locks.
                     await debuggee.call("session.wait", kinds=["exit"])
@@ -105,11 +107,13 @@ class Workspace:
 
 def _opening(settings: Settings) -> list[Call]:
     params = settings.params | {"followForks": settings.follow_forks or None}
-    if settings.request == "attach":
+    if settings.method == "session.openCore":
+        params = settings.params
+    elif settings.request == "attach":
         # Breakpoints can be set while it runs, so a live service is not kept waiting for them.
         params["suspend"] = settings.stop_on_entry
     return [
-        (f"session.{settings.request}", params),
+        (settings.method, params),
         ("event.subscribe", {"kinds": events.KINDS, "batch": True}),
         ("module.list", {}),
     ]

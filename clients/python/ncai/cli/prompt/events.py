@@ -12,7 +12,7 @@ from ncai.cli.prompt.process import Process, Record
 from ncai.cli.prompt.screen import CHANGED, STRONG, THREAD, Screen, text
 from ncai.errors import ServerError
 
-_OPENINGS = {"launch": "Launched", "attach": "Attached to", "fork": "Forked"}
+_OPENINGS = {"launch": "Launched", "attach": "Attached to", "fork": "Forked", "core": "Dumped"}
 _ENDINGS = {
     "tracerLost": "the server's tracer was lost",
     "shutdown": "the server is shutting down",

@@ -67,12 +67,23 @@ class Runner:
             self._screen.note(message)
 
     def attach(self, params: Record) -> None:
-        session = self._process.open("session.attach", params)
+        self._enter(self._process.open("session.attach", params))
+
+    def open_core(self, params: Record) -> None:
+        session = self._process.open("session.openCore", params)
+        self._screen.say(
+            (f"Core of process {session['pid']}: {session['core']['command']}", STRONG)
+        )
+        self._enter(session)
+
+    def _enter(self, session: Record) -> None:
         self._input_open = session["launched"] and self._keyboard is not None
         if session["joined"]:
             self._screen.say((f"Joined session {session['session']}", STRONG))
         if session["unstopped"]:
             self._screen.note(f"These threads would not stop: {session['unstopped']}")
+        for problem in session.get("core", {}).get("problems", ()):
+            self._screen.note(problem)
         if "event" in session:
             self._show_opening(session["event"])
         else:
@@ -118,8 +129,11 @@ class Runner:
             self._events.drain()
 
     def detach(self) -> None:
-        pid = self._process.live()["pid"]
+        session = self._process.live()
+        pid = session["pid"]
         self._process.call("session.detach")
+        if "core" in session:
+            self._events.end("Closed the core file")
         self._events.drain()
         if self._process.session:
             self._events.end(f"Detached from process {pid}")

@@ -83,7 +83,7 @@ async def exception_info(workspace: Workspace, request: Request) -> Json:
 
 
 def _thread_name(thread: Json) -> str:
-    name, lock = f"{thread['name']} ({thread['thread']})", thread.get("waitsFor", {})
+    name, lock = f"{thread['name'] or 'Thread'} ({thread['thread']})", thread.get("waitsFor", {})
     if "owner" not in lock:
         return name
     if lock["kind"] == "join":
