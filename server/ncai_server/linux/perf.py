@@ -241,7 +241,8 @@ class Events:
         sample = self._settings.stack_bytes + _SAMPLE_OVERHEAD
         rate = sample * self._settings.frequency
         least = _power_of_two(max(3 * sample, 64 << 10))
-        size = max(least, _power_of_two(min(int(rate * _RING_SECONDS), _ALL_RINGS // len(owners))))
+        most = _power_of_two(_ALL_RINGS // len(owners) + 1) // 2
+        size = max(least, min(_power_of_two(int(rate * _RING_SECONDS)), most))
         while not self._try_to_map(owners, size):
             if size == least:
                 raise LockedMemoryError(len(owners) * (least + mmap.PAGESIZE))

@@ -1,0 +1,79 @@
+"""`stack.unwindSample`, with the stack of the thread that was copied as its oracle."""
+
+import pytest
+
+from support.profiles import program, tell
+
+
+def take(target, thread, size=16384):
+    """What perf would give, if it sampled that thread now."""
+    table = target.call("register.list")
+    general = [r for r in table["registers"] if "perf" in r and r["group"] == "general"]
+    general.sort(key=lambda register: register["perf"])
+    values = [target.register(thread, register["name"]) for register in general]
+    sp = target.register(thread, "sp")
+    [stack] = [r for r in target.call("memory.map")["regions"] if 0 <= sp - r["address"] < r["size"]]
+    return {
+        "arch": table["arch"],
+        "mask": sum(1 << register["perf"] for register in general),
+        "registers": values,
+        "stack": target.read(sp, min(size, stack["address"] + stack["size"] - sp)),
+    }
+
+
+def places(stack):
+    return [(f["pc"], f.get("function"), f.get("line"), f["stackAddress"]) for f in stack["frames"]]
+
+
+def stop_in(target, process, function, line):
+    process.stdin.write(f"{line}\n")
+    process.stdin.flush()
+    return target.run_to(target.address(function))["thread"]
+
+
+@pytest.mark.parametrize("flags", [(), ("-m32",)], ids=["x86_64", "i386"])
+def test_a_sample_from_any_instruction_is_unwound_after_the_thread_has_run_on(start, attach, flags):
+    process = start(program(*flags))
+    target = attach(process)
+    thread, taken = stop_in(target, process, "sized", "sized 64"), []
+    while (stack := target.call("stack.trace", thread=thread))["frames"][0]["function"] != "serve":
+        taken.append((take(target, thread), stack))
+        target.step(thread)
+    assert {"sized", "pops"} <= {stack["frames"][0]["function"] for _, stack in taken}
+    target.call("session.resume")
+    assert process.stdout.readline() == "done\n"
+    tell(process, "deep 1")
+
+    for sample, stack in taken:
+        unwound = target.call("stack.unwindSample", **sample)
+        assert places(unwound) == places(stack)
+        assert not unwound["truncated"]
+
+
+def test_short_copies_and_bad_samples(start, attach):
+    process = start(program())
+    target = attach(process)
+    thread = stop_in(target, process, "leaf", "deep 1")
+    whole = places(target.call("stack.trace", thread=thread))
+    sample = take(target, thread, 4096)
+
+    # The rest of the stack is still there, and must not be used.
+    short = target.call("stack.unwindSample", **sample | {"arch": "amd64"})
+    assert short["truncated"]
+    assert "beyond the 4,096 bytes" in short["reason"]
+    assert 3 < len(short["frames"]) < 8
+    assert places(short) == whole[: len(short["frames"])]
+    empty = target.call("stack.unwindSample", **sample | {"stack": b""})
+    assert (empty["frames"][-1]["function"], empty["truncated"]) == ("leaf", True)
+    count = len(sample["registers"])
+    for value in (0, 1, 2**64 - 1):
+        nonsense = sample | {"registers": [value] * count, "stack": bytes(range(256)) * 8}
+        assert target.call("stack.unwindSample", **nonsense)["truncated"]
+
+    def refusal(**changes):
+        return str(target.fails("ILLEGAL_ARGUMENT", "stack.unwindSample", **sample | changes))
+
+    assert "aarch64" in refusal(arch="arm64")
+    assert "the known ones" in refusal(arch="vax")
+    assert "one for each bit" in refusal(registers=[1])
+    assert "without rip and rsp" in refusal(mask=1, registers=[1])
