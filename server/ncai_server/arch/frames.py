@@ -22,7 +22,8 @@ class SignalFrame(NamedTuple):
 
     layout: Layout
     mask: int
-    number: int
+    number: int | None
+    """None if the frame does not record it, or not in a fixed place."""
 
 
 class Inferred(NamedTuple):
@@ -48,7 +49,10 @@ class FrameAbi:
     """Those that a function leaves as it found them."""
     just_called: Layout
     chained: Layout
-    """Of a function that keeps a frame pointer, between its prologue and its epilogue."""
+    """Of a function that keeps a frame pointer, between its prologue and its epilogue.
+
+    It has no pc if the ABI gives such a frame no fixed shape.
+    """
     signal: Layout
     """Of the frame that the kernel builds for a signal handler to return to."""
     signal_mask: int
@@ -87,6 +91,11 @@ class FrameAbi:
     """Where there are several kinds of signal frame, the one that a trampoline is for."""
     syscall_site: Callable[[Read, int, int], int] = lambda read, pc, sp: pc
     """From the pc and sp in a system call, the address to give `syscall_before`."""
+    own_table: tuple[int, Callable[[Read, int, int, int], Inferred | None]] | None = None
+    """The type of a segment with tables of the ABI's own, and what finds a call's frame in them.
+
+    That is given the segment's address and size, and the call's address.
+    """
 
     def signal_frame(self, read: Read, pc: int) -> SignalFrame:
         """For a pc in a trampoline."""

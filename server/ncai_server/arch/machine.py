@@ -251,6 +251,15 @@ class Cpu:
     """Takes a PLT entry and its address, and gives the word that it jumps through."""
     stub_offset: Callable[[bytes], int | None] | None = field(default=None, kw_only=True)
     """Or that word's distance from DT_PLTGOT, for entries that find that address in a register."""
+    stub_sizes: tuple[int, ...] = field(default=(), kw_only=True)
+    """The sizes that entries may have, where the section gives no grid to find their starts by."""
+    instruction_set: Callable[[Callable[[int, int], bytes], int, bool | None], str] | None = field(
+        default=None, kw_only=True
+    )
+    """Where there are two, the one at an address, for `disassemble` to take in place of a syntax.
+
+    It is given a way to read, the address, and whether a symbol says that it is Thumb.
+    """
     usual_signals: Mapping[int, int] = field(default_factory=dict, kw_only=True)
     """For each signal that it numbers otherwise, the number on x86; 0 if there is none."""
     signal_code_offset: int = field(default=8, kw_only=True)

@@ -10,14 +10,19 @@ IDENTIFYING_BYTES = 20
 _PACKAGES = {
     (2, 1, 62): "x86_64",
     (1, 1, 3): "i386",
+    (1, 1, 40): "arm",
+    (2, 1, 21): "ppc64le",
+    (2, 2, 22): "s390x",
+    (1, 1, 8): "mipsel",
 }
+_FAMILIES = {"ppc64le": "ppc", "s390x": "s390", "mipsel": "mips"}
 
 
 def named(name: str) -> Cpu | None:
     """By the name of its register table."""
     if name not in _PACKAGES.values():
         return None
-    cpu: Cpu = import_module(f"ncai_server.arch.{name}.machine").MACHINE
+    cpu: Cpu = import_module(f"ncai_server.arch.{_FAMILIES.get(name, name)}.machine").MACHINE
     return cpu
 
 

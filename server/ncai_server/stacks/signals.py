@@ -27,7 +27,8 @@ def _from_evidence(frame: NativeFrame) -> int | None:
     if inner:
         during = _read(inner, _shape(inner).mask, _MASK_SIZE)
     blocked = during & handled & ~_read(frame, _shape(frame).mask, _MASK_SIZE)
-    number = _read(frame, _shape(frame).number, _INT_SIZE)
+    at = _shape(frame).number
+    number = None if at is None else _read(frame, at, _INT_SIZE)
     return number if blocked.bit_count() == 1 and blocked.bit_length() == number else None
 
 

@@ -89,6 +89,16 @@ class Module:
     def code(self) -> list[Segment]:
         return [segment for segment in self.segments if segment.flags & elf.PF_X]
 
+    def segment(self, kind: int) -> Segment | None:
+        return next((each for each in self._in_memory.segments if each.type == kind), None)
+
+    def is_thumb(self, address: int) -> bool | None:
+        """On Arm, which instruction set the function there is in. None without its symbol."""
+        for table in (self.symbols, self.debug_files.symbols):
+            if symbol := table.covering(address - self.bias):
+                return table.is_thumb(symbol)
+        return False if self._stub(address - self.bias) else None
+
     def has_code_at(self, address: int) -> bool:
         return any(0 <= address - self.bias - s.address < s.size for s in self.code)
 
@@ -214,9 +224,18 @@ class Module:
             return self._stub_at(address - address % _STUB_SIZE, _STUB_SIZE)
         for section in filter(None, map(sections.get, _STUB_SECTIONS)):
             if 0 <= address - section.address < section.size:
+                if self._view.machine.stub_sizes:
+                    return self._uneven_stub(address)
                 # GNU ld gives the entries of i386 a size of 4.
                 size = section.entry_size if section.entry_size > 4 else _STUB_SIZE
                 return self._stub_at(address - (address - section.address) % size, size)
+        return None
+
+    def _uneven_stub(self, address: int) -> Place | None:
+        for size in self._view.machine.stub_sizes:
+            for start in range(address & ~3, max(address - size, 0), -4):
+                if stub := self._stub_at(start, size):
+                    return stub
         return None
 
     def _stub_at(self, start: int, size: int) -> Place | None:

@@ -312,7 +312,7 @@ class NativeFrame:
                 return rule
         rule = guessed(abi.chained, "framePointer", abi)
         # Generated code may push a return address that no call instruction made.
-        if self._is_plausible(rule, after_call=spot.module is not None):
+        if abi.pc in rule.saved and self._is_plausible(rule, after_call=spot.module is not None):
             return rule
         entry = spot.module.entry_point if spot.module else None
         if entry and 0 <= spot.pc - (entry & abi.return_mask) < _ENTRY_CODE:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from itertools import tee
 from typing import Protocol
@@ -40,6 +41,8 @@ class Spot:
             rule = None if self.switches_stacks else of_go(go, abi)
         else:
             rule = cfi.rule_at(module, pc - in_call, abi) if module else None
+            if rule is None and module and in_call and abi.own_table:
+                rule = _by_own_table(view, module, pc - 1)
         if not (rule and rule.signal) and abi.returns_from_signal(view.read, pc):
             rule = Rule(*abi.signal_frame(view.read, pc).layout, signal=True)
         self.rule = rule
@@ -67,6 +70,14 @@ class Spot:
         known[key], rules = tee(known[key])
         self._from_start = known
         return rules
+
+
+def _by_own_table(view: View, module: Module, address: int) -> Rule | None:
+    abi = view.machine.frames
+    if abi.own_table is None or (table := module.segment(abi.own_table[0])) is None:
+        return None
+    shape = abi.own_table[1](view.read, module.bias + table.address, table.size, address)
+    return replace(inferred(shape, abi), guess=None) if shape else None
 
 
 spot_in_module: Callable[..., Spot] = lru_cache(MOST_CACHED)(Spot)
@@ -115,9 +126,13 @@ class Survey:
     def returning_to(self, pc: int) -> Spot | None:
         """None if no code is there."""
         spot = self.returns.get(pc)
-        if spot is None and self.is_code(pc - 1):
+        # A signal trampoline may be the first thing in its mapping.
+        if spot is None and (self.is_code(pc - 1) or self._is_trampoline(pc)):
             spot = self.returns[pc] = self.spot(pc, in_call=True)
         return spot
+
+    def _is_trampoline(self, pc: int) -> bool:
+        return self.is_code(pc) and self.view.machine.frames.returns_from_signal(self.view.read, pc)
 
     def is_code(self, address: int) -> bool:
         if (module := self.module_at(address)) and module.has_code_at(address):

@@ -27,6 +27,10 @@ class CodeDisassembleResult(Record):
     instructions: Field[list[types.Instruction]] = Field(
         "instructions", lambda raw: [types.Instruction(item) for item in raw]
     )
+    assumed: Field[str | None] = Field("assumed")
+    """On 32-bit Arm, where no symbol gives the instruction set: the one that the code looks
+    like. An odd `address` asks for Thumb.
+    """
     debug_problem: Field[str | None] = Field("debugProblem")
     """Why the module has no source lines, and the remedy if there is one."""
 

@@ -1159,6 +1159,11 @@ export interface CodeDisassembleParams {
 /** The result of `code.disassemble`. */
 export interface CodeDisassembleResult {
   instructions: Array<Instruction>;
+  /**
+   * On 32-bit Arm, where no symbol gives the instruction set: the one that the code looks like.
+   * An odd `address` asks for Thumb.
+   */
+  assumed?: "arm" | "thumb" | (string & {});
   /** Why the module has no source lines, and the remedy if there is one. */
   debugProblem?: string;
 }

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ncai_server.arch.registers import GENERAL, Arch, Row, table
+from ncai_server.arch.registers import GENERAL, PRIVATE, Arch, Row, table
 
 _INTEGER = [f"r{n}" for n in range(16)]
 _PERF = [*_INTEGER, *(f"f{n}" for n in range(16)), "pswm", "pswa"]
@@ -15,6 +15,8 @@ def _rows(word: int) -> Iterator[Row]:
     yield "pswm", word, GENERAL, 64
     yield "pswa", word, GENERAL, 65
     yield from ((f"acr{n}", 4, "access", 48 + n) for n in range(16))
+    # The thread pointer: acr0, and with 64 bits acr1 after it.
+    yield "tp", word, "access", PRIVATE
     yield from ((f"f{n}", 8, "float", 16 + _DWARF_ORDER.index(n)) for n in range(16))
     yield "fpc", 4, "float", None
     # f0 to f15 are their upper halves, and have their numbers.

@@ -16,14 +16,24 @@ def disassemble(request: Query) -> Result:
     address, count = request.params["address"], request.params["count"]
     program = request.subject.program
     machine = program.view.machine
+    # On Arm, a pointer to Thumb code has its lowest bit set.
+    odd = address & 1 if machine.instruction_set else 0
+    address -= odd
     code = program.view.read(address, max(count, 1) * machine.longest_instruction)
     if not code:
         raise request.subject.unreadable(address)
-    decoded = machine.disassemble(code, address, request.params.get("syntax", "intel"))
     modules = program.loader.current()
-    looks = program.runtimes.inspect()
-    result = {"instructions": [_describe(each, modules, looks) for each in islice(decoded, count)]}
     module = modules.at(address)
+    syntax = request.params.get("syntax", "intel")
+    result: dict[str, Any] = {}
+    if machine.instruction_set:
+        thumb = True if odd else module.is_thumb(address) if module else None
+        syntax = machine.instruction_set(program.view.read, address, thumb)
+        if thumb is None:
+            result["assumed"] = syntax
+    decoded = islice(machine.disassemble(code, address, syntax), count)
+    looks = program.runtimes.inspect()
+    result["instructions"] = [_describe(each, modules, looks) for each in decoded]
     return result | ({"debugProblem": module.debug_problem} if module and not module.debug else {})
 
 
