@@ -21,6 +21,7 @@ pytest.register_assert_rewrite(
     "support.wire",
 )
 
+from support.cpu import CPU  # noqa: E402
 from support.server import Server  # noqa: E402
 from support.wire import Wire, dial  # noqa: E402
 
@@ -40,8 +41,15 @@ HEAVY_FILES = ("test_install", "test_soak", "test_stack_oracles", "test_variable
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    """Whatever has Rust in its name needs rustc."""
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """Leaves out what is for another CPU. Whatever has Rust in its name needs rustc."""
+    foreign = [
+        item
+        for item in items
+        if any(mark.args != (CPU.name,) for mark in item.iter_markers("only_on"))
+    ]
+    config.hook.pytest_deselected(items=foreign)
+    items[:] = [item for item in items if item not in foreign]
     for item in items:
         in_rig = item.path.stem in HEAVY_FILES or item.path.parent.name == "java"
         if in_rig or re.search(r"(\b|_)rustc?(\b|_)", item.name):

@@ -1,9 +1,9 @@
 /* Threads blocked in system calls that a stop interrupts. A line of input ends them all. */
 #include "common.h"
+#include "cpu.h"
 #include <sys/epoll.h>
 
-__asm__(".text; .globl raw_read; .type raw_read, @function; raw_read: xor %eax, %eax;"
-        ".globl read_syscall; read_syscall: syscall; ret; .size raw_read, .-raw_read");
+FUNCTION(raw_read, SYSCALL_NUMBER(SYS_read) LABEL(read_syscall) SYSCALL "; ret");
 long raw_read(int, void *, long);
 
 static int wake[2];

@@ -1,5 +1,6 @@
 /* Functions to call and to cut short. With an argument it does that; else it waits for a line. */
 #include "common.h"
+#include "cpu.h"
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <setjmp.h>
@@ -51,7 +52,7 @@ VISIBLE void escape(void) { longjmp(back, 1); }
 VISIBLE int raising(void) { raise(SIGUSR1); return handled; }
 VISIBLE void clobber(void) {
     errno = EDOM;
-    __asm__ volatile("pcmpeqb %%xmm7, %%xmm7; fld1; mov $-1, %%r11" ::: "xmm7", "r11");
+    SPOIL_REGISTERS();
 }
 VISIBLE int forks(void) {
     int status;
@@ -62,6 +63,16 @@ VISIBLE int forks(void) {
 
 /* It uses every callee-saved register, and so does its caller. */
 long busy(void), keeps(void);
+#ifdef __aarch64__
+#define PUSH(r, n) "str " r ", [sp, #-16]!; .cfi_adjust_cfa_offset 16; .cfi_rel_offset " r ", 0; mov " r ", #" n ";"
+#define POP(r) "ldr " r ", [sp], #16; .cfi_adjust_cfa_offset -16; .cfi_restore " r ";"
+#define SAVING(a, b, c, body) ".cfi_startproc;" PUSH("x30", "0") \
+    PUSH("x19", a) PUSH("x29", b) PUSH("x22", c) PUSH("x25", a) PUSH("x28", b) body \
+    POP("x28") POP("x25") POP("x22") POP("x29") POP("x19") POP("x30") "ret; .cfi_endproc"
+FUNCTION(busy, SAVING("7", "8", "9", "nop; mov x0, #0; nop;"));
+FUNCTION(keeps, SAVING("1000", "2000", "6000", "bl busy; add x0, x0, x19; add x0, x0, x29;"
+                       "add x0, x0, x22; add x0, x0, x25; add x0, x0, x28;"));
+#else
 #define PUSH(r, n) "push %" r "; .cfi_adjust_cfa_offset 8; .cfi_rel_offset %" r ", 0; mov $" n ", %" r ";"
 #define POP(r) "pop %" r "; .cfi_adjust_cfa_offset -8; .cfi_restore %" r ";"
 #define SAVING(name, a, b, c, body) ".globl " name "; .type " name ", @function;" name ": .cfi_startproc;" \
@@ -70,6 +81,7 @@ long busy(void), keeps(void);
 __asm__(".text;" SAVING("busy", "7", "8", "9", "std; xor %eax, %eax; cld;")
         SAVING("keeps", "1000", "2000", "3000", "call busy; add %rbx, %rax; add %rbp, %rax;"
                "add %r12, %rax; add %r13, %rax; add %r14, %rax; add %r15, %rax;"));
+#endif
 
 static inline __attribute__((always_inline)) void inlined(void) {
     counter += 2; // inside

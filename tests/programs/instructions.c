@@ -1,17 +1,22 @@
 /* Instructions that are awkward to step or to break on, each under a label. */
 #include "common.h"
-
-#define LABEL(name) ".globl " #name "; " #name ": "
-#define FUNCTION(name, body) \
-    __asm__(".text; .type " #name ", @function;" LABEL(name) body "; .size " #name ", .-" #name)
+#include "cpu.h"
 
 FUNCTION(nops, "nop;" LABEL(second_nop) "nop;" LABEL(third_nop) "nop;" LABEL(nops_return) "ret");
+FUNCTION(own_pid, SYSCALL_NUMBER(SYS_getpid) LABEL(pid_syscall) SYSCALL ";" LABEL(after_syscall) "ret");
+#ifdef __aarch64__
+FUNCTION(wide, "ldr x0, 1f; ret; 1: .quad 0x1122334455667788");
+FUNCTION(flags, "mrs x0, nzcv; mov x1, x0; mov x0, x1;" LABEL(pop_flags) "msr nzcv, x0; ret");
+FUNCTION(fill, "mov w2, #7; add x0, x0, x1; sturb w2, [x0, #-1]; ret");
+FUNCTION(descend, OPEN_FRAME "cbz x0, 1f; sub x0, x0, #1;" LABEL(recursive_call) "bl descend;"
+                  LABEL(after_call) "add x0, x0, #1; 1:" CLOSE_FRAME "ret");
+#else
 FUNCTION(wide, "movabs $0x1122334455667788, %rax; ret");
 FUNCTION(flags, "pushfq; pop %rax; push %rax;" LABEL(pop_flags) "popfq; ret");
 FUNCTION(fill, "mov %rsi, %rcx; mov $7, %al;" LABEL(repeated) "rep stosb;" LABEL(filled) "ret");
-FUNCTION(own_pid, "mov $39, %eax;" LABEL(pid_syscall) "syscall;" LABEL(after_syscall) "ret");
 FUNCTION(descend, "test %rdi, %rdi; jz 1f; dec %rdi;" LABEL(recursive_call) "call descend;"
                   LABEL(after_call) "inc %rdi; 1: mov %rdi, %rax; ret");
+#endif
 
 void nops(void), fill(char *, long);
 long wide(void), flags(void), own_pid(void), descend(long);

@@ -1,6 +1,7 @@
 /* ledger [PAUSE]: threads repeat a calculation whose answer they know, PAUSE microseconds apart,
    while other threads and children come and go. After a line of input it says what went wrong. */
 #include "common.h"
+#include "cpu.h"
 
 #define WORKERS 3
 #define SEEDS 16
@@ -20,6 +21,23 @@ VISIBLE long descend(long depth, long seed) {
     return depth ? mix(descend(depth - 1, seed), depth) : seed; /* recursion */
 }
 
+#ifdef __aarch64__
+/* The labels are named for what x86 has there. These read the pc, the flags, or a reservation. */
+VISIBLE long awkward(long seed) {
+    long literal, flags;
+    __asm__ volatile(LABEL(at_rep) "ldr %0, 1f; b 2f; 1: .quad 2; 2:" : "=r"(literal));
+    __asm__ volatile("cmp %1, %1;" LABEL(at_pushf) "mrs %0, nzcv;" LABEL(at_popf) "b.eq 1f; mov %0, #0; 1:"
+                     : "=r"(flags) : "r"(seed) : "cc");
+    register long result __asm__("x0");
+    __asm__ volatile(SYSCALL_NUMBER(SYS_getpid) LABEL(at_syscall) SYSCALL : "=r"(result) : : "x8");
+    long pid = result;
+    __asm__ volatile(LABEL(at_call) "bl mix" : : : CALL_CLOBBERS, "memory");
+    return literal * seed + (flags >> 28) + (pid != getpid());
+}
+#define COUNT()                                                                              \
+    __asm__ volatile("1: ldxr x9, [%0];" LABEL(at_add) "add x9, x9, #1; stxr w10, x9, [%0];" \
+                     "cbnz w10, 1b" : : "r"(&total) : "x9", "x10", "memory")
+#else
 VISIBLE long awkward(long seed) {
     char bytes[24], *to = bytes;
     long count = sizeof bytes, flags, pid = 39;
@@ -30,6 +48,8 @@ VISIBLE long awkward(long seed) {
     __asm__ volatile(".globl at_call; at_call: call mix" : : : "rax", "rcx", "rdx", "rsi", "rdi", "memory");
     return bytes[0] + bytes[23] + (flags >> 8 & 1) + (pid != getpid());
 }
+#define COUNT() __asm__ volatile(LABEL(at_add) "lock incq total(%%rip)" : : : "memory")
+#endif
 
 VISIBLE long calculate(long seed) {
     long (*volatile indirect)(long, long) = mix;
@@ -41,7 +61,7 @@ VISIBLE long calculate(long seed) {
 VISIBLE void enter(long seed) {
     EXPECT(calculate(seed) == answers[seed]);
     latest = seed;
-    __asm__ volatile(".globl at_add; at_add: lock incq total(%%rip)" : : : "memory");
+    COUNT();
 }
 
 VISIBLE void on_signal(int number, siginfo_t *info, void *context) {

@@ -1,11 +1,11 @@
 /* lingering SCENE: between two lines of input, it is somewhere awkward for a debugger to leave. */
 #include "common.h"
+#include "cpu.h"
 #include <sys/mman.h>
 #include <ucontext.h>
 
-__asm__(".text; .globl load; .type load, @function; load: mov (%rdi), %eax; ret; .size load, .-load;"
-        ".type call_out, @function; call_out: push %rax; .globl at_call; at_call: call linger;"
-        "pop %rcx; ret; .size call_out, .-call_out");
+FUNCTION(load, LOAD_INT "ret");
+FUNCTION(call_out, OPEN_FRAME LABEL(at_call) CALL "linger;" CLOSE_FRAME "ret");
 int load(void *), call_out(void);
 
 static int *page;
@@ -17,7 +17,7 @@ VISIBLE int linger(void) {
 }
 
 static void repair(int number, siginfo_t *info, void *context) {
-    greg_t pc = ((ucontext_t *)context)->uc_mcontext.gregs[REG_RIP];
+    greg_t pc = CONTEXT_PC(context);
     linger();
     if (pc != (greg_t)load || info->si_addr != page) say("the fault was elsewhere\n");
     mprotect(page, 4096, PROT_READ | PROT_WRITE);

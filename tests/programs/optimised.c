@@ -1,4 +1,5 @@
 // Variables that an optimiser keeps in registers, in pieces, in the caller, or not at all.
+#include "cpu.h"
 #include <stdio.h>
 
 #define APART __attribute__((noinline))
@@ -8,7 +9,7 @@ struct mixed { int count; float ratio; short flags[2]; };
 
 volatile long sink;
 
-APART void stop(void) { __asm__ volatile("" : : : "memory", "rdi", "rsi", "rdx", "rcx", "rax"); }
+APART void stop(void) { __asm__ volatile("" : : : "memory", ARGUMENT_REGISTERS); }
 
 APART long forgets(long given, long kept) {
     sink = given;

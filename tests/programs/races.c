@@ -1,12 +1,11 @@
 /* races SCENE: what a debugger meets only when two things happen at once. */
 #include "common.h"
+#include "cpu.h"
 #include <setjmp.h>
 #include <sys/mman.h>
 
-__asm__(".text; .globl wide; .type wide, @function; wide: mov $0x12345678, %eax; ret;"
-        ".size wide, .-wide;"
-        ".globl raw_read; .type raw_read, @function; raw_read: xor %eax, %eax;"
-        ".globl read_syscall; read_syscall: syscall; ret; .size raw_read, .-raw_read");
+FUNCTION(wide, WIDE_INT);
+FUNCTION(raw_read, SYSCALL_NUMBER(SYS_read) LABEL(read_syscall) SYSCALL "; ret");
 int wide(void);
 long raw_read(int, void *, long);
 
@@ -17,7 +16,7 @@ unsigned char *generated;
 
 VISIBLE void work(void) { __asm__ volatile(""); }
 VISIBLE void jump_out(void) { longjmp(escape, 1); }
-VISIBLE void leave_by_longjmp(void) { __asm__ volatile(".globl jumping; jumping: call jump_out"); }
+VISIBLE void leave_by_longjmp(void) { __asm__ volatile(LABEL(jumping) CALL "jump_out" ::: CALL_CLOBBERS); }
 static void count(int number, siginfo_t *info, void *context) { handled++; }
 
 static void *idle(void *unused) { return pause(), unused; }
@@ -66,12 +65,12 @@ int main(int argc, char **argv) {
         pthread_create(&id, NULL, storm, &self);
         say("read %ld\n", raw_read(STDIN_FILENO, &status, 1));
     } else if (!strcmp(scene, "shared-code")) {
-        /* call +2; ret; nop; ret */
         int all = PROT_READ | PROT_WRITE | PROT_EXEC;
         generated = mmap(NULL, 4096, all, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-        memcpy(generated, "\xe8\2\0\0\0\xc3\x90\xc3", 8);
+        memcpy(generated, CODE_THAT_CALLS, sizeof CODE_THAT_CALLS);
+        __builtin___clear_cache(generated, generated + sizeof CODE_THAT_CALLS);
         work();
-        ((void (*)(void))generated)();
+        ((void (*)(void))(generated + CODE_THAT_CALLS_ENTRY))();
     } else if (!strcmp(scene, "longjmp")) {
         if (!setjmp(escape)) leave_by_longjmp();
         say("escaped\n");

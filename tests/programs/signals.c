@@ -1,11 +1,11 @@
 /* signals SCENE: a program that gets signals in one of several ways. */
 #include "common.h"
+#include "cpu.h"
 #include <setjmp.h>
 #include <sys/mman.h>
 #include <sys/time.h>
 
-__asm__(".text; .globl load; .type load, @function; load: mov (%rdi), %eax;"
-        ".globl loaded; loaded: ret; .size load, .-load");
+FUNCTION(load, LOAD_INT LABEL(loaded) "ret");
 int load(void *);
 
 static volatile int received;
@@ -15,6 +15,7 @@ static sigjmp_buf escape;
 VISIBLE void tick(void) { __asm__ volatile(""); }
 VISIBLE void on_signal(int number, siginfo_t *info, void *context) {
     received++;
+    if (number == SIGTRAP) PASS_OWN_TRAP(context);
     if (number == SIGRTMIN) say("queued %d\n", info->si_value.sival_int);
     else if (number != SIGALRM) say("got %d\n", number);
 }
@@ -34,7 +35,7 @@ int main(int argc, char **argv) {
         load((void *)0x1234);
     } else if (!strcmp(scene, "trap")) {
         handle(SIGTRAP, on_signal, 0);
-        __asm__ volatile(".globl own_trap; own_trap: int3");
+        __asm__ volatile(LABEL(own_trap) OWN_TRAP);
     } else if (!strcmp(scene, "repair")) {
         handle(SIGSEGV, repair, 0);
         say("ready\n");

@@ -1,14 +1,11 @@
 /* spawners SCENE: after a line of input, makes threads or children in one of several ways. */
 #include "common.h"
+#include "cpu.h"
 #include <spawn.h>
 
-#define RAW(name, number)                                                             \
-    __asm__(".text; .type raw_" #name ", @function; raw_" #name ": pop %r8; mov $" #number \
-            ", %eax; .globl at_" #name "; at_" #name ": syscall; push %r8; ret;"      \
-            ".size raw_" #name ", .-raw_" #name)
-RAW(fork, 57);
-RAW(vfork, 58);
-RAW(execve, 59);
+FUNCTION(raw_fork, RAW_FORK(LABEL(at_fork)));
+FUNCTION(raw_vfork, RAW_VFORK(LABEL(at_vfork)));
+FUNCTION(raw_execve, SYSCALL_NUMBER(SYS_execve) LABEL(at_execve) SYSCALL "; ret");
 __attribute__((returns_twice)) long raw_fork(void), raw_vfork(void);
 long raw_execve(char *, char **, char **);
 

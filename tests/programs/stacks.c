@@ -1,5 +1,6 @@
 /* Stacks of many shapes. The argument picks one; most say "ready" and then wait for a line. */
 #include "common.h"
+#include "cpu.h"
 #include <alloca.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -86,7 +87,7 @@ OPAQUE void interrupted(char *alternate, size_t size) {
 }
 
 /* As in musl, the trampoline that the handler returns to has no call frame information. */
-__asm__(".text; bare_restorer: mov $15, %rax; syscall");
+__asm__(".text; bare_restorer:" SIGRETURN);
 void bare_restorer(void);
 
 OPAQUE void interrupted_barely(void) {
@@ -97,18 +98,18 @@ OPAQUE void interrupted_barely(void) {
     sink++;
 }
 
-/* push %rbp; mov %rsp, %rbp; call *%rdi; ud2 */
 OPAQUE void generates(void) {
-    static const char code[] = "\x55\x48\x89\xe5\xff\xd7\x0f\x0b";
+    static const char code[] = CODE_WITH_FRAME_POINTER;
     int everything = PROT_READ | PROT_WRITE | PROT_EXEC;
     void *page = mmap(NULL, sizeof code, everything, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    ((void (*)(void (*)(void)))memcpy(page, code, sizeof code))(last_stop);
+    memcpy(page, code, sizeof code);
+    __builtin___clear_cache(page, (char *)page + sizeof code);
+    ((void (*)(void (*)(void)))page)(last_stop);
     sink++;
 }
 
 /* It never returns, and realigns its stack with no frame pointer, so nothing gives its size. */
-__asm__(".text; .type clueless, @function; clueless: xor %ebp, %ebp; and $-16, %rsp;"
-        "call last_stop; ud2; .size clueless, .-clueless");
+FUNCTION(clueless, LOSE_FRAME CALL "last_stop;" UNDEFINED);
 void clueless(void);
 
 OPAQUE void calls_pointer(void (*function)(void)) {

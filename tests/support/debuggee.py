@@ -3,6 +3,7 @@
 import time
 from pathlib import Path
 
+from support.cpu import CPU
 from support.server import PATIENCE
 
 
@@ -44,6 +45,10 @@ def raw_memory(pid, address, size):
     with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
         memory.seek(address)
         return memory.read(size)
+
+
+def has_trap(pid, address):
+    return raw_memory(pid, address, len(CPU.trap)) == CPU.trap
 
 
 class Debuggee:

@@ -7,6 +7,7 @@ import signal
 import subprocess
 from pathlib import Path
 
+from support.cpu import CPU
 from support.debuggee import await_settled, proc_status, raw_memory, until
 from support.programs import build
 from support.server import PATIENCE
@@ -51,7 +52,7 @@ def await_release(pid, code):
 
 class Ledger:
     def __init__(self, pause=300):
-        argv = [build("ledger", "-g", "-mno-red-zone"), str(pause)]
+        argv = [build("ledger", "-g", *CPU.no_red_zone), str(pause)]
         self.process = start_traceable(
             argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )

@@ -12,6 +12,7 @@ from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
 
+from support.cpu import CPU
 from support.debuggee import proc_status, until
 from support.ledger import Ledger
 from support.programs import line_of
@@ -28,7 +29,9 @@ clients = st.integers(0, 2)
 picks = st.integers(0, 11)
 policies = st.sampled_from(["all", "thread", "none"])
 places = st.sampled_from([{"function": name} for name in FUNCTIONS + LABELS] + LINES)
-conditions = st.sampled_from([None, None, "latest % 2", "total < 0", "$rdi == 3", "*(int *)0"])
+conditions = st.sampled_from(
+    [None, None, "latest % 2", "total < 0", f"${CPU.argument} == 3", "*(int *)0"]
+)
 waits = st.sampled_from([{}, {"wait": True, "timeout": MOMENT}])
 
 
@@ -264,7 +267,9 @@ class RandomClients(RuleBasedStateMachine):
         # Parking takes a thread from one stop to another, through the kernel alone.
         until(lambda: all(proc_status(each, "State") == "t" for each in held))
         assert registers() == before
-        assert not any(each["eflags"] & 0x100 for each in before), "a client sees our trap flag"
+        assert not any(each[CPU.flags] & CPU.step_flag for each in before), (
+            "a client sees our trap flag"
+        )
 
     @rule(client=clients, politely=st.booleans())
     def leave(self, client, politely):

@@ -17,6 +17,10 @@ PATIENCE = 30.0 * SLOWNESS
 
 SERVE = (sys.executable, "-m", "ncai", "serve")
 
+_FORKING = (sys.executable, "-P", str(Path(__file__).parent / "arm64/forking_server.py"), "serve")
+QUICK_SERVE = _FORKING if SLOWNESS > 1 else SERVE
+"""For a server that many tests share."""
+
 _NO_ENGINES = Path(__file__).resolve().with_name("no-engines")
 
 
@@ -34,12 +38,13 @@ class Server:
         arguments: Sequence[str],
         log_path: Path,
         env: Mapping[str, str] | None = None,
+        command: Sequence[str] = SERVE,
         **popen: Any,
     ) -> None:
         self._log_path = log_path
         with log_path.open("ab") as log:
             self.process = subprocess.Popen(
-                [*SERVE, *arguments],
+                [*command, *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=log,

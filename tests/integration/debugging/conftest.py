@@ -10,15 +10,15 @@ import pytest
 
 from support.debuggee import Debuggee, await_settled
 from support.programs import build
-from support.server import Server
+from support.server import QUICK_SERVE, Server
 from support.subject import PR_SET_PTRACER
 
 
 @pytest.fixture(scope="session")
 def shared_server():
     with tempfile.TemporaryDirectory(prefix="ncai-") as directory:
-        server = Server(["--listen", f"unix:{directory}/socket"], Path(directory, "log"))
-        with server:
+        listen = ["--listen", f"unix:{directory}/socket"]
+        with Server(listen, Path(directory, "log"), command=QUICK_SERVE) as server:
             yield server
 
 

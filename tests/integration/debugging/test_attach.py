@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from support.cpu import CPU
 from support.debuggee import proc_status, raw_memory, until
 from support.server import SERVE
 from support.wire import Wire, dial
@@ -202,10 +203,13 @@ def test_the_main_job_on_a_threaded_cpython(start, attach):
         assert stop["frame"]["function"] == "getppid"
     target.call("breakpoint.clear", breakpoint=number)
     stop = target.run_to("getuid")
-    return_address = target.word(stop["frame"]["stackAddress"])
+    if CPU.link:
+        return_address = target.register(stop["thread"], CPU.link)
+    else:
+        return_address = target.word(stop["frame"]["stackAddress"])
     while target.step(stop["thread"], "over")["address"] != return_address:
         pass
-    assert target.register(stop["thread"], "rax") == os.getuid()
-    target.call("register.write", thread=stop["thread"], values={"rax": 4242})
+    assert target.register(stop["thread"], CPU.result) == os.getuid()
+    target.call("register.write", thread=stop["thread"], values={CPU.result: 4242})
     target.call("session.detach")
     assert process.communicate()[0] == alone.removesuffix(f"{os.getuid()}\n") + "4242\n"

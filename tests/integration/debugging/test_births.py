@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from support.cpu import CPU
 from support.debuggee import Debuggee, proc_status, until
 from support.programs import build
 
@@ -129,7 +130,9 @@ def test_each_worker_of_a_preforking_server_stops_in_a_session_of_its_own(start,
     parent.break_at("serve")
     go(process)
     workers = [followed_child(wire) for _ in range(3)]
-    requests = [worker.run(registers=["rdi"])["registers"]["rdi"] for worker in workers]
+    requests = [
+        worker.run(registers=[CPU.argument])["registers"][CPU.argument] for worker in workers
+    ]
     assert bytes(requests) == b"abc"
     for worker in reversed(workers):
         assert worker.run()["exitCode"] == 0

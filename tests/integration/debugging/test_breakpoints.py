@@ -3,6 +3,7 @@ from collections import Counter
 
 import pytest
 
+from support.cpu import CPU, x86_only
 from support.debuggee import proc_status, raw_memory, until
 from support.programs import build
 
@@ -15,12 +16,12 @@ def test_a_hit_names_the_thread_the_place_and_the_breakpoint(launch):
     assert breakpoint["locations"] == [{"address": work, "mechanism": "trap"}]
     assert breakpoint["owner"] == target.wire.client_id
     for n in range(3):
-        event = target.run(registers=["rdi", "pc", "sp"])
+        event = target.run(registers=[CPU.argument, "pc", "sp"])
         assert (event["kind"], event["suspended"]) == ("breakpoint", "all")
         assert event["breakpoints"] == [breakpoint["breakpoint"]]
         assert event["thread"] != target.pid
         frame = event["frame"]
-        assert event["registers"] == {"rdi": n, "pc": work, "sp": frame["stackAddress"]}
+        assert event["registers"] == {CPU.argument: n, "pc": work, "sp": frame["stackAddress"]}
         assert (event["address"], frame["pc"]) == (work, work)
         assert (frame["function"], frame["moduleName"]) == ("work", "calls")
     assert target.hits() == [3]
@@ -41,8 +42,8 @@ def test_threads_that_hit_together_each_get_their_own_stop(launch, mechanism):
     target = launch("calls", 8, 100)
     target.break_at("work", mechanism=mechanism)
     arguments = {}
-    while (event := target.run(registers=["rdi"]))["kind"] == "breakpoint":
-        arguments.setdefault(event["thread"], []).append(event["registers"]["rdi"])
+    while (event := target.run(registers=[CPU.argument]))["kind"] == "breakpoint":
+        arguments.setdefault(event["thread"], []).append(event["registers"][CPU.argument])
     assert [*arguments.values()] == [[*range(100)]] * 8
     assert target.output() == "total 40400\n"
 
@@ -113,9 +114,9 @@ def test_a_temporary_breakpoint_fires_once_across_all_threads(launch):
 def test_ignored_hits_are_counted_but_not_reported(launch):
     target = launch("calls", 1, 10)
     number = target.break_at("work", ignore=4)["breakpoint"]
-    assert target.run(registers=["rdi"])["registers"] == {"rdi": 4}
+    assert target.run(registers=[CPU.argument])["registers"] == {CPU.argument: 4}
     assert target.call("breakpoint.update", breakpoint=number, ignore=2)["hits"] == 5
-    assert target.run(registers=["rdi"])["registers"] == {"rdi": 7}
+    assert target.run(registers=[CPU.argument])["registers"] == {CPU.argument: 7}
 
 
 def test_a_breakpoint_for_one_thread_lets_the_others_pass(launch):
@@ -130,10 +131,10 @@ def test_a_breakpoint_for_one_thread_lets_the_others_pass(launch):
 def test_a_disabled_breakpoint_leaves_no_trap(launch):
     target = launch("calls", 1, 2)
     work = target.address("work")
-    original = raw_memory(target.pid, work, 1)
+    original = raw_memory(target.pid, work, 4)
     number = target.break_at(work)["breakpoint"]
     assert not target.call("breakpoint.update", breakpoint=number, enabled=False)["enabled"]
-    assert raw_memory(target.pid, work, 1) == original
+    assert raw_memory(target.pid, work, 4) == original
     target.call("breakpoint.update", breakpoint=number, enabled=True)
     assert target.run()["breakpoints"] == [number]
 
@@ -154,15 +155,15 @@ def test_one_hit_is_one_event_however_many_breakpoints_match(launch):
 def test_a_hardware_breakpoint_leaves_the_code_alone(launch):
     target = launch("calls", 1, 1)
     work = target.address("work")
-    original = raw_memory(target.pid, work, 1)
+    original = raw_memory(target.pid, work, 4)
     assert target.break_at("work", mechanism="hardware")["mechanism"] == "hardware"
-    assert raw_memory(target.pid, work, 1) == original
+    assert raw_memory(target.pid, work, 4) == original
     assert target.run()["address"] == work
 
 
-def test_sites_one_byte_apart_are_each_hit_once_a_pass(launch):
+def test_adjacent_sites_are_each_hit_once_a_pass(launch):
     target = launch("instructions")
-    addresses = [target.address("nops") + n for n in range(4)]
+    addresses = [target.address("nops") + n * CPU.nop_size for n in range(4)]
     for address in addresses:
         target.break_at(address)
     assert [target.run()["address"] for _ in range(12)] == addresses * 3
@@ -179,7 +180,10 @@ def test_a_thread_suspended_on_a_site_that_it_has_not_run_still_hits_it(launch, 
     assert target.finish() == "total 1\n"
 
 
-@pytest.mark.parametrize("place", ["flags", "pop_flags", "repeated", "pid_syscall"])
+@pytest.mark.parametrize(
+    "place",
+    ["flags", "pop_flags", "wide", "pid_syscall", pytest.param("repeated", marks=x86_only("rep"))],
+)
 def test_an_awkward_instruction_runs_under_a_breakpoint_as_without_it(launch, place):
     target = launch("instructions")
     target.break_at(place, suspend="none")
@@ -244,6 +248,7 @@ def test_a_system_call_that_blocks_under_a_breakpoint_is_one_hit_however_often_i
     assert target.finish() == "ready\nread 1, epoll 1, signal 10\n"
 
 
+@x86_only("instructions of many lengths")
 def test_a_trap_is_never_put_inside_an_instruction(launch):
     target = launch("instructions")
     inside = target.address("wide") + 3

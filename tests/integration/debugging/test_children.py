@@ -1,5 +1,6 @@
 import pytest
 
+from support.cpu import CPU
 from support.debuggee import Debuggee, proc_status
 from support.programs import build
 
@@ -10,8 +11,8 @@ def test_a_child_survives_its_parents_breakpoints_and_is_not_counted(launch, sce
     target = launch("children", scene)
     target.break_at("work", mechanism=mechanism)
     target.break_at("execve")
-    stops = [target.run(registers=["rdi"]) for _ in range(2)]
-    assert [(stop["thread"], stop["registers"]["rdi"]) for stop in stops] == [
+    stops = [target.run(registers=[CPU.argument]) for _ in range(2)]
+    assert [(stop["thread"], stop["registers"][CPU.argument]) for stop in stops] == [
         (target.pid, 0),
         (target.pid, 1),
     ]
@@ -60,7 +61,7 @@ def test_a_breakpoint_waits_for_the_program_that_a_wrapper_runs(launch):
     target.call("event.setMode", kind="exec", enabled=True, suspend="all")
     assert target.break_at("work")["addresses"] == []
     event = target.run()
-    assert (event["kind"], event["frame"]["moduleName"]) == ("exec", "ld-linux-x86-64.so.2")
+    assert (event["kind"], event["frame"]["moduleName"]) == ("exec", CPU.loader)
     assert target.step(target.pid)["address"] != event["address"]
     assert target.run()["frame"]["function"] == "work"
 
@@ -71,7 +72,7 @@ def test_a_step_through_exec_ends_in_the_new_program(launch, mode):
     target.run_to("execve")
     while not target.events("exec"):
         event = target.step(target.pid, mode)
-    assert (event["kind"], event["frame"]["moduleName"]) == ("step", "ld-linux-x86-64.so.2")
+    assert (event["kind"], event["frame"]["moduleName"]) == ("step", CPU.loader)
     assert target.finish() == "plain done\n"
 
 
@@ -84,11 +85,11 @@ def test_a_followed_child_has_its_own_session_in_the_same_tracer(launch, wire, s
     child = Debuggee(wire, {"session": fork["childSession"], "pid": fork["child"]})
     assert child.call("session.wait")["event"]["reason"] == "fork"
     assert proc_status(child.pid, "TracerPid") == proc_status(parent.pid, "TracerPid")
-    stop = child.run(registers=["rdi"])
+    stop = child.run(registers=[CPU.argument])
     assert (stop["thread"], stop["breakpoints"], stop["registers"]) == (
         child.pid,
         [number],
-        {"rdi": 6},
+        {CPU.argument: 6},
     )
     # Leaving the child must not expose it to the traps that it may share with its parent.
     child.call("session.detach")

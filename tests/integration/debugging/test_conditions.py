@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.cpu import CPU
 from support.debuggee import until
 from support.programs import build, line_of, stepping
 
@@ -71,7 +72,9 @@ def test_a_hot_condition_can_be_changed_while_the_threads_run(launch):
     ticks = target.address("ticks")
     until(lambda: target.word(ticks + 8) > 1000)
     target.call("breakpoint.update", breakpoint=number, condition="index == 1")
-    assert target.call("session.wait", registers=["rdi"])["event"]["registers"] == {"rdi": 1}
+    assert target.call("session.wait", registers=[CPU.argument])["event"]["registers"] == {
+        CPU.argument: 1
+    }
     target.call("breakpoint.update", breakpoint=number, condition="index == 9")
     target.call("console.write", data=b"\n")
     assert target.finish() == "ready\n0 wrong\n"

@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.cpu import CPU, x86_only
 from support.debuggee import asleep
 from support.programs import build, line_of
 
@@ -52,11 +53,14 @@ def test_callee_saved_registers_come_back_from_every_instruction(launch):
     for instruction in code:
         target.run_to(instruction["address"])
         assert force(target, "5")["function"] == "keeps"
-        assert not target.register(target.pid, "eflags") & 1 << 10
+        if CPU.name == "x86_64":
+            assert not target.register(target.pid, "eflags") & 1 << 10, "the direction flag is set"
     assert target.finish() == "12005\n" * 22
 
 
-@pytest.mark.parametrize("compiler", ["gcc", "musl-gcc"])
+@pytest.mark.parametrize(
+    "compiler", ["gcc", pytest.param("musl-gcc", marks=x86_only("the guest has no musl"))]
+)
 def test_a_failed_malloc(launch, compiler):
     flags = ["-Dstrerrorname_np=strerror"] if compiler == "musl-gcc" else []
     target = launch(build("forced", *flags, compiler=compiler), "malloc")

@@ -8,6 +8,7 @@ from itertools import count
 
 import pytest
 
+from support.cpu import CPU
 from support.debuggee import asleep, proc_status, until
 from support.programs import build, plugin
 from support.server import PATIENCE
@@ -27,7 +28,7 @@ def state(target):
     """Every register, the red zone and the signal mask."""
     names = [each["name"] for each in target.call("register.list")["registers"]]
     values = target.call("register.read", thread=target.pid, names=names)["values"]
-    return values, target.read(values["rsp"] - 128, 256), proc_status(target.pid, "SigBlk")
+    return values, target.read(values[CPU.sp] - 128, 256), proc_status(target.pid, "SigBlk")
 
 
 def stopped(launch, program, *arguments, **params):
@@ -215,7 +216,7 @@ def test_a_call_that_waits_for_a_lock(start, attach, connect):
     assert other.call("memory.map")["regions"]
     process.stdin.write("\n"), process.stdin.flush()
     assert wire.reply(made)["type"] == "void"
-    assert "rip" in wire.reply(after)["values"]
+    assert CPU.pc in wire.reply(after)["values"]
     assert other.wire.next_event("write")["thread"] == target.pid
 
 

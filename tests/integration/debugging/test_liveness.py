@@ -13,6 +13,7 @@ import trio
 import ncai
 import ncai.trio
 from ncai.errors import ConnectionLost, NotFound
+from support.cpu import CPU
 from support.debuggee import Debuggee, proc_status, until
 from support.ledger import Ledger, await_release, code_of
 from support.programs import build
@@ -230,7 +231,7 @@ def test_a_killed_service_spares_only_what_was_launched_to_be_kept(start_server,
     # Its console goes with the server, so it reads and writes elsewhere.
     os.mkfifo(socket_dir / "in")
     result = socket_dir / "out"
-    program = build("ledger", "-g", "-mno-red-zone")
+    program = build("ledger", "-g", *CPU.no_red_zone)
     argv = ["/bin/sh", "-c", 'exec "$0" <>"$1" >"$2"', program, f"{socket_dir}/in", str(result)]
     with Wire(dial(server.address)) as wire:
         doomed = wire.call("session.launch", argv=["/bin/sleep", "600"])["pid"]

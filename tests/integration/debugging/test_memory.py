@@ -2,7 +2,8 @@ import struct
 
 import pytest
 
-from support.debuggee import raw_memory
+from support.cpu import CPU
+from support.debuggee import has_trap
 
 
 @pytest.fixture
@@ -16,8 +17,7 @@ def test_data_constants_and_code_can_all_be_written(target):
     assert target.read(target.address("greeting"), 14) == b"hello, target\0"
     target.call("memory.write", address=target.address("greeting"), data=b"HELLO")
     target.call("memory.write", address=target.address("constant"), data=b"READ")
-    # mov eax, 7; ret
-    target.call("memory.write", address=target.address("answer"), data=b"\xb8\7\0\0\0\xc3")
+    target.call("memory.write", address=target.address("answer"), data=CPU.return_7)
     assert target.finish() == "HELLO, target; READ only; 7; 6\n"
 
 
@@ -36,11 +36,11 @@ def test_traps_are_invisible_and_a_write_goes_under_them(target):
     assert target.read(answer - 4, 16) == original
     assert (
         target.call("code.disassemble", address=answer, count=1)["instructions"][0]["text"]
-        == "push rbp"
+        == {"x86_64": "push rbp", "aarch64": "mov w0, #0x2a"}[CPU.name]
     )
     assert answer - 4 in target.call("memory.search", pattern=original)["addresses"]
-    target.call("memory.write", address=answer, data=b"\xb8\7\0\0\0\xc3")
-    assert target.read(answer, 2) == b"\xb8\7"
+    target.call("memory.write", address=answer, data=CPU.return_7)
+    assert target.read(answer, 4) == CPU.return_7[:4]
     assert target.run()["address"] == answer
     assert "; 7; " in target.finish()
 
@@ -50,7 +50,7 @@ def test_the_traps_of_a_running_process_are_invisible(start, attach):
     brief = target.address("brief")
     original = target.read(brief - 4, 16)
     target.break_at(brief)
-    assert raw_memory(target.pid, brief, 1) == b"\xcc"
+    assert has_trap(target.pid, brief)
     assert target.read(brief - 4, 16) == original
     assert brief - 4 in target.call("memory.search", pattern=original)["addresses"]
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.debuggee import raw_memory
+from support.debuggee import has_trap
 from support.programs import build
 
 
@@ -81,7 +81,7 @@ def test_the_reply_names_what_cannot_be_seen_and_a_bad_choice_leaves_no_trap(lau
     target.call("session.resume")
     target.await_output("done")
     assert (len(target.events("methodEntry")), target.events("methodExit")) == (1, [])
-    assert raw_memory(target.pid, target.address("fib"), 1) == b"\xcc"
-    assert raw_memory(target.pid, target.address("spin"), 1) != b"\xcc"
+    assert has_trap(target.pid, target.address("fib"))
+    assert not has_trap(target.pid, target.address("spin"))
     target.call("event.setMode", kind="methodEntry", enabled=False)
-    assert raw_memory(target.pid, target.address("fib"), 1) != b"\xcc"
+    assert not has_trap(target.pid, target.address("fib"))

@@ -1,5 +1,6 @@
 import pytest
 
+from support.cpu import CPU
 from support.debuggee import until
 
 
@@ -47,8 +48,9 @@ def test_a_step_over_a_call_in_shared_code_patches_nothing(launch):
     target.run_to("work")
     code = target.word(target.address("generated"))
     target.run_to(code)
-    target.break_at(code + 7, temporary=True, suspend="none")
-    assert target.step(target.pid, "over")["address"] == code + 5
+    after_call, callee = {"x86_64": (5, 7), "aarch64": (4, 12)}[CPU.name]
+    target.break_at(code + callee, temporary=True, suspend="none")
+    assert target.step(target.pid, "over")["address"] == code + after_call
     target.finish()
 
 

@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from support.cpu import CPU
 from support.debuggee import proc_status, until
 
 
@@ -61,7 +62,10 @@ def test_the_programs_own_trap_is_its_own_signal(launch, under_a_breakpoint):
         target.break_at("own_trap")
         assert target.run()["kind"] == "breakpoint"
     event = target.run()
-    assert (event["name"], event["address"]) == ("SIGTRAP", target.address("own_trap") + 1)
+    assert (event["name"], event["address"]) == (
+        "SIGTRAP",
+        target.address("own_trap") + CPU.own_trap_advances,
+    )
     assert target.finish() == "got 5\ndone\n"
 
 

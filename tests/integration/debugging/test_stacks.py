@@ -9,6 +9,7 @@ from itertools import pairwise
 import pytest
 
 import ncai
+from support.cpu import CPU
 from support.debuggee import Debuggee, proc_status, until
 from support.programs import build, line_of
 from support.stacks import await_sleep, names, native, own
@@ -72,8 +73,8 @@ def test_each_frame_leads_to_the_next_and_the_event_carries_the_first(waiting):
         "truncated": False,
     }
     real = native(frames)
-    assert real[0]["stackAddress"] == target.register(target.pid, "rsp")
-    assert real[0]["framePointer"] == target.register(target.pid, "rbp")
+    assert real[0]["stackAddress"] == target.register(target.pid, CPU.sp)
+    assert real[0]["framePointer"] == target.register(target.pid, CPU.fp)
     for frame, caller in pairwise(real):
         assert frame["returnAddress"] == caller["pc"] == target.word(frame["frameAddress"] - 8)
         assert frame["frameAddress"] == caller["stackAddress"]
@@ -220,7 +221,7 @@ def test_a_corrupt_stack_ends_with_a_reason(waiting, shape, reason):
 def test_wild_registers_give_a_short_stack(launch, value):
     target = launch(build("stacks", "-g"), "chain")
     target.run_to("rest")
-    for registers in (["rsp", "rbp"], ["rip"]):
+    for registers in ([CPU.sp, CPU.fp], [CPU.pc]):
         target.call("register.write", thread=target.pid, values=dict.fromkeys(registers, value))
         result = trace(target)
         assert (len(result["frames"]), result["truncated"]) == (1, True)

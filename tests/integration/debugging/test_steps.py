@@ -1,6 +1,7 @@
 import pytest
 
-from support.debuggee import raw_memory, until
+from support.cpu import CPU, x86_only
+from support.debuggee import has_trap, until
 
 UNHARMED = "wide 1122334455667788, trap flag 0, last 7, pid 1, depth 5\n"
 
@@ -14,8 +15,8 @@ UNHARMED = "wide 1122334455667788, trap flag 0, last 7, pid 1, depth 5\n"
         ("recursive_call", "into", 1, "descend"),
         ("recursive_call", "over", 1, "after_call"),
         ("pid_syscall", "into", 1, "after_syscall"),
-        ("repeated", "into", 1, "repeated"),
-        ("repeated", "over", 1, "filled"),
+        pytest.param("repeated", "into", 1, "repeated", marks=x86_only("rep")),
+        pytest.param("repeated", "over", 1, "filled", marks=x86_only("rep")),
         ("flags", "into", 3, "pop_flags"),
     ],
 )
@@ -27,17 +28,18 @@ def test_a_step_ends_where_it_should(launch, start_at, mode, count, ends_at, kee
         target.break_at(start_at, suspend="none")
     event = target.step(target.pid, mode, count=count)
     assert (event["kind"], event["address"]) == ("step", target.address(ends_at))
-    assert event["frame"]["pc"] == target.register(target.pid, "rip")
+    assert event["frame"]["pc"] == target.register(target.pid, CPU.pc)
     assert target.finish() == UNHARMED
 
 
 def test_stepping_over_a_recursive_call_ends_in_the_same_frame(launch):
     target = launch("instructions")
     before = target.run_to("recursive_call")["frame"]["stackAddress"]
-    after = target.step(target.pid, "over", registers=["rax"])
-    assert (after["frame"]["stackAddress"], after["registers"]) == (before, {"rax": 4})
+    after = target.step(target.pid, "over", registers=[CPU.result])
+    assert (after["frame"]["stackAddress"], after["registers"]) == (before, {CPU.result: 4})
 
 
+@x86_only("no other program can read the flag")
 def test_the_program_never_sees_the_trap_flag(launch):
     target = launch("instructions")
     target.run_to("flags")
@@ -50,7 +52,7 @@ def test_a_breakpoint_inside_a_call_ends_the_step_and_its_trap_goes(launch):
     target.run_to("recursive_call")
     target.break_at("descend", temporary=True)
     assert target.step(target.pid, "over")["kind"] == "breakpoint"
-    assert raw_memory(target.pid, target.address("after_call"), 1) != b"\xcc"
+    assert not has_trap(target.pid, target.address("after_call"))
     assert target.finish() == UNHARMED
 
 
@@ -106,7 +108,9 @@ def test_a_step_mode_yields_an_event_after_every_resume_until_it_is_off(launch):
     nops = target.run_to("nops")["address"]
     target.call("thread.setStepMode", thread=target.pid, mode="into")
     events = [target.run() for _ in range(3)]
-    assert [(e["kind"], e["address"] - nops) for e in events] == [("step", n) for n in (1, 2, 3)]
+    assert [(e["kind"], e["address"] - nops) for e in events] == [
+        ("step", n * CPU.nop_size) for n in (1, 2, 3)
+    ]
     target.call("thread.setStepMode", thread=target.pid, mode="off")
     assert target.finish() == UNHARMED
 
@@ -138,7 +142,7 @@ def test_a_signal_handler_runs_unseen_during_a_step(launch):
     target = launch("signals", "tick")
     tick = target.run_to("tick")["address"]
     target.call("signal.send", signal="SIGUSR1")
-    assert target.step(target.pid)["address"] == tick + 1
+    assert target.step(target.pid)["address"] == tick + CPU.nop_size
     target.await_output("got 10\n")
 
 

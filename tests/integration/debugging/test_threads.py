@@ -1,5 +1,6 @@
 import pytest
 
+from support.cpu import CPU
 from support.debuggee import proc_status, until
 
 
@@ -24,7 +25,7 @@ def test_threads_are_listed_with_their_names(launch):
 
 def test_a_threads_state_is_the_same_whether_or_not_we_have_stopped_it(start, attach):
     target = attach(start("blocked"), suspend=False)
-    expected = [("sleeping", name) for name in ("read", "epoll_wait", "rt_sigtimedwait")]
+    expected = [("sleeping", name) for name in ("read", CPU.epoll_wait, "rt_sigtimedwait")]
 
     def states():
         return [(each["state"], each.get("syscall")) for each in target.threads()]
@@ -129,8 +130,8 @@ def test_a_call_for_a_stop_that_has_passed_is_stale(launch):
     target.fails("STALE", "session.resume", stop=stale)
     target.fails("STALE", "thread.resume", thread=thread, stop=stale)
     target.fails("STALE", "thread.step", thread=thread, mode="into", stop=stale)
-    target.fails("STALE", "register.write", thread=thread, values={"rdi": 9}, stop=stale)
+    target.fails("STALE", "register.write", thread=thread, values={CPU.argument: 9}, stop=stale)
     target.fails("STALE", "memory.write", address=target.address("total"), data=b"\t", stop=stale)
-    target.call("register.write", thread=thread, values={"rdi": 100}, stop=second["seq"])
+    target.call("register.write", thread=thread, values={CPU.argument: 100}, stop=second["seq"])
     target.call("breakpoint.clear", address=second["address"])
     assert target.finish() == "total 105\n"

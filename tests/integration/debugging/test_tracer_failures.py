@@ -5,7 +5,8 @@ import signal
 
 import pytest
 
-from support.debuggee import Debuggee, proc_status, raw_memory, until
+from support.cpu import CPU
+from support.debuggee import Debuggee, has_trap, proc_status, raw_memory, until
 from support.server import Server
 from support.wire import Wire, dial
 
@@ -23,7 +24,7 @@ def lose_tracer(target, number=signal.SIGKILL):
 
 
 def await_parking(target, address):
-    until(lambda: raw_memory(target.pid, address, 1) != b"\xcc", "the traps to be lifted")
+    until(lambda: not has_trap(target.pid, address), "the traps to be lifted")
     target.call("thread.list")
 
 
@@ -42,7 +43,7 @@ def test_a_suspended_process_survives_with_hot_points_armed(start, attach, steps
     target.call("watchpoint.set", address=target.address("ticks"), size=8, mode="write")
     target.break_at("brief")
     await_parking(target, target.address("brief"))
-    assert raw_memory(process.pid, tick, 1) != b"\xcc"
+    assert not has_trap(process.pid, tick)
     lose_tracer(target)
     assert raw_memory(process.pid, *code) == original
     assert process.communicate("\n")[0] == "0 wrong\n"
@@ -69,7 +70,7 @@ def test_a_running_process_is_repaired_while_other_sessions_are_served(
     code = code_of(target, "raw_read")
     original = raw_memory(process.pid, *code)
     target.break_at("pthread_kill")
-    target.break_at(target.address("read_syscall") + 2)
+    target.break_at(target.address("read_syscall") + CPU.syscall_size)
     target.break_at("pthread_join", mechanism="hardware")
     target.call("watchpoint.set", address=target.address("wake"), size=8, mode="access")
     tracer = int(proc_status(process.pid, "TracerPid"))
@@ -126,7 +127,7 @@ def test_a_fault_in_a_handler_is_an_error_and_a_log_entry_and_leaves_no_patch(st
                 "a planted fault"
                 in target.fails("INTERNAL", "breakpoint.set", function="tick").message
             )
-            assert raw_memory(process.pid, target.address("tick"), 1) != b"\xcc"
+            assert not has_trap(process.pid, target.address("tick"))
             assert target.call("breakpoint.list")["breakpoints"] == []
             assert process.communicate("\n")[0] == "0 wrong\n"
     finally:

@@ -1,6 +1,7 @@
 """Events for calls, returns, throws and system calls."""
 
-from support.debuggee import raw_memory, until
+from support.cpu import CPU
+from support.debuggee import has_trap, until
 from support.programs import build, stepping
 
 DONE = "135 10\n"
@@ -56,7 +57,7 @@ def test_every_function_of_a_module_can_be_traced_and_left_alone_again(launch):
         "leaf",
     ]
     target.call("event.subscribe", kinds=["consoleOutput"])
-    assert raw_memory(target.pid, target.address("both"), 1) != b"\xcc"
+    assert not has_trap(target.pid, target.address("both"))
     enable(target, "methodEntry", module="libc.so.6", functions=["qsort"], suspend="all")
     assert target.run()["frame"]["function"] == "qsort"
     assert target.finish() == DONE
@@ -132,7 +133,7 @@ def test_a_call_that_our_stops_restart_is_one_call_and_its_arguments_can_be_chan
     enable(target, "syscall", syscalls=["write"], suspend="all")
     target.call("console.write", data=b"text")
     assert target.call("session.wait")["event"]["phase"] == "entry"
-    target.call("register.write", thread=target.pid, values={"rdi": 2})
+    target.call("register.write", thread=target.pid, values={CPU.argument: 2})
     assert target.run()["result"] == 4
     while not target.output("stderr"):
         target.wire.receive()

@@ -7,6 +7,7 @@ from functools import cache
 import pytest
 
 import ncai
+from support.cpu import CPU
 from support.programs import build
 from support.stacks import native
 
@@ -21,7 +22,9 @@ def step_through(target, done):
     @cache
     def decode(pc):
         [instruction] = api.call("code.disassemble", address=pc, count=1)["instructions"]
-        return re.search(r"\b(call|ret)\b|$", instruction["text"])[0], pc + instruction["size"]
+        return re.search(rf"\b({CPU.calls}|ret)\b|$", instruction["text"])[0], pc + instruction[
+            "size"
+        ]
 
     def unwind(announced=None):
         result = api.call("stack.trace", thread=thread)
@@ -33,10 +36,10 @@ def step_through(target, done):
     callers, tops = [(frame["pc"], frame["stackAddress"]) for frame in rest], [top]
     while not done(tops):
         kind, end = decode(top["pc"])
-        if kind == "call":
-            callers.insert(0, (end, top["stackAddress"]))
-        elif kind == "ret":
+        if kind == "ret":
             del callers[0]
+        elif kind:
+            callers.insert(0, (end, top["stackAddress"]))
         event = api.call("thread.step", thread=thread, mode="into", wait=True)["event"]
         top, *rest = unwind(event["frame"])
         assert [(frame["pc"], frame["stackAddress"]) for frame in rest] == callers, top
@@ -51,7 +54,7 @@ def step_through(target, done):
         pytest.param(("-O2", "-g"), id="optimised"),
         pytest.param(("-O0", *NO_CFI), id="frame pointers alone"),
         pytest.param(
-            ("-O2", *NO_CFI, "-fcf-protection", "-Wl,--no-ld-generated-unwind-info"),
+            ("-O2", *NO_CFI, CPU.protected_branches, "-Wl,--no-ld-generated-unwind-info"),
             id="neither, nor for the PLT",
         ),
     ],
@@ -62,7 +65,7 @@ def test_prologues_epilogues_the_plt_the_loader_and_the_vdso(server, flags):
         target.run()
         tops = step_through(target, lambda tops: tops[-1].get("function") == "finished")
     assert len(tops) > 1000
-    assert {"[vdso]", "ld-linux-x86-64.so.2", "libc.so.6"} <= {top["moduleName"] for top in tops}
+    assert {"[vdso]", CPU.loader, "libc.so.6"} <= {top["moduleName"] for top in tops}
     assert {"qsort@plt", "compare", "realigns"} <= {top.get("function") for top in tops}
 
 

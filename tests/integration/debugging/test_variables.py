@@ -4,6 +4,7 @@ import math
 
 import pytest
 
+from support.cpu import CPU
 from support.debuggee import Debuggee
 from support.programs import build, line_of
 from support.variables import Stopped, stopped_in
@@ -252,6 +253,6 @@ def test_a_reference_shows_a_register_that_was_written_after_it_was_made(launch)
     target = launch(build("optimised", "-g", "-O2"))
     thread = target.run_to("in_pieces")["thread"]
     pair = target.call("expression.evaluate", expression="pair", thread=thread)
-    target.call("register.write", thread=thread, values={"rdi": 77})
+    target.call("register.write", thread=thread, values={CPU.argument: 77})
     children = target.call("variable.children", reference=pair["reference"])["variables"]
     assert [child["value"] for child in children] == [77, 21]

@@ -1,5 +1,7 @@
 import pytest
 
+from support.cpu import CPU
+
 
 @pytest.fixture
 def target(launch):
@@ -102,7 +104,8 @@ def test_slots_run_out_and_come_back(target):
     numbers = [watch(target, 8 * n, 8)["watchpoint"] for n in range(4)]
     fifth = {"address": target.base + 32, "size": 1, "mode": "write"}
     assert "0 of 4" in target.fails("NO_HARDWARE_SLOT", "watchpoint.set", **fifth).message
-    target.fails("NO_HARDWARE_SLOT", "breakpoint.set", function="answer", mechanism="hardware")
+    if CPU.name == "x86_64":  # Where breakpoints take the same slots.
+        target.fails("NO_HARDWARE_SLOT", "breakpoint.set", function="answer", mechanism="hardware")
     assert target.call("breakpoint.list")["breakpoints"] == []
     target.call("watchpoint.clear", address=target.base)
     for number in numbers[1:]:
