@@ -12,7 +12,9 @@ def take(target, thread, size=16384):
     general.sort(key=lambda register: register["perf"])
     values = [target.register(thread, register["name"]) for register in general]
     sp = target.register(thread, "sp")
-    [stack] = [r for r in target.call("memory.map")["regions"] if 0 <= sp - r["address"] < r["size"]]
+    [stack] = [
+        r for r in target.call("memory.map")["regions"] if 0 <= sp - r["address"] < r["size"]
+    ]
     return {
         "arch": table["arch"],
         "mask": sum(1 << register["perf"] for register in general),
