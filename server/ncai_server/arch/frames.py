@@ -87,6 +87,8 @@ class FrameAbi:
     """From a frame's address to its caller's stack pointer."""
     zero_ends: bool = False
     """Whether the ABI ends a stack with a return address of zero."""
+    signed_above: tuple[int, ...] = ()
+    """Where return addresses may be signed, the bits at which kernels start the signature."""
     signal_variant: Callable[[Read, int], SignalFrame | None] | None = None
     """Where there are several kinds of signal frame, the one that a trampoline is for."""
     syscall_site: Callable[[Read, int, int], int] = lambda read, pc, sp: pc

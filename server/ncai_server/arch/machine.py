@@ -1,18 +1,27 @@
 """What live debugging needs of a CPU. A port implements these classes and joins `machines`."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from ncai_server.arch.abi import Abi
 from ncai_server.arch.calls import Calls
 from ncai_server.arch.frames import FrameAbi
 from ncai_server.arch.registers import Arch, Register
 
+if TYPE_CHECKING:
+    from ncai_server.arch.frames import Read
+    from ncai_server.arch.quirks import EarlyTraps, Exclusive
+
 ERESTARTNOHAND = 514
 """As a system call's error: restart it, unless a signal handler runs first."""
+
+ERESTARTSYS = 512
+"""Restart it, unless a handler without SA_RESTART runs first."""
 
 ERESTARTNOINTR = 513
 """Restart it in any case."""
@@ -20,7 +29,7 @@ ERESTARTNOINTR = 513
 ERESTART_RESTARTBLOCK = 516
 """Go on with it from a note that the kernel has kept, unless a signal handler runs first."""
 
-RESTART_ERRORS = frozenset({512, ERESTARTNOINTR, ERESTARTNOHAND, ERESTART_RESTARTBLOCK})
+RESTART_ERRORS = frozenset({ERESTARTSYS, ERESTARTNOINTR, ERESTARTNOHAND, ERESTART_RESTARTBLOCK})
 
 
 class Flow(Enum):
@@ -66,7 +75,7 @@ class Slot(NamedTuple):
 
     address: int
     size: int
-    kind: Literal["execute", "write", "access"]
+    kind: Literal["execute", "write", "access", "read"]
 
 
 class Trap(Enum):
@@ -84,10 +93,12 @@ class Memory(Protocol):
 
 
 class UserArea(Protocol):
-    """The part of a stopped thread's state that ptrace reaches a word at a time."""
+    """The part of a stopped thread's state that ptrace reaches, by the word or by the set."""
 
     def peek(self, offset: int) -> int: ...
     def poke(self, offset: int, value: int) -> None: ...
+    def register_set(self, note: int) -> bytes: ...
+    def set_register_set(self, note: int, data: bytes) -> None: ...
 
 
 class Context(ABC):
@@ -264,6 +275,9 @@ class Cpu:
     """For each signal that it numbers otherwise, the number on x86; 0 if there is none."""
     signal_code_offset: int = field(default=8, kw_only=True)
     """Where `siginfo_t` has `si_code`."""
+    code_alignment: int = field(default=1, kw_only=True)
+    untagged: Callable[[int], int] | None = field(default=None, kw_only=True)
+    """Where a pointer may carry a tag that the CPU ignores, gives the address alone."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -291,3 +305,11 @@ class Machine(Cpu):
     popped: Callable[[Iterable[Instruction], bool], int] | None = field(default=None, kw_only=True)
     """Where a function may take arguments off the stack as it returns: how many bytes, from its
     code and whether its result goes in memory."""
+    joins_extended: bool = field(default=False, kw_only=True)
+    """`extended` takes all of `extended_notes` that the thread has, as `join_sets` gives them."""
+    rewinds: bool = field(default=False, kw_only=True)
+    """`context` is a `quirks.RewoundContext`."""
+    early_traps: EarlyTraps | None = field(default=None, kw_only=True)
+    exclusive_at: Callable[[Read, int], Exclusive | None] | None = field(default=None, kw_only=True)
+    passable_traps: tuple[bytes, ...] = field(default=(), kw_only=True)
+    """Where a trap leaves the pc on itself, those of a program's own that code follows."""

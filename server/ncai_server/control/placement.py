@@ -240,6 +240,8 @@ def _is_code(modules: Modules, definition: Definition) -> bool:
 
 def _enclosing_instruction(modules: Modules, address: int) -> int | None:
     """Decodes from the function's start, where it is known, to find one around the address."""
+    if excess := address % modules.view.machine.code_alignment:
+        return address - excess
     module = modules.at(address)
     place = module and module.place(address)
     if not place or address - place.start > _LONGEST_SWEEP:

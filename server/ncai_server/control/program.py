@@ -97,7 +97,11 @@ class Program:
             code = self.sites.memory.read(
                 region.start, min(region.end - region.start, _SEARCH_SIZE)
             )
-            if (found := code.find(self.space.machine.syscall)) >= 0:
+            machine = self.space.machine
+            found = code.find(machine.syscall)
+            while found > 0 and found % machine.code_alignment:
+                found = code.find(machine.syscall, found + 1)
+            if found >= 0:
                 return region.start + found
         raise RpcError(Code.NOT_AVAILABLE, "the process has no system call instruction to borrow")
 

@@ -1,6 +1,7 @@
 """A stopped thread's registers, by name."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.arch.machine import Extended, Machine
@@ -50,12 +51,17 @@ def write(thread: Thread, values: dict[str, Value]) -> None:
         if register.name in machine.peeked:
             message = f"{register.name} follows from its selector, and cannot be written"
             raise RpcError(Code.ILLEGAL_ARGUMENT, message)
-        raw = _to_bytes(task, register, value)
         if context.holds(register):
+            raw = _to_bytes(task, register, value)
             context.set(register.name, int.from_bytes(raw, machine.arch.byte_order))
-        else:
-            _require(extended, register)
-            extended.set(register.name, raw)
+            continue
+        _require(extended, register)
+        if register.scalable:
+            register = replace(register, size=len(extended.get(register.name)))
+        try:
+            extended.set(register.name, _to_bytes(task, register, value))
+        except ValueError as error:
+            raise RpcError(Code.ILLEGAL_ARGUMENT, str(error)) from None
     try:
         task.store(context)
         if extended.pack() != old_extended.pack():

@@ -1,6 +1,7 @@
 """Sets stopped threads running again, past the sites that they stand on."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from signal import SIGTRAP
 
 from ncai_server.arch.machine import Flow, Instruction
@@ -10,7 +11,8 @@ from ncai_server.control.signal_policies import SignalPolicies, has_handler
 from ncai_server.control.slots import execution_slot
 from ncai_server.control.thread import Thread
 from ncai_server.linux.ptrace import Run
-from ncai_server.process.tasks import State
+from ncai_server.process.stops import Signalled
+from ncai_server.process.tasks import OtherCpuError, State
 from ncai_server.process.tracees import Tracees
 
 # The instruction may be waiting, through a page fault, for one of the threads that we paused.
@@ -94,6 +96,7 @@ class Scheduler:
     def _detach(self, thread: Thread) -> None:
         self._signals.apply(thread)
         self.program.trap_signal.before_detach(thread)
+        self._make_up_for_kernel(thread, detaching=True)
         self.program.space.before_detach()
         self._tracees.detach(thread.task)
 
@@ -103,6 +106,8 @@ class Scheduler:
             self._signals.apply(thread)
         if task.signal and task.signal.number == SIGTRAP:
             self.program.trap_signal.before_delivery(thread)
+        if task.rewinder:
+            self._make_up_for_kernel(thread, detaching=False)
         if thread.plan is None and not thread.excursion:
             self._make_plan(thread)
         task.load_slots(self.program.slots.of(task))
@@ -122,6 +127,27 @@ class Scheduler:
         if task.slots and thread.passed == context.pc and execution_slot(context.pc) in task.slots:
             context.pass_hardware_breakpoint()
             task.store(context)
+
+    def _make_up_for_kernel(self, thread: Thread, detaching: bool) -> None:
+        task = thread.task
+        if not task.rewinder:
+            return
+        with suppress(OtherCpuError):
+            markers = self.program.markers
+            task.rewinder.followed = {at for at in task.rewinder.followed if at in markers}
+            if task.rewinder.owes:
+                # Other CPUs' tracers have no memory to spare for it.
+                from ncai_server.control import owed_restarts
+
+                owed_restarts.settle(task, self.program.trap_signal, detaching)
+            stop, context = task.stop, task.context
+            # Without its signal, the program's own trap would only be met again.
+            dropped = stop.info if isinstance(stop, Signalled) and not task.signal else None
+            if dropped and dropped.number == SIGTRAP and dropped.fault_address == context.pc:
+                instruction = self.program.space.instruction(context.pc)
+                if instruction.raw in task.process.machine.passable_traps:
+                    context.jump(instruction.end)
+                    task.store(context)
 
     def _stands_on_site(self, thread: Thread) -> bool:
         task = thread.task
@@ -158,6 +184,9 @@ class Scheduler:
         elif thread.plan and step:
             instruction = self.program.space.instruction(task.context.pc)
             self._step(thread, instruction, thread.plan.shielded and not task.signal)
+        elif task.strider and execution_slot(thread.passed or 0) in task.slots:
+            # There is no flag that would let it run on past the debug register.
+            self._step(thread, self.program.space.instruction(task.context.pc), shielded=True)
         else:
             thread.passed = None
             task.run(self._how_far(thread))
@@ -166,6 +195,13 @@ class Scheduler:
         followed = (
             thread.detours or thread.returning or thread.task.timed or self._traces_syscalls(thread)
         )
+        task = thread.task
+        if task.rewinder and task.in_syscall:
+            # Back at this trap, it could otherwise be in the same call or on its way to the next.
+            origin = task.context.pc - len(task.process.machine.syscall)
+            if origin in self.program.markers:
+                task.rewinder.followed.add(origin)
+                return Run.TO_SYSCALL
         return Run.TO_SYSCALL if followed else Run.FREELY
 
     def _step(self, thread: Thread, instruction: Instruction, shielded: bool) -> None:
@@ -189,7 +225,11 @@ class Scheduler:
         task, sites, address = thread.task, self.program.sites, thread.task.context.pc
         instruction = self.program.space.instruction(address)
         finish = instruction.flow is Flow.REPEATS and not (thread.plan and thread.plan.step)
-        lifted = sites.lift(address)
+        # An exclusive sequence runs again from its start, past the sites that it has hit.
+        find = task.process.machine.exclusive_at
+        sequence = find(sites.read, address) if find else None
+        behind = range(sequence.span.start if sequence else address, address + 1)
+        lifted = [at for at in behind if at in sites and sites.lift(at)]
         try:
             if finish:
                 sites.claim(instruction.end, self)
@@ -202,5 +242,5 @@ class Scheduler:
         finally:
             if finish:
                 sites.release(instruction.end, self)
-            if lifted:
-                sites.rearm(address)
+            for at in lifted:
+                sites.rearm(at)

@@ -1,6 +1,7 @@
 """A process's hardware debug registers, which are counted as if every thread held them all."""
 
 import errno
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 
 from ncai_protocol.errors import Code, RpcError
@@ -23,6 +24,10 @@ class Slots:
         self.squeezed: Callable[[], None] = lambda: None
         """Told when a claim, or its end, may have changed which wishes are granted."""
 
+    @property
+    def watch_reads_alone(self) -> bool:
+        return self._process.machine.early_traps is not None
+
     def of(self, task: Task) -> tuple[Slot, ...]:
         """A thread that is new, or was too slow to stop, gets these before it runs."""
         if not self._owners:
@@ -32,8 +37,7 @@ class Slots:
 
     def wish(self, slots: Iterable[Slot]) -> None:
         """Replaces the wishes. The first ones are granted first."""
-        count = self._process.machine.debug_registers.count
-        self._wishes = tuple(dict.fromkeys(slots))[:count]
+        self._wishes = self._granted(slots)
         while True:
             try:
                 return self._load()
@@ -43,16 +47,37 @@ class Slots:
                 self._wishes = self._wishes[:-1]
 
     def fit(self, slots: Iterable[Slot]) -> bool:
-        return len({*self._claimed, *slots}) <= self._process.machine.debug_registers.count
+        wanted = {*self._claimed, *slots}
+        return len(self._granted(wanted)) == len(wanted)
+
+    def _pool(self, slot: Slot) -> tuple[str, int]:
+        """What the registers that can hold it are for, and how many there are."""
+        machine = self._process.machine
+        if machine.early_traps and slot.kind == "execute":
+            return "one instruction", machine.early_traps.for_code
+        use = "up to 8 aligned bytes" + ("" if machine.early_traps else ", or one instruction")
+        return use, machine.debug_registers.count
+
+    def _granted(self, slots: Iterable[Slot]) -> tuple[Slot, ...]:
+        """As many as there are registers for, the first ones first."""
+        taken: Counter[str] = Counter()
+        granted = []
+        for slot in dict.fromkeys(slots):
+            use, count = self._pool(slot)
+            if taken[use] < count:
+                taken[use] += 1
+                granted.append(slot)
+        return tuple(granted)
 
     def claim(self, slots: Iterable[Slot], claim: Hashable, only: Task | None = None) -> None:
         slots = tuple(slots)
         if not self.fit(slots):
-            count = self._process.machine.debug_registers.count
+            use, count = pool = self._pool(slots[0])
+            free = count - sum(self._pool(slot) == pool for slot in self._claimed)
             raise RpcError(
                 Code.NO_HARDWARE_SLOT,
-                f"that needs more debug registers than the {count - len(self._claimed)} of {count} "
-                "that are free; each watches up to 8 aligned bytes, or one instruction",
+                f"that needs more debug registers than the {free} of {count} that are free; "
+                f"each watches {use}",
             )
         self._claims[claim] = slots
         if only:
@@ -81,8 +106,7 @@ class Slots:
     def _load(self) -> None:
         claims, tasks = self._claims, self._process.tasks.values()
         self._claimed = tuple(dict.fromkeys(slot for own in claims.values() for slot in own))
-        count = self._process.machine.debug_registers.count
-        self.current = tuple(dict.fromkeys((*self._claimed, *self._wishes)))[:count]
+        self.current = self._granted((*self._claimed, *self._wishes))
         shared = [slot for claim in claims if claim not in self._owners for slot in claims[claim]]
         self._shared = tuple(s for s in self.current if s in shared or s in self._wishes)
         if any(t.state is not State.STOPPED and t.slots != self.of(t) for t in self._process.live):

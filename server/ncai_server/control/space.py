@@ -29,6 +29,7 @@ class Space:
 
     def join(self, process: Process) -> None:
         self.processes.append(process)
+        process.unpatched = self.sites.read
         if self.poked:
             self.poked.share_with(process)
 
@@ -39,6 +40,7 @@ class Space:
 
     def leave(self, process: Process) -> None:
         self.processes.remove(process)
+        process.unpatched = None
         self.released.discard(process)
         if not self.processes:
             self.sites.give_back()

@@ -107,7 +107,11 @@ class TrapSignal:
             self._sigaction(task, self._action)
         self._disturbed = False
 
-    def _sigaction(self, task: Task, new: bytes | None) -> bytes | None:
+    def action_of(self, task: Task, number: int) -> bytes | None:
+        """The kernel's `sigaction` for any signal, if it can be had."""
+        return self._sigaction(task, None, number)
+
+    def _sigaction(self, task: Task, new: bytes | None, number: int = SIGTRAP) -> bytes | None:
         # A filter of its own may kill it for a call that it never makes. A container's, which
         # the server runs under too, allows this one.
         if procfs.status(task.tid).seccomp_filters > procfs.status(os.getpid()).seccomp_filters:
@@ -122,6 +126,6 @@ class TrapSignal:
         if new:
             sites.write(scratch, new)
         pointers = (scratch, 0) if new else (0, scratch)
-        call = task.process.syscalls.number("rt_sigaction"), SIGTRAP, *pointers, _MASK_SIZE
+        call = task.process.syscalls.number("rt_sigaction"), number, *pointers, _MASK_SIZE
         failed = injection.syscall(self._tracees, task, self._syscall_instruction(), *call) != 0
         return None if failed else sites.read(scratch, _ACTION_SIZE)

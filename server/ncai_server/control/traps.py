@@ -34,7 +34,7 @@ def _rewind(space: Space, thread: Thread, certain: bool) -> bool:
         thread.passed == address and sites.covers_a_trap(address)
     ):
         return False
-    if not certain and space.instruction(address).end <= context.pc:
+    if not certain and (context.restarting or space.instruction(address).end <= context.pc):
         return False
     context.jump(address)
     thread.task.store(context)

@@ -103,7 +103,9 @@ class Watchpoints:
         if not self._sites.read(request.address, 1):
             raise unmapped(request.address)
         slots = self._cover(request, exact=True)
-        inexact = _READS_ARE_INEXACT if request.mode == "read" else None
+        inexact = None
+        if request.mode == "read" and not self._slots.watch_reads_alone:
+            inexact = _READS_ARE_INEXACT
         if request.mode == "write" and not self._slots.fit(slots):
             slots, inexact = self._cover(request, exact=False), _COVER_IS_WIDER
         watchpoint = Watchpoint(0, request, slots, b"", inexact)
@@ -148,7 +150,9 @@ class Watchpoints:
         return reports
 
     def _cover(self, request: Request, exact: bool) -> list[Slot]:
-        kind: Literal["write", "access"] = "write" if request.mode == "write" else "access"
+        kind: Literal["write", "access", "read"] = "write" if request.mode == "write" else "access"
+        if request.mode == "read" and self._slots.watch_reads_alone:
+            kind = "read"
         ranges = self._registers.cover(request.address, request.size, exact)
         # One too many is enough to be refused, however large the range.
         return [Slot(*each, kind) for each in islice(ranges, self._registers.count + 1)]

@@ -219,7 +219,8 @@ def regions(tid: int) -> list[Region]:
 
 def cpu_features() -> set[str]:
     with open("/proc/cpuinfo") as info:
-        return set(next((line for line in info if line.startswith("flags")), "").split())
+        lines = (line for line in info if line.startswith(("flags", "Features")))
+        return set(next(lines, "").split())
 
 
 def original_environment() -> dict[bytes, bytes]:

@@ -19,6 +19,7 @@ with warnings.catch_warnings():
 _PEEKDATA, _PEEKUSER, _POKEDATA, _POKEUSER, _KILL, _DETACH = 2, 3, 5, 6, 8, 17
 _SETOPTIONS, _GETEVENTMSG, _GETSIGINFO, _SETSIGINFO, _GETREGSET, _SETREGSET = range(0x4200, 0x4206)
 _SEIZE, _INTERRUPT, _LISTEN, _PEEKSIGINFO, _GETSIGMASK, _SETSIGMASK = range(0x4206, 0x420C)
+_GET_SYSCALL_INFO = 0x420E
 
 NT_PRSTATUS = 1
 SIGINFO_SIZE = 128
@@ -54,6 +55,8 @@ _address = ctypes.addressof(_buffer)
 _vector = iovec_struct(_address, 0)
 _vector_address = ctypes.addressof(_vector)
 _U64 = struct.Struct("Q")
+_SYSCALL_INFO = struct.Struct("32x6Q")
+_SECCOMP_STOP = struct.pack("iii", 5, 0, 7 << 8 | 5).ljust(SIGINFO_SIZE, b"\0")
 
 
 def _request(request: int, tid: int, address: int = 0, data: int = 0, peek: bool = False) -> int:
@@ -111,6 +114,20 @@ def get_siginfo(tid: int) -> bytes:
 def set_siginfo(tid: int, info: bytes) -> None:
     _view[:SIGINFO_SIZE] = info
     _request(_SETSIGINFO, tid, 0, _address)
+
+
+def latest_syscall_arguments(tid: int) -> tuple[int, ...]:
+    """With the first as it was passed, which on arm64 no register set has.
+
+    The kernel gives them only at an entry or a seccomp stop, and it goes by the stop's siginfo.
+    """
+    own = get_siginfo(tid)
+    set_siginfo(tid, _SECCOMP_STOP)
+    try:
+        _request(_GET_SYSCALL_INFO, tid, _SYSCALL_INFO.size, _address)
+        return _SYSCALL_INFO.unpack_from(_view)
+    finally:
+        set_siginfo(tid, own)
 
 
 def queued_siginfos(tid: int) -> list[bytes]:

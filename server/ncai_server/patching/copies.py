@@ -39,6 +39,10 @@ class Copies:
     ) -> Copy | None:
         """None if the instruction cannot be moved, or there is no room within its reach."""
         copy = self._by_site.get(instruction.address)
+        find = self._machine.exclusive_at
+        # The trap has already failed its store, so it has to be run again as a whole.
+        if find and not copy and find(self._sites.read, instruction.address):
+            return None
         if copy and copy.instruction.raw == instruction.raw and self._sites.lends(copy.address):
             return copy
         if not self._machine.relocate(instruction, instruction.address):

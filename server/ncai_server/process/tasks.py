@@ -11,14 +11,19 @@ from collections.abc import Callable, Sized
 from enum import Enum, auto
 from signal import SIGTRAP
 from time import monotonic
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from ncai_server.arch.machine import Context, Extended, Machine, Slot
+from ncai_server.arch.register_sets import join_sets, split_sets
 from ncai_server.arch.registers import Register
 from ncai_server.linux import ptrace, signals, syscalls
 from ncai_server.linux.ptrace import Run
 from ncai_server.linux.signals import SignalInfo
 from ncai_server.process.stops import Paused, Stop
+
+if TYPE_CHECKING:
+    from ncai_server.process.rewinds import Rewinder
+    from ncai_server.process.strides import Strider
 
 _T = TypeVar("_T", bound=Sized)
 
@@ -59,6 +64,8 @@ class Process:
         self.on_collect: Callable[[Task, Stop], Stop] = lambda task, stop: stop
         """Sees each stop before it is queued, and may say better what it is."""
         self.on_stop: Callable[[Task, Stop], None] = lambda task, stop: None
+        self.unpatched: Callable[[int, int], bytes] | None = None
+        """Reads its memory, while that may have traps of ours in it."""
 
     @property
     def syscalls(self) -> syscalls.Table:
@@ -114,14 +121,28 @@ class Task:
         """The seconds, up to its latest stop, for which we have not held it."""
         self._context: Context | None = None
         self._own_mask: int | None = None
+        self.rewinder: Rewinder | None = None
+        self.strider: Strider | None = None
+        if process.machine.rewinds or process.machine.early_traps:
+            self._meet_quirks(process.machine)
+
+    def _meet_quirks(self, machine: Machine) -> None:
+        # A tracer on a CPU without them has no memory to spare for these.
+        from ncai_server.process import rewinds, strides
+
+        self.rewinder = rewinds.Rewinder(self) if machine.rewinds else None
+        self.strider = strides.Strider(self, machine.early_traps) if machine.early_traps else None
 
     @property
     def context(self) -> Context:
         """Call `store` after changing it."""
         if self._context is None:
-            raw = ptrace.get_register_set(self.tid, ptrace.NT_PRSTATUS)
             try:
-                self._context = self.process.machine.context(raw)
+                if self.rewinder:
+                    self._context = self.rewinder.context()
+                else:
+                    raw = ptrace.get_register_set(self.tid, ptrace.NT_PRSTATUS)
+                    self._context = self.process.machine.context(raw)
             except struct.error:
                 raise OtherCpuError from None
         return self._context
@@ -133,18 +154,61 @@ class Task:
 
     def store(self, context: Context) -> None:
         self._context = None
-        ptrace.set_register_set(self.tid, ptrace.NT_PRSTATUS, context.pack())
+        if self.rewinder:
+            self.rewinder.store(context)
+        else:
+            ptrace.set_register_set(self.tid, ptrace.NT_PRSTATUS, context.pack())
         self._context = context
+
+    def keep(self, context: Context) -> None:
+        """Caches registers that have just been read."""
+        self._context = context
+
+    def code(self, address: int, size: int) -> bytes:
+        """As the program has it. Short if it is not all mapped."""
+        if self.process.unpatched:
+            return self.process.unpatched(address, size) if 0 <= address < 1 << 63 else b""
+        start = address - address % 8
+        try:
+            words = [ptrace.peek_word(self.tid, at) for at in range(start, address + size, 8)]
+        except ProcessLookupError:
+            raise
+        except OSError:
+            return b""
+        return b"".join(words)[address - start :][:size]
 
     def reload(self) -> None:
         """Forgets the cached registers: the kernel ignores some bits of a write."""
         self._context = None
 
     def extended(self) -> Extended:
-        return self.process.machine.extended(self._extended_set()[1])
+        machine = self.process.machine
+        if not machine.joins_extended:
+            return machine.extended(self._extended_set()[1])
+        sets = {}
+        for note in machine.extended_notes:
+            try:
+                sets[note] = self.register_set(note)
+            except ProcessLookupError:
+                raise
+            except OSError:  # The CPU lacks those.
+                continue
+        return machine.extended(join_sets(sets))
 
     def store_extended(self, extended: Extended) -> None:
-        ptrace.set_register_set(self.tid, self._extended_set()[0], extended.pack())
+        if not self.process.machine.joins_extended:
+            self.set_register_set(self._extended_set()[0], extended.pack())
+            return
+        for note, data in split_sets(extended.pack()).items():
+            # Some cannot be written, and a write of one may change the next.
+            if data != self.register_set(note):
+                self.set_register_set(note, data)
+
+    def register_set(self, note: int) -> bytes:
+        return ptrace.get_register_set(self.tid, note)
+
+    def set_register_set(self, note: int, data: bytes) -> None:
+        ptrace.set_register_set(self.tid, note, data)
 
     def _extended_set(self) -> tuple[int, bytes]:
         *preferred, last = self.process.machine.extended_notes
@@ -190,6 +254,9 @@ class Task:
 
     def run(self, how: Run = Run.FREELY) -> None:
         """Resumes it with its intercepted signal, whatever job control says."""
+        asked = self.strider.resuming(how) if self.strider else how
+        if self.rewinder:
+            self.rewinder.resuming(with_signal=bool(self.signal))
         signal = self._take_signal()
         if not self.reports_exit:
             ptrace.report_exit(self.tid)
@@ -197,11 +264,13 @@ class Task:
         self.state, self.how, self._context = State.RUNNING, how, None
         self.in_syscall &= how is Run.TO_SYSCALL
         self.resumed_at = monotonic()
-        ptrace.resume(self.tid, how, signal)
+        ptrace.resume(self.tid, asked, signal)
 
     def stay_group_stopped(self) -> None:
         """Leaves it to job control. A plain resume would run what its shell believes stopped."""
         if self.can_listen:
+            if self.rewinder:
+                self.rewinder.listening()
             self.state, self._context = State.LISTENING, None
             self.resumed_at = monotonic()
             ptrace.listen(self.tid)

@@ -198,7 +198,10 @@ class Tracees:
             task.state, task.interrupted = State.RUNNING, True
             ptrace.resume(task.tid)
             return
-        was_in_syscall = task.in_syscall
+        was_in_syscall, was_interrupted = task.in_syscall, task.interrupted
+        if task.rewinder and was_in_syscall and number == _SYSCALL_STOP:
+            task.rewinder.pass_exit()
+            return
         task.state, task.interrupted = State.STOPPED, False
         task.ran += time.monotonic() - task.resumed_at
         task.in_syscall = task.can_listen = task.vforking = False
@@ -220,6 +223,12 @@ class Tracees:
             stop = stops.SyscallLeft() if was_in_syscall else stops.SyscallEntered()
         else:
             stop = self._signalled(task)
+        if task.rewinder:
+            stop = task.rewinder.stopped(stop)
+        if task.strider:
+            if (outcome := task.strider.stopped(stop, was_interrupted)) is None:
+                return
+            stop = outcome
         if isinstance(stop, _IN_OR_AFTER_A_CALL):
             with contextlib.suppress(OtherCpuError):
                 restarts.mend(task, stop)
@@ -251,10 +260,10 @@ class Tracees:
             return stops.HandlerEntered()
         if info.number != signal.SIGTRAP:
             return stops.Signalled(info)
-        # A step that made a system call after all ends with TRAP_BRKPT.
-        trap = (
-            Trap.STEP if stepping and info.code == _TRAP_BRKPT else machine.classify_trap(info.code)
-        )
+        trap = machine.classify_trap(info.code)
+        # A step that made a system call after all ends with TRAP_BRKPT, or as if from process 0.
+        if stepping and trap is Trap.OTHER and (info.code == _TRAP_BRKPT or _ends_call(task, info)):
+            trap = Trap.STEP
         if trap is Trap.OTHER or (trap is Trap.STEP and not stepping):
             return stops.Signalled(info)
         watching = task.slots and trap is not Trap.INSTRUCTION
@@ -334,3 +343,10 @@ class Tracees:
         # The leader is reaped last. If it had exited before we attached, we do not trace it.
         if task.tid == task.process.pid or not task.process.tasks:
             self._push(task, stops.ProcessEnded(status))
+
+
+def _ends_call(task: Task, info: SignalInfo) -> bool:
+    instruction = task.process.machine.syscall
+    if not task.rewinder or info.code or info.sender:
+        return False
+    return task.code(task.context.pc - len(instruction), len(instruction)) == instruction

@@ -132,6 +132,8 @@ class NativeFrame:
         address = self._callers(abi.pc, rule)
         if address is None:
             raise BrokenStack(f"the return address of {self._name} is not in readable memory")
+        if abi.signed_above and not rule.signal:
+            return self.walk.survey.unsigned(address, abi.signed_above)
         return address & abi.return_mask
 
     def unwind(self) -> NativeFrame | None:
@@ -162,7 +164,8 @@ class NativeFrame:
         walk, rule, sp = self.walk, self._rule or self.rule, self._cfa or self.cfa
         abi = walk.abi
         if abi.sp in rule.saved or abi.sp in rule.computed:
-            sp = self._callers(abi.sp, rule) or 0
+            # A leaf on IBM Z keeps it in a floating-point register, which a core may not have.
+            sp = self._callers(abi.sp, rule) or (0 if rule.signal else sp + abi.sp_offset)
         else:
             sp += abi.sp_offset
         # The interrupted code may have been anywhere: jumping to nowhere is a cause of signals.

@@ -134,6 +134,17 @@ class Survey:
     def _is_trampoline(self, pc: int) -> bool:
         return self.is_code(pc) and self.view.machine.frames.returns_from_signal(self.view.read, pc)
 
+    def unsigned(self, address: int, widths: Sequence[int]) -> int:
+        """A return address without its signature.
+
+        A sample, and many a core, does not say which bits that has. But no code lies in them.
+        """
+        for width in widths:
+            bare = address % (1 << width)
+            if not bare or bare in self.returns or self.is_code(bare - 1):
+                return bare
+        return address
+
     def is_code(self, address: int) -> bool:
         if (module := self.module_at(address)) and module.has_code_at(address):
             return True

@@ -69,12 +69,19 @@ def until_return(thread: Thread, program: Program, address: int, sp: int) -> Leg
 
 def _follow_long_jump(thread: Thread, program: Program) -> Generator[Move, None, None]:
     """Its buffer is scrambled, so the way to learn where it goes is to go along."""
-    entry_sp = thread.task.context.sp
+    entry_sp, abi = thread.task.context.sp, program.space.machine.frames
     for _ in range(_LONGEST_JUMP):
         context = thread.task.context
-        flow = program.space.instruction(context.pc).flow
+        instruction = program.space.instruction(context.pc)
+        flow = instruction.flow
+        is_indirect = flow in (Flow.JUMP, Flow.RETURN) and instruction.target is None
         yield Step(context.pc)
-        if flow in (Flow.JUMP, Flow.RETURN) and thread.task.context.sp > entry_sp:
+        context = thread.task.context
+        if flow in (Flow.JUMP, Flow.RETURN) and context.sp > entry_sp:
+            return
+        # With a link register, a jump within the caller leaves the stack pointer as it was.
+        is_level = abi.link is not None and context.sp == entry_sp
+        if is_level and is_indirect and abi.follows_call(program.view.read, context.pc):
             return
 
 

@@ -117,12 +117,18 @@ class _LineStep:
                     body = module.debug.after_prologue(function.entry) + here.bias
                     if body != here.pc:
                         yield RunTo({return_address: sp, body: 0})
-                if thread.task.context.sp < sp:
+                if self._is_in_callee(return_address, sp):
                     show_depth(thread, self._where().chain, 1)
                     return True
-        if thread.task.context.sp < sp:
+        if self._is_in_callee(return_address, sp):
             yield from until_return(thread, program, return_address, sp)
         return False
+
+    def _is_in_callee(self, return_address: int, sp: int) -> bool:
+        """With a link register, a call need not move the stack pointer."""
+        context = self._thread.task.context
+        is_linked = self._program.space.machine.frames.link is not None
+        return context.sp < sp or (is_linked and context.sp == sp and context.pc != return_address)
 
     def _pass_stubs(self, sp: int) -> Generator[Move, None, None]:
         """Goes through the PLT, and through the loader when it binds the call."""
