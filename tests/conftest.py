@@ -1,6 +1,7 @@
 """A real server, and raw clients of it."""
 
 import contextlib
+import os
 import re
 import signal
 import tempfile
@@ -21,7 +22,7 @@ pytest.register_assert_rewrite(
     "support.wire",
 )
 
-from support.cpu import CPU  # noqa: E402
+from support.cpu import CPU
 from support.server import Server  # noqa: E402
 from support.wire import Wire, dial  # noqa: E402
 
@@ -40,16 +41,24 @@ for _number, _usual in (
 HEAVY_FILES = ("test_install", "test_soak", "test_stack_oracles", "test_variables_against_gdb")
 
 
+def _can_run(item: pytest.Item) -> bool:
+    if item.get_closest_marker("spoils_guest") and "NCAI_TEST_GUEST" not in os.environ:
+        return False
+    return all(mark.args == (CPU.name,) for mark in item.iter_markers("only_on"))
+
+
+def _turn(item: pytest.Item) -> int:
+    """The guest takes longest, so it starts first. What spoils it comes last."""
+    if item.path.stem == "test_arm64":
+        return -1
+    return bool(item.get_closest_marker("spoils_guest"))
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    """Leaves out what is for another CPU. Whatever has Rust in its name needs rustc."""
-    foreign = [
-        item
-        for item in items
-        if any(mark.args != (CPU.name,) for mark in item.iter_markers("only_on"))
-    ]
-    config.hook.pytest_deselected(items=foreign)
-    items[:] = [item for item in items if item not in foreign]
+    config.hook.pytest_deselected(items=[item for item in items if not _can_run(item)])
+    items[:] = sorted(filter(_can_run, items), key=_turn)
+    # Whatever has Rust in its name needs rustc.
     for item in items:
         in_rig = item.path.stem in HEAVY_FILES or item.path.parent.name == "java"
         if in_rig or re.search(r"(\b|_)rustc?(\b|_)", item.name):

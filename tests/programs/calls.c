@@ -5,7 +5,7 @@ long total;
 static long count;
 static pthread_barrier_t start;
 
-VISIBLE long work(long n) { return __atomic_add_fetch(&total, n + 1, __ATOMIC_RELAXED); }
+VISIBLE BY_REGISTER long work(long n) { return __atomic_add_fetch(&total, n + 1, __ATOMIC_RELAXED); }
 VISIBLE void all_started(void) { __asm__ volatile(""); }
 VISIBLE void finished(void) { __asm__ volatile(""); }
 

@@ -2,7 +2,7 @@
 #include "common.h"
 #include <sched.h>
 
-VISIBLE int work(int n) { return n + 1; }
+VISIBLE BY_REGISTER int work(int n) { return n + 1; }
 
 static int in_clone(void *unused) { return work(6); }
 

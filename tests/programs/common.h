@@ -10,6 +10,12 @@
 #include <unistd.h>
 
 #define VISIBLE __attribute__((noinline, used))
+/* For a function whose first argument a test, or assembly, looks for in a register. */
+#ifdef __i386__
+#define BY_REGISTER __attribute__((regparm(1)))
+#else
+#define BY_REGISTER
+#endif
 
 /* Unbuffered, so that a fork does not repeat it and a test can wait for it. */
 #define say(...) dprintf(STDOUT_FILENO, __VA_ARGS__)

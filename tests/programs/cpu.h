@@ -39,6 +39,37 @@
     "\x03\0\0\x94\x20\x01\x1f\xd6\x1f\x20\x03\xd5\xc0\x03\x5f\xd6\xe9\x03\x1e\xaa\xfb\xff\xff\x17"
 #define CODE_THAT_CALLS_ENTRY 16
 
+#elif defined __i386__
+
+#define CALL "call "
+/* These two make a function's first three arguments those of the system call. */
+#define SYSCALL "int $0x80; pop %ebx"
+#define SYSCALL_NUMBER(number) \
+    "push %ebx; mov 8(%esp), %ebx; mov 12(%esp), %ecx; mov 16(%esp), %edx; mov $" NUMBER(number) ", %eax;"
+#define SIGRETURN "pop %eax; mov $119, %eax; int $0x80"
+#define LOAD_INT "mov (%eax), %eax;"
+#define WIDE_INT "mov $0x12345678, %eax; ret"
+#define OPEN_FRAME "sub $12, %esp;"
+#define CLOSE_FRAME "add $12, %esp;"
+#define LOSE_FRAME "xor %ebp, %ebp; and $-16, %esp;"
+#define UNDEFINED "ud2"
+#define ARGUMENT_REGISTERS "eax", "ecx", "edx"
+#define CALL_CLOBBERS ARGUMENT_REGISTERS
+#define SPOIL_REGISTERS() __asm__ volatile("pcmpeqb %%xmm7, %%xmm7; fld1; mov $-1, %%ecx" ::: "ecx")
+
+#define CONTEXT_PC(context) (((ucontext_t *)(context))->uc_mcontext.gregs[REG_EIP])
+#define OWN_TRAP "int3"
+#define PASS_OWN_TRAP(context) ((void)0)
+
+#define RAW_FORK(label) "mov $" NUMBER(SYS_fork) ", %eax;" label "int $0x80; ret"
+#define RAW_VFORK(label) "pop %ecx; mov $" NUMBER(SYS_vfork) ", %eax;" label "int $0x80; push %ecx; ret"
+
+/* push %ebp; mov %esp, %ebp; call *8(%ebp); ud2 */
+#define CODE_WITH_FRAME_POINTER "\x55\x89\xe5\xff\x55\x08\x0f\x0b"
+/* call .+7; ret; nop; ret */
+#define CODE_THAT_CALLS "\xe8\2\0\0\0\xc3\x90\xc3"
+#define CODE_THAT_CALLS_ENTRY 0
+
 #else
 
 #define CALL "call "

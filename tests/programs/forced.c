@@ -72,6 +72,14 @@ long busy(void), keeps(void);
 FUNCTION(busy, SAVING("7", "8", "9", "nop; mov x0, #0; nop;"));
 FUNCTION(keeps, SAVING("1000", "2000", "6000", "bl busy; add x0, x0, x19; add x0, x0, x29;"
                        "add x0, x0, x22; add x0, x0, x25; add x0, x0, x28;"));
+#elif defined __i386__
+#define PUSH(r, n) "push %" r "; .cfi_adjust_cfa_offset 4; .cfi_rel_offset %" r ", 0; mov $" n ", %" r ";"
+#define POP(r) "pop %" r "; .cfi_adjust_cfa_offset -4; .cfi_restore %" r ";"
+#define SAVING(a, b, c, body) ".cfi_startproc;" PUSH("ebx", a) PUSH("ebp", b) PUSH("esi", c) PUSH("edi", a) \
+    body POP("edi") POP("esi") POP("ebp") POP("ebx") "ret; .cfi_endproc"
+FUNCTION(busy, SAVING("7", "8", "9", "std; xor %eax, %eax; cld;"));
+FUNCTION(keeps, SAVING("1000", "2000", "8000", "call busy; add %ebx, %eax; add %ebp, %eax;"
+                       "add %esi, %eax; add %edi, %eax;"));
 #else
 #define PUSH(r, n) "push %" r "; .cfi_adjust_cfa_offset 8; .cfi_rel_offset %" r ", 0; mov $" n ", %" r ";"
 #define POP(r) "pop %" r "; .cfi_adjust_cfa_offset -8; .cfi_restore %" r ";"

@@ -37,6 +37,17 @@ VISIBLE long awkward(long seed) {
 #define COUNT()                                                                              \
     __asm__ volatile("1: ldxr x9, [%0];" LABEL(at_add) "add x9, x9, #1; stxr w10, x9, [%0];" \
                      "cbnz w10, 1b" : : "r"(&total) : "x9", "x10", "memory")
+#elif defined __i386__
+VISIBLE long awkward(long seed) {
+    char bytes[24], *to = bytes;
+    long count = sizeof bytes, flags, pid = SYS_getpid;
+    __asm__ volatile(LABEL(at_rep) "rep stosb" : "+D"(to), "+c"(count) : "a"(seed) : "memory");
+    __asm__ volatile(LABEL(at_pushf) "pushf; mov (%%esp), %0;" LABEL(at_popf) "popf" : "=r"(flags));
+    __asm__ volatile(LABEL(at_syscall) "int $0x80" : "+a"(pid));
+    __asm__ volatile(LABEL(at_call) "call mix" : : : CALL_CLOBBERS, "memory");
+    return bytes[0] + bytes[23] + (flags >> 8 & 1) + (pid != getpid());
+}
+#define COUNT() __asm__ volatile(LABEL(at_add) "lock incl %0" : "+m"(total))
 #else
 VISIBLE long awkward(long seed) {
     char bytes[24], *to = bytes;

@@ -6,7 +6,7 @@
 
 FUNCTION(load, LOAD_INT "ret");
 FUNCTION(call_out, OPEN_FRAME LABEL(at_call) CALL "linger;" CLOSE_FRAME "ret");
-int load(void *), call_out(void);
+BY_REGISTER int load(void *), call_out(void);
 
 static int *page;
 

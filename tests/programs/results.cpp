@@ -20,7 +20,11 @@ int global = 5;
 void nothing() {}
 bool truth() { return true; }
 signed char narrow() { return -3; }
+#ifdef __SIZEOF_INT128__
 __int128 vast() { return -((__int128)1 << 70); }
+#else
+long long vast() { return -(1LL << 38); }
+#endif
 float single() { return 0.1f; }
 double real() { return -2.5; }
 long double extended() { return 1.1L; }

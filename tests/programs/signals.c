@@ -6,7 +6,7 @@
 #include <sys/time.h>
 
 FUNCTION(load, LOAD_INT LABEL(loaded) "ret");
-int load(void *);
+BY_REGISTER int load(void *);
 
 static volatile int received;
 static int *page;

@@ -13,7 +13,7 @@ static char *again[] = {NULL, "again", NULL};
 static volatile long failed, spins;
 static int requests[2];
 
-VISIBLE int work(int n) { return n + 1; }
+VISIBLE BY_REGISTER int work(int n) { return n + 1; }
 
 static void *call_work(void *unused) { return work(0), unused; }
 

@@ -92,8 +92,8 @@ void bare_restorer(void);
 
 OPAQUE void interrupted_barely(void) {
     enum { RESTORER = 0x04000000 };
-    long action[] = {(long)inner_handler, RESTORER, (long)bare_restorer, 0};
-    syscall(SYS_rt_sigaction, SIGUSR2, action, NULL, sizeof(long));
+    long action[] = {(long)inner_handler, RESTORER, (long)bare_restorer, 0, 0};
+    syscall(SYS_rt_sigaction, SIGUSR2, action, NULL, 8);
     raise(SIGUSR2);
     sink++;
 }

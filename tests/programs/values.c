@@ -25,7 +25,9 @@ static const char *greeting = "hello";
 signed char tiny = -5;
 unsigned long long huge = 18446744073709551615ULL;
 long lowest = -9223372036854775807L - 1;
+#ifdef __SIZEOF_INT128__
 __int128 vast = -((__int128)1 << 100);
+#endif
 float single = 0.1f;
 double not_a_number = NAN, endless = -INFINITY;
 long double extended = 1.1L;

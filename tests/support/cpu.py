@@ -1,7 +1,8 @@
 """What the tests need to know of the CPU that they run on. programs/cpu.h is the other half."""
 
+import os
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 
@@ -35,6 +36,8 @@ class Cpu:
     """The system call that libc's function of this name makes."""
     protected_branches: str
     no_red_zone: tuple[str, ...]
+    options: tuple[str, ...] = ()
+    """What makes the compilers here build for it."""
 
 
 X86_64 = Cpu(
@@ -59,6 +62,18 @@ X86_64 = Cpu(
     protected_branches="-fcf-protection",
     no_red_zone=("-mno-red-zone",),
 )
+I386 = replace(
+    X86_64,
+    name="i386",
+    pc="eip",
+    sp="esp",
+    fp="ebp",
+    argument="eax",
+    result="eax",
+    scratch="ecx",
+    loader="ld-linux.so.2",
+    options=("-m32",),
+)
 AARCH64 = Cpu(
     name="aarch64",
     pc="pc",
@@ -81,8 +96,9 @@ AARCH64 = Cpu(
     protected_branches="-mbranch-protection=standard",
     no_red_zone=(),
 )
-CPU = {each.name: each for each in (X86_64, AARCH64)}[platform.machine()]
+_CPUS = {each.name: each for each in (X86_64, I386, AARCH64)}
+CPU = _CPUS[os.environ.get("NCAI_TEST_CPU", platform.machine())]
 
 
 def x86_only(reason: str) -> pytest.MarkDecorator:
-    return pytest.mark.only_on(X86_64.name, reason=reason)
+    return pytest.mark.only_on(X86_64.name, I386.name, reason=reason)

@@ -106,7 +106,7 @@ class Debuggee:
         return self.call("memory.read", address=address, size=size)["data"]
 
     def word(self, address):
-        return int.from_bytes(self.read(address, 8), "little")
+        return int.from_bytes(self.read(address, self.description["wordSize"]), "little")
 
     def register(self, thread, name):
         return self.call("register.read", thread=thread, names=[name])["values"][name]

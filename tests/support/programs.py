@@ -7,13 +7,15 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
+from support.cpu import CPU
+
 SOURCES = Path(__file__).parent.parent / "programs"
 CACHE = Path(os.environ.get("NCAI_TEST_PROGRAMS", SOURCES.parent.parent / ".cache" / "programs"))
 
 COMPILERS = {
-    ".c": ["gcc", "-O0", "-pthread"],
+    ".c": ["gcc", "-O0", "-pthread", *CPU.options],
     ".s": ["gcc"],
-    ".cpp": ["g++", "-O0", "-pthread", "-std=c++17"],
+    ".cpp": ["g++", "-O0", "-pthread", "-std=c++17", *CPU.options],
     ".rs": ["rustc", "--edition=2021"],
 }
 

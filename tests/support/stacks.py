@@ -20,7 +20,7 @@ def frames(frame):
             "inlined": frame.type() == gdb.INLINE_FRAME,
             "synthesized": frame.type() == gdb.TAILCALL_FRAME,
             "signal": frame.type() == gdb.SIGTRAMP_FRAME,
-            "sp": int(frame.read_register("rsp")),
+            "sp": int(frame.read_register("sp")),
         }
         frame = frame.older()
 stacks = {}

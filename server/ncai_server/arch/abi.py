@@ -41,6 +41,8 @@ class DataModel(NamedTuple):
     """The registers that hold even a `float` as a double."""
     filled_from_top: frozenset[int] = frozenset()
     """Those that hold a narrow value in their most significant bits."""
+    chosen: Callable[[bytes], LongDouble | None] | None = None
+    """Where each module may have its own `long double`: that, by its `.gnu.attributes`."""
 
 
 class Abi(NamedTuple):
@@ -64,5 +66,7 @@ class Abi(NamedTuple):
     data: DataModel = DataModel()
     records_in_memory: bool = False
     """Whether a struct or union is returned in memory, however small it is."""
+    widest_vector: int = 16
+    """How any wider one is passed and returned depends on the compiler's options."""
     stack_arguments: bool = False
     """Whether integer arguments go on the stack, so that one in a register is not the ABI's."""

@@ -137,7 +137,8 @@ def _assembled(type: Type, braces: Braces, scope: Scope, room: Room | None) -> b
 
 
 def _argument(type: Type, expression: Given, scope: Scope, room: Room) -> Argument:
-    if isinstance(type.plain, types.Array) and (type.size or 0) > 16:
+    widest = scope.target.machine.abi.widest_vector
+    if isinstance(type.plain, types.Array) and (type.size or 0) > widest:
         raise BadExpression("how so wide a vector is passed depends on the compiler's options", 0)
     data = converted(type, expression, scope, room)
     leaves = list(islice(returns.leaves_of(type), _MOST_LEAVES))

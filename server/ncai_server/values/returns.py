@@ -15,7 +15,7 @@ from ncai_server.values.target import NoValue
 from ncai_server.values.types import Kind, Type
 from ncai_server.values.value import Value
 
-_CC_NOCALL = 3
+_CC_NORMAL, _CC_STDCALL = 1, 0xB1
 _DEFAULTED_IN_CLASS = 1
 # No convention puts more in registers.
 _LARGEST_IN_REGISTERS = 64
@@ -73,7 +73,7 @@ def _home(scope: Scope, function: Die) -> Module | None:
 
 def has_own_convention(module: Module, function: Die) -> bool:
     """Such as not returning a result that no caller uses."""
-    if function.number(dw.AT_CALLING_CONVENTION) not in (None, 1):
+    if function.number(dw.AT_CALLING_CONVENTION) not in (None, _CC_NORMAL, _CC_STDCALL):
         return True
     symbol = module.symbol_at(function.ranges()[0][0])
     return symbol is not None and b".isra" in symbol.name
@@ -106,7 +106,7 @@ def _by_platform(abi: Abi, type: Type) -> Sequence[_Place] | None:
     size = type.size
     if size is None:
         raise NoValue(f"the size of {type.name} is not known")
-    if isinstance(type.plain, types.Array) and size > 16:
+    if isinstance(type.plain, types.Array) and size > abi.widest_vector:
         raise NoValue("where so wide a vector is returned depends on the compiler's options")
     if size > _LARGEST_IN_REGISTERS or is_passed_by_reference(type):
         return None

@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.cpu import CPU
 from support.programs import build
 
 CPP = {
@@ -32,6 +33,9 @@ CPP = {
     "lanes": "{1, 2, 3, 4}",
     "text": '"returned"',
 }
+if CPU.name == "i386":
+    CPP["vast"] = str(-(2**38))
+    CPP["lanes"] = "<where so wide a vector is returned depends on the compiler's options>"
 RUST = {
     "results::number": "-7",
     "results::word": '"word"',

@@ -79,13 +79,13 @@ def test_other_threads_stay_or_run_as_asked(launch):
     until(lambda: target.threads()[0].get("syscall") == "read")
     target.call("session.suspend")
     ticks, spinner = target.address("ticks"), target.threads()[1]["thread"]
-    before = target.word(ticks), target.word(ticks + 8)
+    before = target.word(ticks), target.word(ticks + target.description["wordSize"])
     assert target.step(spinner, count=100)["suspended"] == "thread"
     assert target.word(ticks) > before[0]
-    assert target.word(ticks + 8) == before[1]
+    assert target.word(ticks + target.description["wordSize"]) == before[1]
     # The main thread is blocked in read, so its step lasts until there is input.
     step = target.wire.send("thread.step", thread=target.pid, mode="into", others="run", wait=True)
-    until(lambda: target.word(ticks + 8) > before[1])
+    until(lambda: target.word(ticks + target.description["wordSize"]) > before[1])
     target.call("console.write", data=b"\n")
     event = target.wire.reply(step)["event"]
     assert (event["kind"], event["suspended"]) == ("step", "all")
@@ -150,7 +150,7 @@ def test_steps_make_progress_under_a_fast_timer(launch):
     target = launch("signals", "timer")
     target.run_to("tick")
     for _ in range(100):
-        assert target.step(target.pid)["frame"]["function"] in ("tick", "main")
+        assert target.step(target.pid)["frame"]["function"].startswith(("tick", "main", "__x86"))
     assert target.finish() == "alarms came\ndone\n"
 
 

@@ -40,8 +40,11 @@ def test_one_thread_is_suspended_while_the_others_run(spinning):
     target.call("thread.suspend", thread=target.first)
     event = target.wire.next_event("suspend") and target.wire.next_event("suspend")
     assert (event["thread"], event["suspended"], event["all"]) == (target.first, "thread", False)
-    held, other = target.word(target.ticks), target.word(target.ticks + 8)
-    until(lambda: target.word(target.ticks + 8) > other)
+    held, other = (
+        target.word(target.ticks),
+        target.word(target.ticks + target.description["wordSize"]),
+    )
+    until(lambda: target.word(target.ticks + target.description["wordSize"]) > other)
     assert target.word(target.ticks) == held
     assert [each["suspended"] for each in target.threads()] == [False, True, False]
     target.fails("THREAD_SUSPENDED", "thread.suspend", thread=target.first)
@@ -69,8 +72,8 @@ def test_a_terminated_thread_ends_alone(spinning, suspended):
     assert [each["thread"] for each in target.threads()] == [target.pid, target.second]
     target.fails("THREAD_NOT_ALIVE", "thread.info", thread=target.first)
     target.call("session.resume")
-    before = target.word(target.ticks + 8)
-    until(lambda: target.word(target.ticks + 8) > before)
+    before = target.word(target.ticks + target.description["wordSize"])
+    until(lambda: target.word(target.ticks + target.description["wordSize"]) > before)
 
 
 def test_a_blocked_thread_can_be_terminated_and_the_last_one_ends_the_process(launch):

@@ -5,20 +5,17 @@ from collections.abc import Iterator, Sequence
 from ncai_server.arch.abi import Abi, Chunk, DataModel, Leaf, Slice
 from ncai_server.arch.x86_64.abi import ABI as X86_64_ABI
 
-EAX, _EDX, ST0, XMM0, _GS_BASE = 0, 2, 11, 21, 94
+_EAX, _EDX, ST0, _XMM0, _GS_BASE = 0, 2, 11, 21, 94
 
 
 def _returned(size: int, leaves: Sequence[Leaf], is_complex: bool) -> Sequence[Chunk] | None:
-    kinds, in_halves = {leaf.kind for leaf in leaves}, [Chunk(EAX, 4), Chunk(_EDX, 4)]
+    kinds, in_halves = {leaf.kind for leaf in leaves}, [Chunk(_EAX, 4), Chunk(_EDX, 4)]
     if kinds == {"float"} and leaves[0].size == 16:
-        return [Chunk(XMM0, size)]
+        return [Chunk(_XMM0, size)]
     if is_complex:
         return in_halves[: -(-size // 4)] if size <= 8 else None
     if kinds == {"extended"} or (kinds == {"float"} and size <= 8):
         return [Chunk(ST0, size)]
-    if kinds == {"vector"}:
-        # An MMX register is the low end of an x87 one.
-        return {16: [Chunk(XMM0, 16)], 8: [Chunk(ST0, 8)]}.get(size)
     return in_halves[: -(-size // 4)] if size <= 8 else None
 
 
@@ -37,12 +34,14 @@ ABI = Abi(
     static_block=X86_64_ABI.static_block,
     dtv_offset=4,
     returned=_returned,
-    returned_address=EAX,
-    integer_results=(EAX, _EDX),
+    returned_address=_EAX,
+    integer_results=(_EAX, _EDX),
     # Rust has moved its own between x87 and integer registers from one release to another.
     float_results=(),
     slices=dict(_slices()),
     records_in_memory=True,
+    # Without -msse, which is not the default, they are in memory.
+    widest_vector=0,
     stack_arguments=True,
     data=DataModel(alignments={8: 4, 12: 4}),
 )

@@ -3,15 +3,13 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from ncai_protocol.errors import Code, RpcError
 from ncai_server.arch.calls import Argument, Entry, Saved
-from ncai_server.arch.i386.abi import ST0, XMM0
+from ncai_server.arch.i386.abi import ST0
 from ncai_server.arch.i386.registers import I386
 from ncai_server.arch.machine import Context, Extended, Flow, Instruction
 from ncai_server.arch.x86_64.calls import settle
 
 _ESP, _EBP = 4, 5
-_VECTOR_ARGUMENTS = 3
 _RETURN = re.compile(r"(?:\w+ )?ret(?: (\w+))?")
 
 
@@ -27,18 +25,10 @@ class I386Calls:
         top: int,
     ) -> Entry:
         stack = bytearray(b"" if result_address is None else result_address.to_bytes(4, "little"))
-        values: dict[int, bytes] = {}
         for argument in arguments:
-            is_vector = [leaf.kind for leaf in argument.leaves] == ["vector"]
-            if is_vector and len(argument.data) == 8:
-                message = "the call cannot be made: an argument would go in an MMX register"
-                raise RpcError(Code.NOT_AVAILABLE, message)
-            if is_vector and len(argument.data) == 16 and len(values) < _VECTOR_ARGUMENTS:
-                values[XMM0 + len(values)] = argument.data
-            else:
-                alignment = 16 if any(leaf.size == 128 for leaf in argument.leaves) else 4
-                stack += bytes(-len(stack) % alignment) + argument.data
-        self.leave(context, extended, values)
+            alignment = 16 if any(leaf.size == 128 for leaf in argument.leaves) else 4
+            stack += bytes(-len(stack) % alignment) + argument.data
+        self.leave(context, extended, {})
         sp = ((top - len(stack)) & -16) - 4
         context.jump(function)
         context.stop_stepping()
