@@ -35,9 +35,10 @@ static long amount;
 VISIBLE void leaf(long milliseconds) { spin(milliseconds); }
 #define CALLER(name, milliseconds) VISIBLE void name(void) { leaf(milliseconds); STAY(); }
 CALLER(three_parts, 3 * amount)
+/* These differ, so that the compiler does not fold them into one. */
 CALLER(one_part, amount)
-CALLER(in_child, amount)
-CALLER(in_handler, amount)
+CALLER(in_child, amount + 1)
+CALLER(in_handler, amount + 2)
 
 VISIBLE void *in_thread(void *name) {
     prctl(PR_SET_NAME, name);

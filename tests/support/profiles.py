@@ -2,9 +2,17 @@
 
 from collections import Counter
 
+import pytest
+
+from support.cpu import CPU, X86_64
 from support.programs import build
 
-FLAGS = ("-g", "-O2", "-fomit-frame-pointer", "-fno-ipa-icf")
+FLAGS = ("-g", "-O2", "-fomit-frame-pointer")
+OTHER_WORD_SIZE = ("-m32",) if CPU is X86_64 else ()
+WORD_SIZES = [
+    pytest.param((), id="native"),
+    pytest.param(("-m32",), id="i386", marks=pytest.mark.only_on("x86_64", reason="needs i386")),
+]
 
 
 def program(*flags, name=None):
@@ -45,3 +53,21 @@ def reasons(profile):
         if "reason" in stack:
             counts[stack["reason"], *stack["names"][-3:]] += stack["samples"]
     return counts
+
+
+def take_sample(target, thread, size=16384):
+    """What perf would give, if it sampled that thread now."""
+    table = target.call("register.list")
+    general = [r for r in table["registers"] if "perf" in r and r["group"] == "general"]
+    general.sort(key=lambda register: register["perf"])
+    values = [target.register(thread, register["name"]) for register in general]
+    sp = target.register(thread, "sp")
+    [stack] = [
+        r for r in target.call("memory.map")["regions"] if 0 <= sp - r["address"] < r["size"]
+    ]
+    return {
+        "arch": table["arch"],
+        "mask": sum(1 << register["perf"] for register in general),
+        "registers": values,
+        "stack": target.read(sp, min(size, stack["address"] + stack["size"] - sp)),
+    }

@@ -10,7 +10,17 @@ import pytest
 import ncai
 from ncai.profiles import folded
 from support.debuggee import proc_status, until
-from support.profiles import commonest, library, program, reasons, samples, stacks, tell
+from support.profiles import (
+    OTHER_WORD_SIZE,
+    WORD_SIZES,
+    commonest,
+    library,
+    program,
+    reasons,
+    samples,
+    stacks,
+    tell,
+)
 
 # A CPU's ring then holds 0.45 s of samples, which is more than most of these programs use.
 BRISK = {"frequency": 997, "stackBytes": 4096}
@@ -39,7 +49,7 @@ def samplers(server):
     return list(filter(is_sampling, server.tracers()))
 
 
-@pytest.mark.parametrize("flags", [(), ("-m32",)], ids=["x86_64", "i386"])
+@pytest.mark.parametrize("flags", WORD_SIZES)
 def test_whole_stacks_without_frame_pointers_or_a_stop(wire, start, flags):
     process = start(program(*flags))
     # A signal's frame has room for all the vector registers.
@@ -53,7 +63,7 @@ def test_whole_stacks_without_frame_pointers_or_a_stop(wire, start, flags):
     assert hottest["names"][0] == "_start"
     assert hottest["names"][-5:] == ["main", "serve", "three_parts", "leaf", "spin"]
     assert profile["frames"][hottest["frames"][0]] == {
-        **{"function": "spin", "kind": "inlined", "moduleName": "sampled", "language": "c"}
+        "function": "spin", "kind": "inlined", "moduleName": "sampled", "language": "c"
     }
     assert profile["truncated"] <= profile["samples"] / 50, reasons(profile)
     assert samples(profile, "one_part") > 0
@@ -94,7 +104,11 @@ def test_a_stack_that_the_copy_lacks_is_truncated_with_the_reason(wire, start):
 def test_code_that_is_gone_when_its_samples_are_read_has_its_own_names(server, wire, start):
     """Two libraries take turns at one address, then the program execs, and then it exits."""
     process = start(program())
-    first, second, other = library("first"), library("second"), program("-m32", name="other")
+    first, second, other = (
+        library("first"),
+        library("second"),
+        program(*OTHER_WORD_SIZE, name="other"),
+    )
     number = begin(wire, process)
     [sampler] = samplers(server)
     os.kill(sampler, signal.SIGSTOP)

@@ -2,25 +2,9 @@
 
 import pytest
 
-from support.profiles import program, tell
-
-
-def take(target, thread, size=16384):
-    """What perf would give, if it sampled that thread now."""
-    table = target.call("register.list")
-    general = [r for r in table["registers"] if "perf" in r and r["group"] == "general"]
-    general.sort(key=lambda register: register["perf"])
-    values = [target.register(thread, register["name"]) for register in general]
-    sp = target.register(thread, "sp")
-    [stack] = [
-        r for r in target.call("memory.map")["regions"] if 0 <= sp - r["address"] < r["size"]
-    ]
-    return {
-        "arch": table["arch"],
-        "mask": sum(1 << register["perf"] for register in general),
-        "registers": values,
-        "stack": target.read(sp, min(size, stack["address"] + stack["size"] - sp)),
-    }
+from support.cpu import CPU
+from support.debuggee import Debuggee
+from support.profiles import WORD_SIZES, program, take_sample, tell
 
 
 def places(stack):
@@ -33,13 +17,13 @@ def stop_in(target, process, function, line):
     return target.run_to(target.address(function))["thread"]
 
 
-@pytest.mark.parametrize("flags", [(), ("-m32",)], ids=["x86_64", "i386"])
+@pytest.mark.parametrize("flags", WORD_SIZES)
 def test_a_sample_from_any_instruction_is_unwound_after_the_thread_has_run_on(start, attach, flags):
     process = start(program(*flags))
     target = attach(process)
     thread, taken = stop_in(target, process, "sized", "sized 64"), []
     while (stack := target.call("stack.trace", thread=thread))["frames"][0]["function"] != "serve":
-        taken.append((take(target, thread), stack))
+        taken.append((take_sample(target, thread), stack))
         target.step(thread)
     assert {"sized", "pops"} <= {stack["frames"][0]["function"] for _, stack in taken}
     target.call("session.resume")
@@ -57,10 +41,10 @@ def test_short_copies_and_bad_samples(start, attach):
     target = attach(process)
     thread = stop_in(target, process, "leaf", "deep 1")
     whole = places(target.call("stack.trace", thread=thread))
-    sample = take(target, thread, 4096)
+    sample = take_sample(target, thread, 4096)
 
     # The rest of the stack is still there, and must not be used.
-    short = target.call("stack.unwindSample", **sample | {"arch": "amd64"})
+    short = target.call("stack.unwindSample", **sample | {"arch": CPU.name.upper()})
     assert short["truncated"]
     assert "beyond the 4,096 bytes" in short["reason"]
     assert 3 < len(short["frames"]) < 8
@@ -75,7 +59,23 @@ def test_short_copies_and_bad_samples(start, attach):
     def refusal(**changes):
         return str(target.fails("ILLEGAL_ARGUMENT", "stack.unwindSample", **sample | changes))
 
-    assert "aarch64" in refusal(arch="arm64")
+    assert "ppc64le" in refusal(arch="ppc64el")
     assert "the known ones" in refusal(arch="vax")
     assert "one for each bit" in refusal(registers=[1])
-    assert "without rip and rsp" in refusal(mask=1, registers=[1])
+    assert f"without {CPU.pc} and {CPU.sp}" in refusal(mask=1, registers=[1])
+
+
+def test_against_the_modules_of_a_core(wire, start, attach, tmp_path):
+    process = start(program())
+    target = attach(process)
+    thread = stop_in(target, process, "leaf", "parts 1")
+    sample, stack = take_sample(target, thread), target.call("stack.trace", thread=thread)
+    target.run_to(target.address("one_part"))
+    path = target.call("session.writeCore", path=str(tmp_path / "core"))["path"]
+    process.kill()
+
+    core = Debuggee(wire, wire.call("session.openCore", path=path))
+    assert places(core.call("stack.unwindSample", **sample)) == places(stack)
+    core.fails("MUST_POSSESS_CAPABILITY", "profile.start")
+    number = wire.call("profile.start", pid=start(program()).pid)["profile"]
+    assert wire.call("profile.stop", profile=number)["ended"] == "stopped"
