@@ -66,6 +66,7 @@ struct Shelf {
     std::unordered_map<int, std::string> names = {{1, "uno"}, {-2, "dos"}};
     std::unordered_map<char, Wide> aligned = {{'w', {77}}};
     std::unordered_set<long> single = {8};
+    std::unordered_set<double> real = {1.5};
     std::unique_ptr<Point> owned = std::make_unique<Point>(Point{11, 12}), unowned;
     std::unique_ptr<zoo::Animal> pet = std::make_unique<zoo::Duck>();
     std::shared_ptr<int> shared = std::make_shared<int>(13), again = shared;

@@ -16,9 +16,9 @@ _SETTINGS = (
 )
 
 
-def gdb_dumps(arguments, *commands):
+def gdb_dumps(arguments, *commands, gdb="gdb"):
     """What each `dump()` printed: for each frame, its pc, its function and its scalars by path."""
-    argv = ["gdb", "-batch", "-nx", *(word for each in _SETTINGS for word in ("-iex", each))]
+    argv = [gdb, "-batch", "-nx", *(word for each in _SETTINGS for word in ("-iex", each))]
     argv += ["-x", str(_SCRIPT), *(word for each in commands for word in ("-ex", each))]
     done = subprocess.run([*argv, *arguments], capture_output=True, text=True, check=False)
     assert "Python Exception" not in done.stderr, done.stderr

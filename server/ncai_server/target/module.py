@@ -172,6 +172,15 @@ class Module:
             self._warn(f"{self.path} is used only in part: {error}")
             return None
 
+    def section(self, name: bytes) -> bytes:
+        """Empty if its file is gone, or has no such section."""
+
+        def read(image: Elf | None) -> bytes:
+            found = image.named_sections.get(name) if image else None
+            return image.contents(found) if image and found else b""
+
+        return self._from_file(read)
+
     def unrelocated(self, address: int, size: int) -> bytes | None:
         """What the file holds for one of the module's own addresses. None without the file."""
         data = self._from_file(lambda image: image.at_address(address, size) if image else None)

@@ -75,7 +75,9 @@ class TypeReader:
         self._module = module
         self._name_of = debug.qualified_name
         self._word_size, self._order = cpu.arch.word_size, cpu.arch.byte_order
-        self._model = cpu.abi.data
+        self._model = model = cpu.abi.data
+        if model.chosen and (own := model.chosen(module.section(b".gnu.attributes"))):
+            self._model = model._replace(long_double=own)
         self._definitions = definitions
         self._known: dict[tuple[Die, str | None], Type] = {}
         self._depth = 0
@@ -156,7 +158,9 @@ class TypeReader:
         enumerators = [(name, (number + half) % (1 << 8 * size) - half) for name, number in named]
         name = self._tagged(die, "enum", language)
         scoped = language == "cpp" and die.flag(dw.AT_ENUM_CLASS)
-        return types.Enumeration(name, size, signed, enumerators, f"{name}::" if scoped else "")
+        type = types.Enumeration(name, size, signed, enumerators, f"{name}::" if scoped else "")
+        type.alignment = self._model.alignments.get(size)
+        return type
 
     def _array(self, die: Die, language: str | None) -> Type:
         type = self.type_of(die, language)

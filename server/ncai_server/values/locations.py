@@ -166,6 +166,10 @@ class FrameRegisters:
     def register(self, dwarf: int, /) -> bytes | None:
         return self._holder(dwarf).register(dwarf)
 
+    def is_kept(self, dwarf: int, /) -> bool:
+        """Whether it is still in the thread's register. A core need not have them all."""
+        return isinstance(self._holder(dwarf).locate(dwarf), expressions.InRegister)
+
     def write_register(self, dwarf: int, data: bytes, /) -> None:
         try:
             self._holder(dwarf).write_register(dwarf, data)
@@ -264,7 +268,9 @@ class Evaluation(expressions.Context):
         if top is None:
             raise NoValue("it is thread-local, so it needs a thread")
         data = top.register(target.machine.abi.thread_pointer)
-        if not (pointer := int.from_bytes(data or b"", target.byte_order)):
+        if data is None:
+            raise NoValue("the thread's pointer to its thread-local storage was not recorded")
+        if not (pointer := int.from_bytes(data, target.byte_order)):
             raise NoValue("the thread has no thread-local storage yet")
         return thread_locals.finder_for(target, self._site.module)(pointer) + offset
 

@@ -22,6 +22,7 @@ OPTIMISED_OUT = "optimised out"
 
 class Registers(Protocol):
     def register(self, dwarf: int, /) -> bytes | None: ...
+    def is_kept(self, dwarf: int, /) -> bool: ...
     def write_register(self, dwarf: int, data: bytes, /) -> None: ...
 
 
@@ -102,6 +103,8 @@ class InRegister(Storage):
 
     def _contents(self, order: ByteOrder) -> bytes:
         data = self.registers.register(self.number)
+        if data is None and self.registers.is_kept(self.number):
+            raise NoValue("it is in a register whose contents were not recorded")
         if data is None:
             raise NoValue(f"{OPTIMISED_OUT}: it was in a register that the call did not save")
         # An x87 register has the ten bytes that matter of a `long double`'s sixteen.

@@ -30,6 +30,7 @@ SHELF = {
     "names[-2]": '"dos"',
     "aligned": "{[119 'w'] = {number = 77}}",
     "single": "{8}",
+    "real": "{1.5}",
     "owned": "ADDRESS -> {x = 11, y = 12}",
     "unowned": "0x0",
     "shared": "ADDRESS (use count 2, weak count 1) -> 13",
@@ -86,6 +87,13 @@ def test_the_standard_library_is_readable(launch, compiler, level):
     here = in_cpp(launch, compiler, level)
     assert {name: masked(here.text(f"shelf.{name}")) for name in SHELF} == SHELF
     assert here.check_expressions(here.evaluate("shelf"), 3) > 100
+
+
+def test_the_standard_library_is_readable_on_i386(launch):
+    here = in_cpp(launch, level="-m32")
+    assert {name: masked(here.text(f"shelf.{name}")) for name in SHELF} == SHELF
+    assert here.evaluate("animal")["dynamicType"] == "zoo::Duck"
+    assert here.text("duck.legs") == "4"
 
 
 @pytest.mark.parametrize("compiler", ["g++", "clang++"])

@@ -1,9 +1,10 @@
 """What reading a little-endian 64-bit PowerPC process takes, under the ELFv2 ABI."""
 
+import re
 from collections.abc import Iterator, Mapping
 
 from ncai_server.arch import reading
-from ncai_server.arch.abi import DataModel
+from ncai_server.arch.abi import DataModel, LongDouble
 from ncai_server.arch.frames import FrameAbi, Layout, Read, SignalFrame
 from ncai_server.arch.machine import Cpu, Flow
 from ncai_server.arch.ppc.instructions import disassemble, step
@@ -18,11 +19,14 @@ _PRESERVED = frozenset(map(PPC64LE.dwarf, [*numbered("r", 19, 13), *numbered("f"
 # The thread pointer is this far into the first block, so that signed offsets reach further.
 _TLS_BIAS = 0x7000
 
-_POP, _MFLR_R0 = b"\x80\0\x21\x38", b"\xa6\x02\x08\x7c"
+_STDU_R1, _STDUX_R1 = 0xF8218001, 0x7C21016A
+_POP = b"\x80\0\x21\x38"
 _RT_SIGRETURN, _EXIT = b"\xac\0\0\x38\x02\0\0\x44", b"\x01\0\0\x38"
 # In a `ucontext`. The `siginfo_t` after it is where the kernel's configuration puts it.
 _MASK_AT, _REGISTERS_AT = 40, 232
 _PROLOGUE = 256
+# Tag_GNU_Power_ABI_FP, which is the first of the file's attributes.
+_FLOAT_ABI, _IEEE_LONG_DOUBLE = rb"gnu\0\x01.{4}\x04(.)", 0xC
 
 
 def _signal_frame(context: int) -> SignalFrame:
@@ -53,9 +57,9 @@ def _follows_call(read: Read, address: int) -> bool:
 
 def _starts(read: Read, pc: int) -> Iterator[int]:
     for address, code in reading.backwards(read, pc, 4):
-        if code[:4] == _MFLR_R0:
-            # Registers may be saved, and the frame made, before that. The function starts after
-            # the table that ends the one before it, or after a branch.
+        word = int.from_bytes(code[:4], "little")
+        if word & 0xFFFF8003 == _STDU_R1 or word & 0xFFFF07FF == _STDUX_R1:
+            # Registers are saved before the frame is made, in what will be its top.
             start = address
             while address - start < _PROLOGUE and _runs_on(read, start - 4):
                 start -= 4
@@ -67,6 +71,12 @@ def _runs_on(read: Read, address: int) -> bool:
     return bool(
         found and (found.flow is Flow.PLAIN or found.conditional) and found.flow != Flow.CALL
     )
+
+
+def _long_double(attributes: bytes) -> LongDouble | None:
+    """Fedora builds with IEEE's format, and Debian with IBM's. DWARF calls them the same."""
+    found = re.search(_FLOAT_ABI, attributes, re.DOTALL)
+    return "quad" if found and found[1][0] & _IEEE_LONG_DOUBLE == _IEEE_LONG_DOUBLE else None
 
 
 def _dumped(sets: Mapping[int, bytes]) -> dict[str, bytes]:
@@ -116,7 +126,10 @@ MACHINE = Cpu(
         static_block=lambda offset: offset - _TLS_BIAS,
         dtv_offset=-_TLS_BIAS - 8,
         data=DataModel(
-            char_is_signed=False, long_double="pair", doubles_only=frozenset(range(32, 64))
+            char_is_signed=False,
+            long_double="pair",
+            doubles_only=frozenset(range(32, 64)),
+            chosen=_long_double,
         ),
     ),
     dumped=_dumped,

@@ -26,6 +26,7 @@ from ncai_server.values.value import Value
 # A red-black tree of 2^64 nodes is no deeper.
 _DEEPEST_TREE = 128
 _DEQUE_BLOCK = 512
+_DOUBLE = 8
 
 
 def _characters(string: Value) -> Value:
@@ -113,6 +114,14 @@ def _chain(target: Target, node: int, end: int, offset: int) -> Iterator[int]:
         node = target.word(node)
 
 
+def _after_link(target: Target, type: Type) -> int:
+    """Singly linked nodes align a value as if alone. On i386 a double then gets 8 bytes, not 4."""
+    scalar = types.half_of(type) if type.kind is Kind.COMPLEX else type
+    if scalar.kind in types.SCALAR and scalar.size == _DOUBLE:
+        return _DOUBLE
+    return after_header(target.word_size, type)
+
+
 def _list(value: Value) -> Items:
     head, type = reach(value, "_M_impl", "_M_node"), argument(value.type, 0)
     offset = after_header(2 * value.target.word_size, type)
@@ -123,7 +132,7 @@ def _list(value: Value) -> Items:
 def _forward_list(value: Value) -> Items:
     first, type = reach(value, "_M_impl", "_M_head", "_M_next").to_int(), argument(value.type, 0)
     nodes: dict[int, None] = {}
-    for node in _chain(value.target, first, 0, after_header(value.target.word_size, type)):
+    for node in _chain(value.target, first, 0, _after_link(value.target, type)):
         if node in nodes:
             raise Corrupt(f"its links form a cycle after {len(nodes)} elements")
         if len(nodes) == LONGEST_WALK:
@@ -166,7 +175,7 @@ def _tree(value: Value) -> Items:
 def _hash_table(value: Value) -> Items:
     table = reach(value, "_M_h")
     first, type = reach(table, "_M_before_begin", "_M_nxt").to_int(), argument(table.type, 1)
-    nodes = _chain(value.target, first, 0, after_header(value.target.word_size, type))
+    nodes = _chain(value.target, first, 0, _after_link(value.target, type))
     return _associative(value, type, reach(table, "_M_element_count").to_int(), nodes)
 
 
