@@ -279,6 +279,9 @@ class Cpu:
     untagged: Callable[[int], int] | None = field(default=None, kw_only=True)
     """Where a pointer may carry a tag that the CPU ignores, gives the address alone."""
 
+    def bare(self, address: int) -> int:
+        return self.untagged(address) if self.untagged else address
+
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Machine(Cpu):

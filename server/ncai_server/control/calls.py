@@ -24,6 +24,7 @@ from ncai_server.linux import procfs
 from ncai_server.process import injection
 from ncai_server.process.tracees import STOP_BOUND
 from ncai_server.target.lookup import lookup
+from ncai_server.unwind.frames import BrokenStack
 from ncai_server.values import passing, returns, signatures, types
 from ncai_server.values.initialisers import Given
 from ncai_server.values.scope import Scope
@@ -38,6 +39,7 @@ _THROWERS = ("__cxa_throw", "__cxa_rethrow", "std::rethrow_exception")
 _SESSION_ENDED = RpcError(Code.CANCELLED, "was ended with the session")
 # Room for the first frames of the function itself.
 _LEAST_STACK = 1024
+_DEEPEST_FORK = 1024
 
 _Course = Generator[None, RpcError | None, None]
 
@@ -162,7 +164,18 @@ class Call:
         if (address := self._function("_exit")) and not self._excursion.has_left_the_call():
             arch = child.space.machine.arch
             with suppress(RpcError):
-                child.sites.write(self._slot, address.to_bytes(arch.word_size, arch.byte_order))
+                if slot := self._slot or self._saved_link():
+                    child.sites.write(slot, address.to_bytes(arch.word_size, arch.byte_order))
+
+    def _saved_link(self) -> int | None:
+        """Where the function has put its return address. A signed one cannot be replaced."""
+        program, pc = self._program, self._program.space.machine.frames.pc
+        *_, outermost = stack_of(program, self._thread).unwind(_DEEPEST_FORK)
+        with suppress(BrokenStack):
+            if (offset := outermost.rule.saved.get(pc)) is not None:
+                slot = outermost.cfa + offset
+                return slot if program.target.word(slot) == injection.NOWHERE else None
+        return None
 
     def _run(self) -> _Course:
         """The calls that it takes. It yields while the thread runs."""
@@ -223,7 +236,7 @@ class Call:
             context, extended, function, injection.NOWHERE, arguments, result, room.top
         )
         sites.write(entry.sp, entry.stack.ljust(room.top - entry.sp, b"\0") + room.contents)
-        self._slot = entry.sp
+        self._slot = entry.sp if machine.frames.link is None else None
         self._excursion.start(context, extended)
         self._control.scheduler.ready[self._thread] = None
         return (yield)

@@ -67,6 +67,9 @@ def at_address(modules: Modules, address: int, mechanism: str) -> Placement:
             Code.INVALID_ADDRESS,
             f"address {address:#x} is data, not code; watchpoint.set watches data",
         )
+    if address % (alignment := modules.view.machine.code_alignment):
+        message = f"no instruction starts at {address:#x}; they are aligned to {alignment} bytes"
+        raise RpcError(Code.INVALID_LOCATION, message)
     lines = _lines(modules, [address])
     if mechanism == "hardware":
         return Placement({address: mechanism}, lines=lines)
@@ -240,8 +243,6 @@ def _is_code(modules: Modules, definition: Definition) -> bool:
 
 def _enclosing_instruction(modules: Modules, address: int) -> int | None:
     """Decodes from the function's start, where it is known, to find one around the address."""
-    if excess := address % modules.view.machine.code_alignment:
-        return address - excess
     module = modules.at(address)
     place = module and module.place(address)
     if not place or address - place.start > _LONGEST_SWEEP:

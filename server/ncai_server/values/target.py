@@ -40,8 +40,8 @@ class NoValue(RpcError):
 
 
 class Unreadable(RpcError):
-    def __init__(self, address: int) -> None:
-        super().__init__(Code.INVALID_ADDRESS, f"address {address:#x} is not mapped")
+    def __init__(self, address: int, loss: str | None = None) -> None:
+        super().__init__(Code.INVALID_ADDRESS, f"address {address:#x} {loss or 'is not mapped'}")
         self.why = self.message
 
 
@@ -68,6 +68,10 @@ class Target:
         self.builtins = builtins_of(self.machine)
         self.read_some = modules.view.read
         """As many of the bytes as are mapped."""
+        if untagged := self.machine.untagged:
+            self.read_some = lambda address, size: modules.view.read(untagged(address), size)
+        self.loss_at: Callable[[int], str | None] = lambda address: None
+        """What became of memory that the program had, and that cannot be read."""
         self._writer = writer
         self._loading = loading
         self._loaded = modules.in_search_order
@@ -108,8 +112,11 @@ class Target:
     def read(self, address: int, size: int) -> bytes:
         data = self.read_some(address, size)
         if len(data) < size:
-            raise Unreadable(address + len(data))
+            raise self.unreadable(address + len(data))
         return data
+
+    def unreadable(self, address: int) -> Unreadable:
+        return Unreadable(address, self.loss_at(address))
 
     def word(self, address: int) -> int:
         return int.from_bytes(self.read(address, self.word_size), self.byte_order)
@@ -117,7 +124,7 @@ class Target:
     def write(self, address: int, data: bytes) -> None:
         if self._writer is None:
             raise RpcError(Code.ACCESS_DENIED, "this target is read-only")
-        self._writer(address, data)
+        self._writer(self.machine.bare(address), data)
 
 
 class _Reading(expressions.Context):

@@ -9,7 +9,7 @@ from ncai_server.arch.machine import Flow
 
 SIZE = 4
 SP, LR, FP = 31, 30, 29
-BRK, SVC, NOP = 0xD420_0000, 0xD400_0001, 0xD503_201F
+BRK, SVC = 0xD420_0000, 0xD400_0001
 MASK = (1 << 64) - 1
 _PAGE = 4096
 _TAG_SHIFT = 56
@@ -83,11 +83,6 @@ def flow_of(word: int) -> Flow:
 def is_dead_end(word: int) -> bool:
     """udf, brk or hlt."""
     return not word >> 16 or word & 0xFFE0_001F in (BRK, 0xD440_0000)
-
-
-def is_hint(word: int) -> bool:
-    """Among them are `bti` and the instructions that sign the link register."""
-    return word & 0xFFFF_F01F == NOP
 
 
 def is_adr(word: int) -> bool:

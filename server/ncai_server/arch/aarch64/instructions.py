@@ -11,6 +11,7 @@ from ncai_server.arch.aarch64.encoding import SIZE
 from ncai_server.arch.machine import Flow, Instruction
 
 _X16, _X17 = 16, 17
+_BTI_C = 0xD503_245F
 _LOADS_X17 = 0xF940_0000 | _X16 << 5 | _X17
 
 
@@ -39,7 +40,7 @@ def disassemble(code: bytes, address: int, syntax: str) -> Iterator[Instruction]
 def stub_slot(entry: bytes, address: int) -> int | None:
     # adrp x16, page; ldr x17, [x16, offset], perhaps after a `bti`.
     words = encoding.unpack(entry)
-    if words and encoding.is_hint(words[0]):
+    if words[:1] == (_BTI_C,):
         words, address = words[1:], address + SIZE
     if len(words) < 2 or words[0] & 0x9F00_001F != 0x9000_0000 | _X16:
         return None

@@ -64,5 +64,7 @@ MACHINE = Machine(
     slot_relocations=frozenset({_R_ABS64, _R_GLOB_DAT, _R_JUMP_SLOT}),
     ifunc_relocation=_R_IRELATIVE,
     stub_slot=stub_slot,
+    # Branch protection puts instructions before and after these, and so shifts the entries.
+    stub_sizes=(16,),
     untagged=encoding.untagged,
 )

@@ -22,6 +22,7 @@ _LONGEST_SEARCH = 10.0
 @reads("memory.read")
 def read(request: Query) -> Result:
     address, size = request.params["address"], request.params["size"]
+    address = request.subject.program.view.machine.bare(address)
     _check_size(size)
     reply = bytearray(_DATA_HEADER.size + size)
     _DATA_HEADER.pack_into(reply, 0, _DATA_PREFIX, size)
@@ -36,7 +37,7 @@ def write(request: Request) -> Result:
     address, data = request.params["address"], request.params["data"]
     _check_size(len(data))
     request.require_current()
-    request.control.program.sites.write(address, data)
+    request.control.program.sites.write(request.control.process.machine.bare(address), data)
     request.control.program.watchpoints.reread()
     request.control.threads.forget_stacks()
     request.session.events.tell_others(

@@ -25,7 +25,7 @@ def set_watchpoint(request: Request) -> Result:
     value = None if by_address else _object(request, thread)
     wanted = watchpoints.Request(
         owner=request.member.id,
-        address=value.address or 0 if value else params["address"],
+        address=program.space.machine.bare(value.address or 0 if value else params["address"]),
         size=value.type.size or 0 if value else params["size"],
         mode=params["mode"],
         policy=Policy(params.get("suspend", "all")),
