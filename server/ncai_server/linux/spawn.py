@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from ncai_protocol.errors import Code, RpcError
-from ncai_server.linux import namespaces, ptrace
+from ncai_server.linux import namespaces, ptrace, rights
 from ncai_server.linux.console import Console
 from ncai_server.linux.libc import checked, libc
 from ncai_server.linux.refusals import LIFT_SECCOMP
@@ -110,12 +110,21 @@ def spawn(program: Program, console: Console) -> Child:
         os.close(report)
         raise RpcError(
             Code.ACCESS_DENIED,
-            f"cannot trace a program that the server starts ({error.strerror}): ptrace is "
-            "forbidden here by seccomp or Yama, or the server is itself being traced",
+            f"cannot trace a program that the server starts ({error.strerror}): {_why_forbidden()}",
         ) from None
     finally:
         os.close(release)
     return Child(program, pid, report)
+
+
+def _why_forbidden() -> str:
+    scope, needed = rights.yama_scope(), rights.Capability.SYS_PTRACE
+    cause = f"Yama forbids it (kernel.yama.ptrace_scope is {scope})"
+    if scope == 3:
+        return f"{cause}; lower that in the host's sysctl settings, and reboot"
+    if scope == 2 and not rights.ours().has(needed):
+        return f"{cause}; on the host, set that to 1 or 0, or {rights.grant(needed)}"
+    return "seccomp or a security module forbids ptrace, or the server is itself being traced"
 
 
 def _become(program: Program, console: Console, seized: int, report: int) -> NoReturn:

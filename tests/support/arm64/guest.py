@@ -53,7 +53,7 @@ def run(command: str, cpu: str = CPU, output: IO[bytes] | None = None) -> int:
         settings = {"tree": ROOT, "programs": programs, "scratch": scratch, "command": command}
         lines = [f"{name}={shlex.quote(str(value))}" for name, value in settings.items()]
         lines.append(f'export SHARED="$scratch" NCAI_TEST_SLOWNESS={SLOWNESS}')
-        lines.append('export NCAI_TEST_PROGRAMS="$programs"')
+        lines.append('export NCAI_TEST_GUEST=1 NCAI_TEST_PROGRAMS="$programs"')
         (contents / "settings").write_text("\n".join(lines) + "\n")
         make_disk(contents, disk, "512M")
 
