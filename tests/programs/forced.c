@@ -41,7 +41,7 @@ VISIBLE double total(int n, ...) {
     return sum;
 }
 VISIBLE int aligned(long a, long b, long c, long d, long e, long f, long g) {
-    return (long)__builtin_frame_address(0) % 16 == 0;
+    return (long)((void **)__builtin_frame_address(0) + 2) % 16 == 0;
 }
 int (*operation)(int, int) = add;
 

@@ -36,6 +36,7 @@ class Cpu:
     """The system call that libc's function of this name makes."""
     protected_branches: str
     no_red_zone: tuple[str, ...]
+    word_size: int = 8
     options: tuple[str, ...] = ()
     """What makes the compilers here build for it."""
 
@@ -72,6 +73,7 @@ I386 = replace(
     result="eax",
     scratch="ecx",
     loader="ld-linux.so.2",
+    word_size=4,
     options=("-m32",),
 )
 AARCH64 = Cpu(

@@ -69,7 +69,7 @@ def native(frames):
 
 def own(frames):
     """Those of a program in tests/programs, without libc's and the start-up code's."""
-    theirs = ("libc.so.6", None)
+    theirs = ("libc.so.6", "[vdso]", None)
     return [
         f for f in frames if f.get("moduleName") not in theirs and f.get("function") != "_start"
     ]

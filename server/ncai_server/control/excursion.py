@@ -219,7 +219,8 @@ class Excursion:
             # It had been restarted before, and goes by the name of `restart_syscall`.
             frames = view.machine.frames
             site = frames.syscall_site(view.read, context.pc, context.sp)
-            number = frames.syscall_before(view.read, site)
+            seen = self._thread.task.continued.get((context.pc, context.sp))
+            number = seen or frames.syscall_before(view.read, site)
         if table.kind(number) in syscalls.TIMED_WAITS:
             context.set_syscall(number)
             context.set_result(-ERESTARTNOHAND)

@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 from functools import partial
 from time import monotonic
 
-from ncai_server.arch.machine import ERESTARTNOHAND, Context
+from ncai_server.arch.machine import ERESTART_RESTARTBLOCK, ERESTARTNOHAND, Context
 from ncai_server.linux import sockets, syscalls
 from ncai_server.process.memory import open_memory
 from ncai_server.process.stops import Stop, SyscallEntered, SyscallLeft
@@ -38,6 +38,8 @@ def mend(task: Task, stop: Stop) -> None:
         task.timed = timed if timed and timed.place == place else None
     elif context.result != -errno.EINTR or not (call := _harmless_call(task, context)):
         task.timed = None if isinstance(stop, SyscallLeft) else timed
+        if context.result == -ERESTART_RESTARTBLOCK and task.syscall_kind in syscalls.TIMED_WAITS:
+            task.continued = {place: context.syscall}
     else:
         expired = timed and timed.place == place and monotonic() >= timed.deadline
         context.set_result(timed.result if timed and expired else -ERESTARTNOHAND)

@@ -115,6 +115,8 @@ class Task:
         """Met while it ran code of ours, and which we may not send to it again."""
         self.slots: tuple[Slot, ...] = ()
         self.timed: TimedCall | None = None
+        self.continued: dict[tuple[int, int], int | None] = {}
+        """By its pc and sp, the last wait that we saw the kernel turn into `restart_syscall`."""
         self.reports_exit = True
         self.resumed_at = monotonic()
         self.ran = 0.0

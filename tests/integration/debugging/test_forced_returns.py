@@ -48,14 +48,15 @@ def test_each_class_of_result(launch, compiler, where):
 def test_callee_saved_registers_come_back_from_every_instruction(launch):
     target = launch("forced", "registers")
     [busy] = target.call("symbol.lookup", name="busy")["symbols"]
-    code = target.call("code.disassemble", address=busy["address"], count=22)["instructions"]
+    count = 16 if CPU.name == "i386" else 22
+    code = target.call("code.disassemble", address=busy["address"], count=count)["instructions"]
     assert code[-1]["text"] == "ret"
     for instruction in code:
         target.run_to(instruction["address"])
         assert force(target, "5")["function"] == "keeps"
-        if CPU.name == "x86_64":
+        if CPU.flags == "eflags":
             assert not target.register(target.pid, "eflags") & 1 << 10, "the direction flag is set"
-    assert target.finish() == "12005\n" * 22
+    assert target.finish() == "12005\n" * count
 
 
 @pytest.mark.parametrize(

@@ -122,7 +122,7 @@ def test_cpp_overloads_references_and_exceptions(launch):
     target = stopped(launch, build("forced.cpp", "-g"))
     chosen = [("1",), ("'c'",), ("1.5f",), ('"a"',), ("1", "2")]
     assert [call(target, "kind", *each)["value"] for each in chosen] == [1, 1, 2, 3, 4]
-    assert "kind(double)" in refused(target, "ILLEGAL_ARGUMENT", "kind", "1L").message
+    assert "kind(double)" in refused(target, "ILLEGAL_ARGUMENT", "kind", "1LL").message
     assert call(target, "kind(double)", "1")["value"] == 2
     assert call(target, "Counter::plus", "&counter", "2")["value"] == 42
     call(target, "grow", "wide")

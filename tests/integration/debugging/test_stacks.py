@@ -15,6 +15,7 @@ from support.programs import build, line_of
 from support.stacks import await_sleep, names, native, own
 
 OPTIMISED = ("-g", "-O2")
+WORD = CPU.word_size
 NO_CFI = ("-fno-asynchronous-unwind-tables", "-fno-unwind-tables")
 CHAIN = ["rest", "last_stop", "never_returns", "realigns", "hosts_inlines", "main"]
 
@@ -76,7 +77,7 @@ def test_each_frame_leads_to_the_next_and_the_event_carries_the_first(waiting):
     assert real[0]["stackAddress"] == target.register(target.pid, CPU.sp)
     assert real[0]["framePointer"] == target.register(target.pid, CPU.fp)
     for frame, caller in pairwise(real):
-        assert frame["returnAddress"] == caller["pc"] == target.word(frame["frameAddress"] - 8)
+        assert frame["returnAddress"] == caller["pc"] == target.word(frame["frameAddress"] - WORD)
         assert frame["frameAddress"] == caller["stackAddress"]
         assert (frame["kind"], frame["managedDepth"]) == ("normal", -1)
         assert "foundBy" not in caller
@@ -111,8 +112,8 @@ def test_stripped_code_has_the_same_frames_without_names(waiting, tmp_path):
 def test_a_file_without_section_headers_is_unwound_from_memory(waiting, tmp_path):
     program = shutil.copy(build("stacks", *OPTIMISED), tmp_path)
     with open(program, "r+b") as file:
-        file.seek(0x28)
-        file.write(bytes(8))
+        file.seek(0x18 + 2 * WORD)
+        file.write(bytes(WORD))
     frames = whole(waiting(program, "chain"))
     assert sum(frame["moduleName"] == "stacks" for frame in frames) == len(CHAIN) + 1
     assert not any("foundBy" in frame for frame in frames)
@@ -171,6 +172,9 @@ def test_the_stack_holds_at_each_instruction_of_a_handlers_return(launch):
     assert whole(target)[1:] == interrupted
     assert target.step(target.pid)["frame"]["signal"] == signal.SIGUSR2
     assert whole(target)[1:] == interrupted
+    if CPU.name == "i386":
+        # Its trampoline has one more instruction.
+        assert target.step(target.pid)["frame"]["signal"] == signal.SIGUSR2
     target.step(target.pid)
     assert whole(target) == interrupted
 
@@ -201,7 +205,7 @@ def test_a_program_that_has_not_started_has_one_frame(launch):
 
 
 @pytest.mark.parametrize(
-    ("shape", "reason"), [("smashed", "returns to 0x4141414141414141"), ("loop", "loops")]
+    ("shape", "reason"), [("smashed", f"returns to 0x{'41' * WORD}"), ("loop", "loops")]
 )
 def test_a_corrupt_stack_ends_with_a_reason(waiting, shape, reason):
     target = waiting(build("stacks", "-g"), shape)
@@ -217,7 +221,7 @@ def test_a_corrupt_stack_ends_with_a_reason(waiting, shape, reason):
     }
 
 
-@pytest.mark.parametrize("value", [0, (1 << 64) - 1])
+@pytest.mark.parametrize("value", [0, (1 << 8 * WORD) - 1])
 def test_wild_registers_give_a_short_stack(launch, value):
     target = launch(build("stacks", "-g"), "chain")
     target.run_to("rest")

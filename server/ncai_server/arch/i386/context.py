@@ -18,7 +18,7 @@ _MASK = (1 << 32) - 1
 _NO_SYSCALL = _MASK
 _TRAP_FLAG, _DIRECTION_FLAG, _RESUME_FLAG = 1 << 8, 1 << 10, 1 << 16
 # The ABI has no red zone, but what a `ret` has just popped is evidence that we use.
-_MARGIN = 32
+_MARGIN = 128
 
 
 class I386Context(Context):

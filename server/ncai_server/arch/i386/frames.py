@@ -26,8 +26,9 @@ _SIGCONTEXT = {
 _OLD_MASK_AT, _SIGCONTEXT_SIZE = 80, 88
 _RT_SIGRETURN, _SIGRETURN = b"\xb8\xad\0\0\0\xcd\x80", b"\x58\xb8\x77\0\0\0\xcd\x80"
 
-# After the system call, the vDSO's `__kernel_vsyscall` pops three registers and returns.
-_VSYSCALL_END = b"\x5d\x5a\x59\xc3"
+# After the system call, the vDSO's `__kernel_vsyscall` pops three registers and returns. So does
+# glibc's `__libc_do_syscall`, which calls that for those with six arguments.
+_GO_BETWEENS = (b"\x5d\x5a\x59\xc3", b"\x5d\x5f\x5b\xc3")
 _LOADS_EAX = re.compile(rb"\xb8(.[\0\1])\0\0", re.DOTALL)
 _SYSCALL_SET_UP = 48
 # In `clone`, the child calls its function soon after the system call has returned.
@@ -86,9 +87,10 @@ def _signal_frame_at(read: Read, pc: int) -> SignalFrame | None:
 
 
 def _syscall_site(read: Read, pc: int, sp: int) -> int:
-    if read(pc, len(_VSYSCALL_END)) != _VSYSCALL_END:
-        return pc
-    return int.from_bytes(read(sp + 12, 4), "little")
+    for ending in _GO_BETWEENS:
+        if read(pc, len(ending)) == ending:
+            pc, sp = int.from_bytes(read(sp + 12, 4), "little"), sp + 16
+    return pc
 
 
 def _syscall_before(read: Read, pc: int) -> int | None:
