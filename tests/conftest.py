@@ -22,7 +22,7 @@ pytest.register_assert_rewrite(
     "support.wire",
 )
 
-from support.cpu import CPU
+from support.cpu import CPU  # noqa: E402
 from support.server import Server  # noqa: E402
 from support.wire import Wire, dial  # noqa: E402
 
@@ -44,7 +44,7 @@ HEAVY_FILES = ("test_install", "test_soak", "test_stack_oracles", "test_variable
 def _can_run(item: pytest.Item) -> bool:
     if item.get_closest_marker("spoils_guest") and "NCAI_TEST_GUEST" not in os.environ:
         return False
-    return all(mark.args == (CPU.name,) for mark in item.iter_markers("only_on"))
+    return all(CPU.name in mark.args for mark in item.iter_markers("only_on"))
 
 
 def _turn(item: pytest.Item) -> int:

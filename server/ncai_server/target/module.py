@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import BinaryIO, NamedTuple, TypeVar
 
 from ncai_server.linux.procfs import Region
@@ -58,6 +59,7 @@ class Module:
         self.bias = region.start - self.segments[0].address // _PAGE * _PAGE
         self.start = region.start
         self.end = self.bias + max(segment.address + segment.size for segment in self.segments)
+        self._holes: list[range] = []
         self.build_id = self._in_memory.build_id(self._read_address)
         self._header = view.read(self.start, _HEADERS_AND_NOTES)
         self.ifunc_choices: dict[int, int] = {}
@@ -76,7 +78,21 @@ class Module:
         del self.debug_files
 
     def __contains__(self, address: int) -> bool:
-        return self.start <= address < self.end
+        inside = self.start <= address < self.end
+        return inside and not (self._holes and any(address in hole for hole in self._holes))
+
+    def find_holes(self, regions: list[Region]) -> None:
+        """The loader reserves the gaps between segments, but the kernel gives them to others.
+
+        They are large where files are laid out for bigger pages than those in use, as on aarch64.
+        """
+        for before, after in pairwise(self.segments):
+            start = -(-(self.bias + before.address + before.size) // _PAGE) * _PAGE
+            gap = range(start, (self.bias + after.address) // _PAGE * _PAGE)
+            if gap and not any(
+                r.start <= start < r.end and r.path == self.region.path for r in regions
+            ):
+                self._holes.append(gap)
 
     def is_still_mapped(self) -> bool:
         return self._view.read(self.start, _HEADERS_AND_NOTES) == self._header

@@ -31,6 +31,8 @@ class Modules:
         self._warn = warn
         self._by_address: list[Module] = []
         self._starts: list[int] = []
+        self._surrounding: list[Module] = []
+        """Those with another in a hole between their segments."""
         self.in_search_order: list[Module] = []
 
     def __iter__(self) -> Iterator[Module]:
@@ -47,7 +49,9 @@ class Modules:
     def at(self, address: int) -> Module | None:
         index = bisect_right(self._starts, address)
         module = self._by_address[index - 1] if index else None
-        return module if module and address in module else None
+        if module and address in module:
+            return module
+        return next((each for each in self._surrounding if address in each), None)
 
     def find(self, given: int | str) -> Module:
         for module in self:
@@ -69,10 +73,13 @@ class Modules:
         known = {_identity(module.region): module for module in self._by_address}
         regions = self.view.regions()
         present: list[Module] = []
+        self._surrounding = surrounding = []
         for region in regions:
-            if region.offset or (present and region.start in present[-1]):
+            if region.offset or any(region.start in each for each in (*present[-1:], *surrounding)):
                 continue
             if module := known.pop(_identity(region), None) or self._examine(region, regions):
+                if present and module.start < present[-1].end:
+                    surrounding.append(present[-1])
                 present.append(module)
         self._by_address = present
         self._starts = [module.start for module in present]
@@ -109,6 +116,7 @@ class Modules:
         # A program may map an ELF file just to read it.
         code = (module.bias + segment.address for segment in module.code)
         runs = all(any(r.executable and r.start <= at < r.end for r in regions) for at in code)
+        module.find_holes(regions)
         return module if runs else None
 
     def _order(self) -> list[Module]:

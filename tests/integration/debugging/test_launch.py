@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from support.cpu import CPU
 from support.debuggee import proc_status, until
 from support.programs import build, plugin
 from support.wire import Wire, dial
@@ -12,7 +13,7 @@ from support.wire import Wire, dial
 def test_a_program_starts_suspended_at_its_entry_with_its_libraries(launch):
     target = launch("calls", 1, 1)
     session = target.description
-    assert (session["suspended"], session["joined"], session["arch"]) == (True, False, "x86_64")
+    assert (session["suspended"], session["joined"], session["arch"]) == (True, False, CPU.name)
     assert (session["event"]["kind"], session["event"]["frame"]["function"]) == (
         "suspend",
         "_start",
@@ -24,7 +25,7 @@ def test_a_program_starts_suspended_at_its_entry_with_its_libraries(launch):
 def test_at_exec_only_the_program_and_its_loader_are_there(launch):
     target = launch("calls", 1, 1, stopAt="exec")
     names = [each["name"] for each in target.call("module.list")["modules"]]
-    assert names == ["calls", "ld-linux-x86-64.so.2", "[vdso]"]
+    assert names == ["calls", CPU.loader, "[vdso]"]
     assert target.run_to("pthread_create")["frame"]["moduleName"] == "libc.so.6"
 
 
@@ -95,7 +96,7 @@ def test_kill_ends_the_session_which_stays_until_its_client_leaves(launch):
 
 @pytest.mark.parametrize("tty", [False, True])
 def test_a_detached_program_can_go_on_writing(start_server, socket_dir, tmp_path, tty):
-    go, done = tmp_path / "go", tmp_path / "done"
+    go, done = socket_dir / "go", tmp_path / "done"
     os.mkfifo(go)
     server = start_server("--listen", f"unix:{socket_dir}/own")
     with Wire(dial(server.address)) as wire:
