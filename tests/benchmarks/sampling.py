@@ -32,7 +32,7 @@ def work(target, turns):
 
 
 def slowdown(client, target, turns, rounds):
-    """Each sampled window is set against its two neighbours, which takes out the machine's drift."""
+    """Each sampled window is set against its two neighbours, which takes out any drift."""
     ratios, before = [], work(target, turns)
     for _ in range(rounds * WINDOWS_A_ROUND):
         number = client.profile.start(pid=target.pid).profile

@@ -35,7 +35,9 @@ class Code(Modules):
 
     view: RunningView
 
-    def __init__(self, process: Running, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, process: Running, warn: Callable[[str], None], cpu_is_known: bool = False
+    ) -> None:
         super().__init__(RunningView(process, self._read), count(1), warn)
         self._process = process
         self._runtimes = Runtimes(self, count(1))
@@ -44,7 +46,7 @@ class Code(Modules):
         """Each with the time of its last change."""
         self._present: list[Region] | None = None
         self._survey: Survey | None = None
-        self._cpu_is_known = False
+        self._cpu_is_known = cpu_is_known
         self.supported = True
 
     def __iter__(self) -> Iterator[Module]:
@@ -61,6 +63,10 @@ class Code(Modules):
         if self._survey is None:
             self._survey = Survey(self.view, self.at, self._runtimes.inspect)
         return self._survey
+
+    @property
+    def has_runtime(self) -> bool:
+        return any(self._runtimes)
 
     def look_again(self) -> None:
         """Before newer records: what has been read of a runtime is older than they are."""
@@ -121,9 +127,10 @@ class Code(Modules):
 
     def _module(self, region: Region) -> Module | None:
         present = next((each for each in self._regions_now() if _is_same(each, region)), None)
+        has_memory = present is not None and bool(self._process.read(present.start, 1))
         for file, is_mapped in self.view.files(present or region):
-            # Without the mapping there is no better proof than the number of the inode.
-            is_likely = not present and is_mapped is None
+            # Without memory to compare it with, there is no better proof than the inode's number.
+            is_likely = not has_memory and is_mapped is None
             if is_mapped or (is_likely and os.fstat(file.fileno()).st_ino == region.inode):
                 try:
                     module = self._from_file(present or region, file)
@@ -173,7 +180,11 @@ class Code(Modules):
 
     def _note_cpu(self, header: bytes) -> None:
         """An exec may change it. The program itself is the first thing that an exec maps."""
-        if not self._cpu_is_known and len(header) == machines.IDENTIFYING_BYTES:
+        if (
+            not self._cpu_is_known
+            and len(header) == machines.IDENTIFYING_BYTES
+            and header.startswith(b"\x7fELF")
+        ):
             self._cpu_is_known = True
             machine = machines.for_elf(header)
             self.supported = machine is not None

@@ -35,8 +35,7 @@ class Collector:
         self._stop = threading.Event()
         self.bell = os.eventfd(0, os.EFD_CLOEXEC)
         """Readable when there is something to `take`."""
-        self.ended: str | None = None
-        """Why, once the last record is ready."""
+        self._ended: str | None = None
         self.seconds = 0.0
         self.lost = 0
         threading.Thread(target=self._run, daemon=True).start()
@@ -44,12 +43,12 @@ class Collector:
     def stop(self) -> None:
         self._stop.set()
 
-    def take(self) -> list[Record]:
-        """In the order of time."""
+    def take(self) -> tuple[list[Record], str | None]:
+        """Records in the order of time and, if they are the last, why."""
         os.eventfd_read(self.bell)
         with self._lock:
             records, self._ready, self._weight = self._ready, [], 0
-        return records
+            return records, self._ended
 
     def _run(self) -> None:
         why = "failed"
@@ -59,7 +58,7 @@ class Collector:
             log.exception("cannot read the samples of process %d", self._pid)
         finally:
             self._events.close()
-            self.ended = why
+            self._ended = why
             os.eventfd_write(self.bell, 1)
 
     def _collect(self) -> str:

@@ -10,6 +10,8 @@ from typing import Any
 from ncai_server import arch
 from ncai_server.linux import perf, procfs, refusals
 from ncai_server.linux import perf_records as records
+from ncai_server.linux.memory import require_vectors
+from ncai_server.linux.rights import Capability, grant
 from ncai_server.process.cpus import machine_of
 from ncai_server.profiling.code import Code
 from ncai_server.profiling.collector import Collector
@@ -41,7 +43,8 @@ class Profile:
         self._tally = Tally()
         self._names: dict[int, str] = {}
         self._faulted = False
-        self._code = Code(self._process, self._warn)
+        self._code = Code(self._process, self._warn, cpu_is_known=True)
+        self._unreadable = _why_unreadable(self._process)
         self._collector = Collector(events, pid, duration)
         self._read_state()
 
@@ -55,10 +58,12 @@ class Profile:
 
     def advance(self) -> dict[str, Any] | None:
         """Counts the samples that have come. After the last of them, it gives the result."""
-        ended = self._collector.ended
+        taken, ended = self._collector.take()
         self._code.look_again()
-        for record in self._collector.take():
+        for record in taken:
             self._take_up(record)
+        if self._unreadable and self._code.has_runtime:
+            self._warn(self._unreadable)
         return self._result(ended) if ended else None
 
     def _take_up(self, record: records.Record) -> None:
@@ -133,6 +138,18 @@ class Profile:
             "kernel": self._sees_kernel,
             "warnings": list(self._warnings),
         }
+
+
+def _why_unreadable(process: Running) -> str | None:
+    """Reading memory takes more rights than sampling does. Only a managed runtime needs it."""
+    with suppress(OSError):
+        try:
+            process.ask(require_vectors)
+        except PermissionError:
+            refusal = refusals.inaccessible(process.pid, process.live_tid)
+            remedy = refusal.remedy if refusal else grant(Capability.SYS_PTRACE)
+            return f"managed methods have no names, since its memory cannot be read; {remedy}"
+    return None
 
 
 def _open(pid: int, settings: perf.Settings) -> tuple[Running, perf.Events]:

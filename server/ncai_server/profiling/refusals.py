@@ -31,6 +31,10 @@ def _cause(tid: int, settings: perf.Settings, error: OSError) -> tuple[Code, str
             f"that takes a descriptor for each thread and CPU, and the server may have {limit};"
             " raise its ulimit -n"
         )
+    if isinstance(error, PermissionError) and error.filename:
+        lacks_ptrace = not ours.has(Capability.SYS_PTRACE) and refusals.beyond_our_user(ours, tid)
+        remedy = grant(Capability.SYS_PTRACE if lacks_ptrace else Capability.DAC_OVERRIDE)
+        return Code.ACCESS_DENIED, f"{lacks_ptrace or 'its program cannot be read'}; {remedy}"
     if ours.filtered and perf.is_filtered():
         return Code.ACCESS_DENIED, (
             f"the server's seccomp filter forbids perf_event_open; {grant(Capability.PERFMON)},"

@@ -30,7 +30,7 @@ class _Pending:
         self.then(bytes(payload), failed)
 
     def orphaned(self) -> None:
-        cause = "the profile's process has ended early; the server's log has the details"
+        cause = "the server is shutting down, or the process that took the profile has died"
         self.then(msgpack.packb(RpcError(Code.INTERNAL, cause).to_wire()), True)
 
 

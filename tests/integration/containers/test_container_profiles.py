@@ -12,7 +12,7 @@ pytestmark = pytest.mark.heavy
 @pytest.fixture
 def app(tmp_path):
     root = image(tmp_path / "image", {"/app": program(), "/plugin.so": library("first")})
-    with Container(root, ["/app"], uid=1000, overlay=True) as container:
+    with Container(root, ["/app"], uid=1000, overlay=True, cgroup="{id}") as container:
         yield container
 
 

@@ -54,6 +54,15 @@ def test_a_user_samples_its_own_processes_as_far_as_the_setting_allows(start):
             client.profile.start(pid=roots.pid)
 
 
+def test_cap_perfmon_alone_does_not_reach_another_users_process(start):
+    roots = start(program())
+    with (
+        client_of(*as_user("perfmon")) as client,
+        pytest.raises(ncai.errors.AccessDenied, match=r"belongs to uid 0.*CAP_SYS_PTRACE"),
+    ):
+        client.profile.start(pid=roots.pid)
+
+
 def test_buffers_shrink_to_the_locked_memory_and_then_its_limits_are_named(start):
     process = start(*as_user(), program())
     with client_of("prlimit", "--memlock=0:0", *as_user("perfmon")) as client:
