@@ -33,6 +33,7 @@ def test_every_method_is_refused_without_its_declared_capability(wire, capabilit
     samples |= {"name": "main", "data": b"", "pattern": b"x", "mode": "into"}
     samples |= {"expression": "1", "value": "1", "file": "main.c"}
     samples |= {"text": "", "function": "main", "names": ["read"]}
+    samples |= {"registers": [], "stack": b"", "path": "core"}
     methods = [m for m in wire.call("rpc.discover")["methods"] if m["x-capability"] == capability]
     session = wire.call("session.launch", **CAT)["session"]
     wire.call("capability.relinquish", capabilities=[capability])
