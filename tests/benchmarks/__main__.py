@@ -10,7 +10,15 @@ from importlib import import_module
 from pathlib import Path
 from statistics import median
 
-from benchmarks import commands, java_stacks, sampling, stack_dumps, tracer_memory, workloads
+from benchmarks import (
+    big_core,
+    commands,
+    java_stacks,
+    sampling,
+    stack_dumps,
+    tracer_memory,
+    workloads,
+)
 from benchmarks.contenders import Contenders
 
 COLUMNS = ["Workload", "ncai", "gdb+gdbserver", "libdebug", "ncai / gdb", "ncai / libdebug", "Goal"]
@@ -20,7 +28,7 @@ MEMORY = "tracer_memory"
 def main():
     rated = [module.name for module in pkgutil.iter_modules(workloads.__path__)]
     names = [*rated, *stack_dumps.WORKLOADS, "java_stacks", MEMORY, "help", "trace"]
-    names.append("sampling")
+    names += ["sampling", "big_core"]
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("peers", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("workloads", nargs="*", help=f"some of {', '.join(names)}")
@@ -55,6 +63,8 @@ def main():
         tracer_memory.main()
     if "sampling" in (arguments.workloads or names):
         sampling.main(arguments.rounds)
+    if "big_core" in (arguments.workloads or names):
+        big_core.main(contenders, arguments.rounds)
     if "help" in (arguments.workloads or names):
         commands.help_time()
     if "trace" in (arguments.workloads or names):

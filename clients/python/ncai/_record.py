@@ -69,6 +69,9 @@ class EventRecord(Record):
 
 def as_event(raw: dict[str, Any]) -> Event:
     """The event as the class of its kind, or as a plain `Event` if its kind has none."""
+    # The classes register themselves, and a command starts without them.
+    import ncai.types  # noqa: F401
+
     event: Event = (_event_classes.get(raw["kind"]) or _event_classes[None])(raw)
     return event
 

@@ -1,6 +1,7 @@
 """A process in a core file, with all that the layers above read it through."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from itertools import count
 
 from ncai_server.cores.file import CoreFile
@@ -41,18 +42,22 @@ class Core:
         executable: bytes | None,
         sysroot: bytes | None,
         warn: Callable[[str], None],
+        opened: ExitStack,
     ) -> None:
-        self.file = file = CoreFile(path)
+        self._tell = warn
+        self.file = file = CoreFile(path, opened)
         self.notes = notes = read_notes(file)
         self.places = Places(file, executable, sysroot)
         self.memory = Memory(file)
         self.layout = Layout(self.memory, notes, self.places)
         self.view = CoreView(self.memory, self.layout, self.places)
-        modules = Modules(self.view, count(1), warn)
+        modules = Modules(self.view, count(1), self._warn)
         modules.refresh()
+        opened.callback(modules.close)
         self.loader = Loaded(modules)
         self.runtimes = Runtimes(modules, count(1))
         self.target = Target(modules)
+        self.target.loss_at = self.memory.loss_at
         self.threads: dict[int, CoreThread] = {}
         for each in notes.threads:
             # QEMU's debug stub knows no ids, and gcore then writes zeros.
@@ -60,14 +65,14 @@ class Core:
             self.threads.setdefault(each.id, CoreThread(file, each))
         self.pid = notes.pid or next(iter(self.threads), 1)
         self.truncated = file.size < file.full_size
-        self._survey = Survey(self.view, modules.at, self.runtimes.inspect)
+        self.survey = Survey(self.view, modules.at, self.runtimes.inspect)
 
     def stack_of(self, thread: CoreThread) -> Stack:
-        thread.stack = thread.stack or Stack(self._survey, thread, 0)
+        thread.stack = thread.stack or Stack(self.survey, thread, 0)
         return thread.stack
 
     def forget_stacks(self) -> None:
-        self._survey = Survey(self.view, self.loader.known.at, self.runtimes.inspect)
+        self.survey = Survey(self.view, self.loader.known.at, self.runtimes.inspect)
         for thread in self.threads.values():
             thread.stack = None
 
@@ -92,6 +97,12 @@ class Core:
         if len(found) > _MOST_PROBLEMS:
             found[_MOST_PROBLEMS:] = [f"there are {len(found) - _MOST_PROBLEMS} more problems"]
         return found
+
+    def _warn(self, message: str) -> None:
+        """A module's lack of a file is among the `problems` already."""
+        files = (file for file in set(self.layout.files.values()) if file.is_module)
+        if not any(file.problem and message.endswith(file.problem) for file in files):
+            self._tell(message)
 
     def _losses(self) -> list[str]:
         file, found = self.file, []

@@ -3,6 +3,7 @@
 import os
 import struct
 from collections.abc import Iterator
+from contextlib import ExitStack
 from typing import NamedTuple
 
 from ncai_protocol.errors import Code, RpcError
@@ -73,9 +74,12 @@ def pread(descriptor: int, offset: int, size: int) -> bytes:
 
 
 class CoreFile:
-    def __init__(self, path: bytes) -> None:
+    def __init__(self, path: bytes, opened: ExitStack) -> None:
         self.path = path
         self._descriptor = open_given(path, "core file")
+        self.opened = opened
+        """Closes all that is open for it."""
+        opened.callback(os.close, self._descriptor)
         self.status = os.fstat(self._descriptor)
         self.size = self.status.st_size
         self.start = self.read(0, 64)
@@ -144,9 +148,7 @@ class CoreFile:
             at = header.segments_at + len(segments) * layout.size
             if segments and segments[0].type == elf.PT_NOTE and at >= segments[0].offset > 0:
                 break
-            segments.append(
-                Segment(*row) if is_wide else Segment(row[0], row[6], *row[1:6], row[7])
-            )
+            segments.append(Segment._make(row if is_wide else (row[0], row[6], *row[1:6], row[7])))
         if not segments:
             raise self._refusal("is truncated or corrupt: nothing follows its header")
         return segments

@@ -119,7 +119,7 @@ class MappedFile:
             if file := files.try_open(home.files.open, home.path):
                 rejection = self._examine(file)
                 if rejection is None and self.image:
-                    self._kept = file
+                    self._kept = self._places.core.opened.enter_context(file)
                 else:
                     file.close()
                 if rejection is None:
@@ -157,10 +157,11 @@ class MappedFile:
         inside = (s for s in self.loads if s.address < end and address < s.address + s.size)
         return next((segment.flags for segment in inside), 0)
 
-    def covers(self, address: int) -> bool:
-        """Whether its segments reach that far, going by the core alone."""
-        loads = self.loads if self._dumped else []
-        extent = max(s.address + s.size for s in loads) - loads[0].address if loads else 0
+    def goes_on_at(self, address: int, last_end: int) -> bool:
+        """Whether a mapping there is part of the same module, going by the core alone."""
+        if not self._dumped or not self.loads:
+            return address == last_end
+        extent = max(s.address + s.size for s in self.loads) - self.loads[0].address
         return 0 <= address - self.start < extent
 
     @cached_property
@@ -217,6 +218,14 @@ class MappedFile:
         return None if same else f"{has}, and is not laid out as the one in the core"
 
 
+def build_id_of(path: bytes) -> bytes | None:
+    with os.fdopen(open_given(path, "executable"), "rb", buffering=0) as file:
+        try:
+            return Elf(files.reader(file)).build_id()
+        except BadElfError:
+            return None
+
+
 def _build_id(image: Elf) -> bytes | None:
     try:
         return image.build_id()
@@ -227,7 +236,6 @@ def _build_id(image: Elf) -> bytes | None:
 def _mapped(file: BinaryIO, offset: int, size: int) -> bytes:
     """The rest of a file's last page reads as zeros."""
     length = os.fstat(file.fileno()).st_size
-    data = pread(file.fileno(), offset, max(0, min(size, length - offset)))
-    if offset + len(data) < length:
-        return data
-    return data.ljust(min(size, length + -length % PAGE - offset), b"\0")
+    size = max(0, min(size, length + -length % PAGE - offset))
+    data = pread(file.fileno(), offset, size)
+    return data if offset + len(data) < length else data.ljust(size, b"\0")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from ncai_server.cores.file import ET_EXEC, Header
-from ncai_server.cores.files import PAGE, Evidence, MappedFile, Places
+from ncai_server.cores.files import PAGE, Evidence, MappedFile, Places, build_id_of
 from ncai_server.cores.memory import Memory
 from ncai_server.cores.notes import Mapping, Notes
 from ncai_server.linux.procfs import AT_BASE, AT_ENTRY, AT_PHDR
@@ -44,20 +44,26 @@ class Layout:
         entry = self.auxiliary[AT_ENTRY]
         mappings = sorted(mappings)
         own = next((m.path for m in mappings if m.start <= entry < m.end), None)
+        last_end = 0
         for mapping in mappings:
             key = mapping.path, mapping.deleted
             file = latest.get(key)
-            page = b"" if mapping.offset else self._memory.dumped(mapping.start, PAGE)
             # A small library's later segments start in its first page too.
-            if not file or (not mapping.offset and not file.covers(mapping.start)):
+            if not file or not (mapping.offset or file.goes_on_at(mapping.start, last_end)):
+                page = b"" if mapping.offset else self._memory.dumped(mapping.start, PAGE)
                 fits = self._fits_program if mapping.path == own else None
                 file = MappedFile(self._places, mapping.path, Evidence(page, fits), mapping.deleted)
                 file.start, latest[key] = mapping.start - mapping.offset, file
-                if mapping.path == own and mapping.start <= entry and self._places.executable:
-                    file.insist_on(self._places.executable)
-            self.files[mapping] = file
+            self.files[mapping], last_end = file, mapping.end
             if mapping.start <= entry < mapping.end:
                 self.program = file
+        if given := self._places.executable:
+            # A program that was started as `ld.so PROGRAM` is not the one with the entry point.
+            wanted = build_id_of(given)
+            same = (file for file in self.files.values() if wanted and file.build_id == wanted)
+            self.program = next(same, self.program)
+            if self.program:
+                self.program.insist_on(given)
         self._memory.back(dict(self.files))
 
     def _reconstruct(self, notes: Notes) -> None:
@@ -109,7 +115,8 @@ class Layout:
         """The bias, name and dynamic section of each entry in the loader's list."""
         word = self._arch.word_size
         debug = self._debug_record(bias + dynamic.address, dynamic.size) if dynamic else 0
-        link, seen = self._word(debug + word) if debug else 0, set()
+        link = self._word(debug + word) if debug else 0
+        seen: set[int] = set()
         while link and link not in seen and len(seen) < _LONGEST_LIST:
             seen.add(link)
             address, name, entries, link = (self._word(link + index * word) for index in range(4))

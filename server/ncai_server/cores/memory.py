@@ -93,15 +93,15 @@ class Memory:
     def dumped(self, address: int, size: int) -> bytes:
         return self.read(address, size, dumped_only=True)
 
-    def why_missing(self, address: int) -> str | None:
+    def loss_at(self, address: int) -> str | None:
         """For an address that cannot be read. None if the process had nothing there."""
         load, mapping = self.loads.at(address), self.mappings.at(address)
         if load and address - load.start < load.dumped:
-            return "the core file is truncated"
+            return "is lost: the core file is truncated"
         if mapping:
             problem = self.backings[mapping].problem
-            return f"it was not dumped, and {problem or 'lies beyond the end of its file'}"
-        return "it was not dumped" if load else None
+            return f"was not dumped, and {problem or 'lies beyond the end of its file'}"
+        return "was not dumped" if load else None
 
     def pieces(self) -> Iterator[tuple[int, int, Load | None, Mapping | None]]:
         """The address space, cut wherever a segment or a mapping starts or ends."""

@@ -103,7 +103,9 @@ class Opening:
                 "this server opens no core files, which could show any file that it may read;"
                 " see --no-launch",
             )
-        self._open(client, call, self._tracers.warm_up)
+        # A core needs no spare to repair it, and a server for one client is unlikely to be asked
+        # for more.
+        self._open(client, call, self._tracers.warm_up if self._options.listen else lambda: None)
 
     def attach(self, client: Client, call: Call) -> None:
         if call.answered:  # It was cancelled, or its client lost, while it waited its turn.

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 from ncai_protocol.errors import RpcError
 from ncai_server.control.operations import call_resolver
 from ncai_server.control.program import Program
-from ncai_server.control.stacks import stack_of
+from ncai_server.control.stacks import stack_of, survey_of
 from ncai_server.control.thread import Thread
 from ncai_server.linux import permissions, procfs
 from ncai_server.patching.sites import unmapped
 from ncai_server.stacks import Stack
 from ncai_server.tracer.host import Host
+from ncai_server.unwind.spots import Survey
 
 if TYPE_CHECKING:
     from ncai_server.tracer.session import Session
@@ -52,6 +53,9 @@ class LiveSubject:
         events = self._session.events
         if stop is not None and not self._session.resumed_at < stop <= events.seq:
             raise events.stale(stop, "the process has been resumed")
+
+    def survey(self) -> Survey:
+        return survey_of(self.program)
 
     def stack_of(self, thread: Thread) -> Stack:
         return stack_of(self.program, thread)

@@ -9,6 +9,7 @@ from ncai_server.stacks import Stack
 from ncai_server.target.module import Module
 from ncai_server.target.modules import Modules
 from ncai_server.target.view import View
+from ncai_server.unwind.spots import Survey
 from ncai_server.values.target import Target
 
 
@@ -66,6 +67,8 @@ class Subject(Protocol[_T]):
 
     def require_current(self, stop: int | None) -> None:
         """That nothing has been resumed since that event."""
+
+    def survey(self) -> Survey: ...
 
     def stack_of(self, thread: _T) -> Stack: ...
 

@@ -268,9 +268,12 @@ class Evaluation(expressions.Context):
         if top is None:
             raise NoValue("it is thread-local, so it needs a thread")
         data = top.register(target.machine.abi.thread_pointer)
-        if data is None:
-            raise NoValue("the thread's pointer to its thread-local storage was not recorded")
-        if not (pointer := int.from_bytes(data, target.byte_order)):
+        thread = top.native.walk.thread
+        if data is None and isinstance(thread, thread_locals.Numbered):
+            pointer = thread_locals.listed_pointer(target, thread.id)
+        elif data is None:
+            raise NoValue(thread_locals.UNRECORDED)
+        elif not (pointer := int.from_bytes(data, target.byte_order)):
             raise NoValue("the thread has no thread-local storage yet")
         return thread_locals.finder_for(target, self._site.module)(pointer) + offset
 

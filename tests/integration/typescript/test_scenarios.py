@@ -13,7 +13,7 @@ import pytest
 import trustme
 
 from ncai_protocol.address import ExecAddress, TcpAddress, UnixAddress, parse_address
-from support import typescript
+from support import cores, typescript
 from support.programs import build
 from support.server import PATIENCE, SERVE, Server, environment
 
@@ -58,6 +58,7 @@ def rig():
                 "exec": f"exec:{shlex.join(SERVE)} --stdio",
                 "token": TOKEN,
                 "tlsFiles": files,
+                "core": str(cores.by_kernel(cores.install(Path(folder, "crash")), "fault")),
                 "subject": build("subject", "-g"),
                 "values": build("values", "-g", "-no-pie"),
             }

@@ -10,6 +10,7 @@ from ncai_protocol.errors import Code, RpcError
 from ncai_server.arch.registers import GENERAL
 from ncai_server.cores.threads import CoreThread
 from ncai_server.tracer import frames, managed
+from ncai_server.tracer.cores.blocking import CoreBlocking
 from ncai_server.tracer.handlers import stack
 from ncai_server.tracer.members import default_policy
 from ncai_server.tracer.outbox import Result
@@ -133,29 +134,32 @@ def thread_info(session: CoreSession, query: Query) -> Result:
 
 @_handles("stack.dump")
 def dump(session: CoreSession, query: Query) -> Result:
-    depth, stacks, errors = stack.depth_of(query), {}, {}
+    depth, stacks = stack.depth_of(query), {}
+    errors: dict[CoreThread, dict[str, Any]] = {}
     for thread in session.subject.threads:
         try:
             stacks[thread] = session.core.stack_of(thread)
         except RpcError as error:
             errors[thread] = {"frames": [], "truncated": True, "error": error.message}
     depth = stack.fair_share([len(each.frames(0, depth)) for each in stacks.values()], depth)
-    threads = []
+    threads, blocking = [], CoreBlocking(session.core)
     for thread, identity in managed.identities(query, session.subject.threads).items():
         page = errors.get(thread) or frames.page(stacks[thread], 0, depth)
         if query.params.get("variables"):
             stack.add_variables(query, thread, page["frames"])
-        threads.append({"thread": thread.id} | identity | page)
+        threads.append({"thread": thread.id} | identity | blocking.describe(thread) | page)
     return {"threads": threads}
 
 
 def _describe(
     session: CoreSession, query: Query, threads: list[CoreThread]
 ) -> list[dict[str, Any]]:
-    described = []
+    described, blocking = [], CoreBlocking(session.core)
     for thread, identity in managed.identities(query, threads).items():
         fields = {"thread": thread.id, "innerId": thread.id, "suspended": True, "pending": False}
-        described.append(fields | {"state": "stopped"} | identity)
+        blocked = blocking.describe(thread)
+        state = "sleeping" if blocked else "stopped"
+        described.append(fields | {"state": state} | identity | blocked)
     return described
 
 

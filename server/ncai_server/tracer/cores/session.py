@@ -1,7 +1,7 @@
 """One core file and its clients."""
 
 import os
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from ncai_protocol.errors import Code, RpcError
@@ -37,9 +37,14 @@ class CoreSession:
         self.ending: Event | None = None
         self._waiting = Waiting(background.patron().sources, self.events, outbox)
         background.install(self._waiting)
-        paths = (_path(call.params, name) for name in ("executable", "sysroot"))
-        self.core = Core(_path(call.params, "path") or b"", next(paths), next(paths), self._warn)
+        path, executable, sysroot = (
+            _path(call.params, n) for n in ("path", "executable", "sysroot")
+        )
+        self._opened = ExitStack()
+        self.core = Core(path or b"", executable, sysroot, self._warn, self._opened)
         self.subject = CoreSubject(self.core, self.events, self.trusted)
+        first = next(iter(self.core.threads.values()), None)
+        self._signal = signals.describe(self.core.file, first.notes) if first else None
         self._about = self._describe_core()
         self.cause = self._cause()
         """The event that the process is suspended by, for good."""
@@ -106,6 +111,7 @@ class CoreSession:
             self.ending = self.events.new("detach", reason=reason, **fields)
             self.outbox.send(messages.Ended(self.id, self.ending))
             self.events.publish(self.ending)
+            self._opened.close()
 
     def _begin(self, call: Call) -> None:
         if self._waiting.begin(call.method, call.params):
@@ -128,18 +134,21 @@ class CoreSession:
 
     def _describe_core(self) -> dict[str, Any]:
         core, program = self.core, self.core.layout.program
+        problems = core.problems()
+        if self._signal and "code" not in self._signal:
+            problems.append("the core has only the signal's number: no code, sender or address")
         about = {
             "path": decode(core.file.path),
             "command": decode(core.notes.command),
             "truncated": core.truncated,
-            "problems": core.problems(),
+            "problems": problems,
         }
         home = program.home if program else None
         return about | {"executable": decode(home.path)} if home else about
 
     def _cause(self) -> Event:
         thread = next(iter(self.core.threads.values()), None)
-        signal = signals.describe(self.core.file, thread.notes) if thread else None
+        signal = self._signal
         fields: dict[str, Any] = {"thread": thread.id} if thread else {}
         with suppress(RpcError):
             if thread:

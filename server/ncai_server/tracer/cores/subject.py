@@ -6,10 +6,10 @@ import os
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.cores.core import Core
 from ncai_server.cores.threads import CoreThread
-from ncai_server.patching.sites import unmapped
 from ncai_server.stacks import Stack
 from ncai_server.text import decode
 from ncai_server.tracer.events import Events
+from ncai_server.unwind.spots import Survey
 
 
 class CoreSubject:
@@ -34,6 +34,9 @@ class CoreSubject:
         if stop is not None and stop > self._events.seq:
             raise self._events.stale(stop, "")
 
+    def survey(self) -> Survey:
+        return self.program.survey
+
     def stack_of(self, thread: CoreThread) -> Stack:
         return self.program.stack_of(thread)
 
@@ -50,10 +53,7 @@ class CoreSubject:
         return len(data)
 
     def unreadable(self, address: int, **data: int) -> RpcError:
-        why = self.program.memory.why_missing(address)
-        if why is None:
-            return unmapped(address, **data)
-        message = f"address {address:#x} is not in the core: {why}"
+        message = self.program.target.unreadable(address).message
         return RpcError(Code.INVALID_ADDRESS, message, **data)
 
     def open_source(self, path: bytes, client: int) -> int:

@@ -1,20 +1,19 @@
 from ncai_protocol.errors import Code, RpcError
 from ncai_server import arch
-from ncai_server.control.stacks import survey_of
 from ncai_server.tracer import frames
 from ncai_server.tracer.outbox import Result
-from ncai_server.tracer.request import Request, handles
+from ncai_server.tracer.request import Query, reads
 
 _MOST_IN_A_REPLY = 50_000
 
 
-@handles("stack.unwindSample")
-def unwind_sample(request: Request) -> Result:
+@reads("stack.unwindSample")
+def unwind_sample(request: Query) -> Result:
     # Few sessions are ever given a sample.
     from ncai_server.stacks.sampled import SampledStack
     from ncai_server.unwind.samples import Sample
 
-    params, survey = request.params, survey_of(request.control.program)
+    params, survey = request.params, request.subject.survey()
     cpu = survey.view.machine
     if "arch" in params and (given := arch.find(params["arch"]).name) != cpu.arch.name:
         raise RpcError(

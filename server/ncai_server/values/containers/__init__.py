@@ -10,7 +10,7 @@ from ncai_server.values.containers.shapes import (
     Unfamiliar,
     key_and_value,
 )
-from ncai_server.values.target import NoValue, Target, Unreadable
+from ncai_server.values.target import NoValue, Target
 from ncai_server.values.types import SCALAR, Kind
 from ncai_server.values.value import Mismatch, Value
 
@@ -162,7 +162,7 @@ def _terminated(value: Value, width: int, limit: int) -> tuple[bytes, int, bool]
         else:
             chunk = value.target.read_some(first.address + len(data), min(size, most - len(data)))
             if len(chunk) < width:
-                raise Unreadable(first.address + len(data))
+                raise value.target.unreadable(first.address + len(data))
         end = _find_nul(chunk, width)
         if end >= 0:
             return data + chunk[:end], width, True

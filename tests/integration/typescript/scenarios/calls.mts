@@ -285,3 +285,12 @@ export async function aBadRequestFailsAlone() {
   await target.call("console.write", { data: new Uint8Array(), close: true });
   assert.equal((await waiting).kind, "exit");
 }
+
+export async function aCoreFileIsATargetThatCanOnlyBeRead() {
+  await using client = await connect(rig.unix);
+  const target = await client.openCore({ path: rig.core });
+  const { event } = await target.call("session.wait", {});
+  assert.equal(event.kind === "signal" && event.faultAddress, 0x1230n);
+  assert.equal((await target.call("expression.evaluate", { expression: "counter" })).value, 42n);
+  await assert.rejects(run(target), /core file/);
+}

@@ -9,7 +9,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Client, Target, types } from "ncai";
 
 export const rig: Record<
-  "unix" | "tcp" | "tls" | "exec" | "token" | "subject" | "values" | "folder",
+  "unix" | "tcp" | "tls" | "exec" | "token" | "subject" | "values" | "core" | "folder",
   string
 > & { tlsFiles: Record<"fingerprint" | "ca" | "otherCa" | "cert" | "key", string> } = JSON.parse(
   process.env.RIG!,
