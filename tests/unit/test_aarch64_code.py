@@ -80,7 +80,8 @@ def test_what_is_out_of_reach_is_not_moved():
         return MACHINE.relocate(instruction, (1 << 30) + distance)
 
     nop, literal_load, adr, tbz = 0xD503201F, 0x58000040, 0x10000040, 0x36000040
-    assert moved(literal_load, 1 << 19) and not moved(literal_load, 1 << 21)
+    assert moved(literal_load, 1 << 19)
+    assert not moved(literal_load, 1 << 21)
     assert moved(adr, 1 << 26).code[8:] == struct.pack("<Q", (1 << 30) + 8)
     assert sorted(moved(tbz, 1 << 26).originals.values()) == [(1 << 30) + 4, (1 << 30) + 8]
     assert not moved(nop, 1 << 28)

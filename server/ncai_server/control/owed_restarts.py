@@ -31,7 +31,7 @@ def settle(task: Task, trap_signal: TrapSignal, detaching: bool) -> None:
     if first is None:
         return
     if error == ERESTARTSYS:
-        action = trap_signal.action_of(task, first)
+        action = None if task.group_stopped else trap_signal.action_of(task, first)
         if action is None or _FLAGS.unpack_from(action)[0] & _SA_RESTART:
             return
     context = task.context

@@ -9,13 +9,11 @@ leaves it. A restart of our making, or one that has outlasted a call of ours in 
 *owed*: the registers ask for the call again, and we must take that back if a handler is to run.
 """
 
-from __future__ import annotations
-
 import errno
 import struct
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from ncai_server.arch.machine import (
     ERESTART_RESTARTBLOCK,
@@ -29,9 +27,7 @@ from ncai_server.arch.quirks import RewoundContext
 from ncai_server.linux import ptrace, signals, syscalls
 from ncai_server.linux.ptrace import NT_PRSTATUS, Run
 from ncai_server.process.stops import Paused, Signalled, Stop, SyscallEntered, SyscallLeft
-
-if TYPE_CHECKING:
-    from ncai_server.process.tasks import Task
+from ncai_server.process.tasks import OtherCpuError, Task
 
 _NUMBER = struct.Struct("i")
 _NOT_AFTER_A_HANDLER = ("ppoll", "pselect6", "rt_sigsuspend", "msgrcv", "msgsnd", "io_pgetevents")
@@ -86,6 +82,11 @@ class Rewinder:
     def resuming(self, with_signal: bool) -> None:
         task = self._task
         self._stood_still = task.interrupted
+        if task.interrupted and task.in_syscall:
+            # It runs no instruction, but it does go through its call, and we see no exit.
+            with suppress(OtherCpuError):
+                self._stood_still = task.context.syscall is None
+                self.followed.discard(task.context.pc - len(task.process.machine.syscall))
         if with_signal and (context := task.context).syscall is not None:
             if len(self._failed) > len(signals.NUMBERS):
                 del self._failed[next(iter(self._failed))]
@@ -123,9 +124,10 @@ class Rewinder:
         ):
             # Unless it ran freely, it cannot have been through a call without our seeing it.
             ran = task.how is Run.FREELY and not self._stood_still
-            # A call that we have restarted would come back with EINTR, not like this.
-            is_ours = earlier and not decided and earlier.result == -ERESTARTNOHAND
-            if earlier and (is_ours or not ran):
+            # It may not have got back into a call that we have restarted. If it has, what we then
+            # decide is what the kernel would.
+            is_ours = earlier and earlier.restarting and earlier.result != -ERESTARTNOINTR
+            if earlier and ((is_ours and not decided) or not ran):
                 context.adopt(earlier)
                 self._kernel_decides = decided
             elif ran:
