@@ -2,8 +2,9 @@
 
 import io
 import os
+import random
 import subprocess
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,7 @@ from ncai_server.symbols.dwarf.info import DebugInfo
 from ncai_server.symbols.dynamic import DynamicElf
 from ncai_server.symbols.elf import BadElfError, Elf
 from ncai_server.symbols.go import go_table
-from ncai_server.symbols.relocations import relocation_rows
+from ncai_server.symbols.relocations import read_relocations, relocation_rows
 from ncai_server.symbols.table import SymbolTable
 from support.programs import CACHE, SOURCES, build
 
@@ -203,6 +204,22 @@ def test_gos_own_table_has_the_functions_that_the_symbols_have(cpu, tmp_path):
         assert found.address == expected["st_value"]
         assert table.frame_at(found.address).size == 0
         assert any(table.frame_at(found.address + n).size for n in range(expected["st_size"]))
+
+
+@pytest.mark.parametrize("triple", ["thumbv7-linux-gnueabihf", "aarch64_be-linux-gnu"])
+def test_damage_is_refused_or_read_but_never_crashes_the_reader(triple):
+    data, chance, survived = Path(library(triple, "-gz=zlib")).read_bytes(), random.Random(3), 0
+    for _ in range(400):
+        damaged = bytearray(data)
+        for _ in range(12):
+            damaged[chance.randrange(len(data))] = chance.randrange(256)
+        with suppress(BadElfError):
+            whole = Elf(lambda at, size, damaged=damaged: bytes(damaged[at : at + size]))
+            for image in (whole, DynamicElf(whole, whole.at_address)):
+                read_relocations(image, frozenset({21, 22}), 23)
+                survived += bool(list(SymbolTable(image)))
+            opening.read_image(whole)
+    assert 0 < survived < 800
 
 
 @pytest.mark.parametrize("ident", [b"\x7fELF\x03\x01", b"\x7fELF\x01\x00", b"#!/bin"])

@@ -53,6 +53,10 @@ class Module:
         self.path = decode(region.path)
         self.name = os.path.basename(self.path)
         self._in_memory = Elf(self._read_mapping)
+        layout, arch = self._in_memory.layout, view.machine.arch
+        # An emulator maps its guest's programs, in which our traps would mean something else.
+        if (layout.word_size, layout.byte_order) != (arch.word_size, arch.byte_order):
+            raise BadElfError(f"it is not for {arch.name}")
         self.segments = [s for s in self._in_memory.segments if s.type == elf.PT_LOAD]
         if not self.segments:
             raise BadElfError("it has nothing to load")
