@@ -113,7 +113,7 @@ static void on_fault(int number) {
 APART static double fail(struct record *record, int count, double scale) {
     struct record copy = *record;
     if (!strcmp(way, "call")) no_function();
-    if (!strcmp(way, "library")) sink = strlen((char *)nowhere);
+    if (!strcmp(way, "library")) sink = strtol((char *)nowhere, NULL, 10);
     if (!strcmp(way, "handler")) signal(SIGSEGV, on_fault);
     sink = leaf(nowhere, count);
     return scale * count + copy.real;

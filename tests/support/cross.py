@@ -6,8 +6,10 @@ installed. qemu-user runs what they build.
 
 import fcntl
 import os
+import re
 import resource
 import shutil
+import struct
 import subprocess
 from functools import cache
 from pathlib import Path
@@ -105,6 +107,14 @@ def build(cpu: str, source: str, *flags: str, name: str | None = None) -> str:
     return programs.build(source, *flags, name=name, compiler=str(_toolchain(cpu) / "cc"))
 
 
+def tool(cpu: str, name: str, *arguments: str | Path) -> str:
+    """The output of one of the CPU's binutils."""
+    root = _toolchain(cpu)
+    libraries = root / "usr" / "lib" / f"{os.uname().machine}-linux-gnu"
+    argv = [root / "usr" / "bin" / f"{PORTS[cpu].triplet}-{name}", *arguments]
+    return subprocess.check_output(argv, env={"LD_LIBRARY_PATH": str(libraries)}, text=True)
+
+
 def crash(cpu: str, folder: Path, program: str, *arguments: str) -> Core:
     """Runs a program that says `ready`, and crashes at the end of its input."""
     root = sysroot(cpu)
@@ -138,11 +148,32 @@ def _await_stillness(pid: int) -> None:
     """QEMU dumps a running thread's registers as they were some instructions ago."""
 
     def states():
-        # A status has the thread's state, and how often it has gone to sleep.
-        return [path.read_text() for path in sorted(Path(f"/proc/{pid}/task").glob("*/status"))]
+        paths = sorted(Path(f"/proc/{pid}/task").glob("*/status"))
+        return [re.findall(r"(?:State|switches):\t(\w+)", path.read_text()) for path in paths]
 
     def still():
         before = states()
-        return all("State:\tS" in each for each in before) and states() == before
+        return all(each[0] == "S" for each in before) and states() == before
 
     until(still, "every thread to block")
+
+
+def with_notes(core: Core, notes: dict[int, bytes]) -> Core:
+    """A copy in which the last thread has these register sets too, as a kernel would write them.
+
+    QEMU dumps only the general registers.
+    """
+    data = bytearray(Path(core.path).read_bytes())
+    order, word = "<>"[data[5] - 1], "IQ"[data[4] - 1]
+    size = struct.calcsize(word)
+    [header] = struct.unpack_from(order + word, data, 24 + size)
+    fields = (header + size, header + 4 * size)
+    start, length = (struct.unpack_from(order + word, data, at)[0] for at in fields)
+    segment = data[start : start + length]
+    for kind, value in notes.items():
+        name = b"CORE\0" if kind < 0x100 else b"LINUX\0"
+        segment += struct.pack(f"{order}III8s", len(name), len(value), kind, name) + value
+    for at, number in zip(fields, (len(data), len(segment)), strict=True):
+        struct.pack_into(order + word, data, at, number)
+    Path(f"{core.path}.more").write_bytes(data + segment)
+    return core._replace(path=f"{core.path}.more")

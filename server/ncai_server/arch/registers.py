@@ -74,6 +74,8 @@ class Arch:
     """Other names that registers go by."""
     unsampled: frozenset[str] = frozenset()
     """Those that perf numbers, but for which the kernel refuses the mask or gives no value."""
+    renumbered: Mapping[int, int] = field(default_factory=dict, compare=False)
+    """Other DWARF numbers that compilers use, each with the table's."""
 
     @cached_property
     def _by_name(self) -> dict[str, Register]:
@@ -83,7 +85,8 @@ class Arch:
 
     @cached_property
     def by_dwarf(self) -> dict[int, Register]:
-        return {each.dwarf: each for each in self.registers if each.dwarf is not None}
+        own = {each.dwarf: each for each in self.registers if each.dwarf is not None}
+        return own | {other: own[usual] for other, usual in self.renumbered.items()}
 
     def summary(self) -> dict[str, Any]:
         """As the protocol describes a CPU."""
@@ -111,6 +114,7 @@ class Arch:
         return {
             dwarf: None if register.name in self.unsampled else register.perf
             for dwarf, register in sorted(self.by_dwarf.items())
+            if dwarf == register.dwarf
         }
 
     @cached_property

@@ -82,12 +82,13 @@ class _Path:
     pc: int
     registers: dict[int, _Value]
     memory: dict[_Value, _Value | None]
+    called: bool = False
     guarded: int = 0
     unsure: bool = False
     """It has passed over a conditional change to the stack pointer."""
 
     def fork(self, pc: int) -> "_Path":
-        return _Path(pc, dict(self.registers), dict(self.memory))
+        return _Path(pc, dict(self.registers), dict(self.memory), self.called)
 
     def plus(self, register: int | None, amount: int) -> _Value | None:
         value = _Value(None, 0) if register is None else self.registers.get(register)
@@ -127,30 +128,49 @@ class Simulator:
     sp_offset: int = 0
 
     def infer(self, read: Read, pc: int, in_call: bool, _: int | None = None) -> Inferred | None:
-        start = self._begin(pc)
+        shape, past_call = self._to_return(read, pc, in_call)
+        if shape is None or not past_call or self.link not in shape.slots:
+            return shape
+        # After a call that never returns there may be constants, which can pass for an epilogue.
+        agrees = True
+        for other in self._from_starts(read, pc, unreached=False):
+            if (other.address, other.slots[self.link]) == (shape.address, shape.slots[self.link]):
+                return shape
+            agrees = False
+        return shape if agrees else None
+
+    def _to_return(self, read: Read, pc: int, in_call: bool) -> tuple[Inferred | None, bool]:
+        """And whether the way there may have led past a call."""
+        start, by_tail_call, past_call = self._begin(pc), None, in_call
         if in_call:
             del start.registers[self.link]
-        by_tail_call = None
         for path, step in self._explore(read, start):
+            past_call |= path.called
             if step and step.flow is Flow.RETURN and (shape := self._on_return(path)):
-                return shape
+                return shape, past_call
             if step and step.flow is Flow.JUMP and step.target is None:
                 # It may as well be a switch, so a real return is believed first.
                 by_tail_call = by_tail_call or self._on_return(path)
-        return by_tail_call
+        return by_tail_call, past_call
 
     def infer_from_start(self, read: Read, pc: int, _: int = 0) -> Iterator[Inferred]:
+        return self._from_starts(read, pc, unreached=True)
+
+    def _from_starts(self, read: Read, pc: int, unreached: bool) -> Iterator[Inferred]:
+        """With `unreached`, the nearest function counts even if no way is found from its start."""
         for start in islice(self.starts(read, pc), _MOST_STARTS):
-            at_first_call: list[Inferred] = []
+            at_call: list[Inferred] = []
+            calls = False
             for path, step in self._explore(read, self._begin(start)):
                 if step is None and path.pc == pc:
                     yield from self._since_start(path)
                     break
-                if step and step.flow is Flow.CALL and not at_first_call:
-                    at_first_call = list(self._since_start(path))
+                if unreached and step and step.flow is Flow.CALL and not at_call:
+                    at_call, calls = list(self._since_start(path)), True
             else:
                 # Only a switch or an exception leads there. The frame is the same at every call.
-                yield from at_first_call
+                yield from at_call
+            unreached &= not calls
 
     def _begin(self, pc: int) -> _Path:
         known = (self.sp, self.link, *self.preserved)
@@ -193,6 +213,7 @@ class Simulator:
             if step.flow is Flow.CALL:
                 kept = self.preserved | {self.sp}
                 taken.registers = {n: each for n, each in taken.registers.items() if n in kept}
+                taken.called = True
                 paths.append(taken)
             elif step.target is not None:
                 taken.pc = step.target

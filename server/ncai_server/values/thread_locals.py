@@ -5,6 +5,8 @@ layout of the loader's tables in its `_thread_db_*` symbols, and those tables sa
 """
 
 from collections.abc import Callable
+from functools import partial
+from typing import Protocol, runtime_checkable
 
 from ncai_server.symbols.elf import BadElfError, Elf
 from ncai_server.target.lookup import lookup
@@ -16,17 +18,35 @@ _PT_TLS = 7
 _L_LD, _L_NEXT = 2, 3
 _LONGEST_LIST = 65536
 _UNTOUCHED = "this thread has not used that library's thread-local storage yet"
+UNRECORDED = "the thread's pointer to its thread-local storage was not recorded"
 
 Finder = Callable[[int], int]
 """From a thread pointer, the address of that thread's block."""
 
 
+@runtime_checkable
+class Numbered(Protocol):
+    """A thread's state that has the id by which its own process knows it."""
+
+    id: int
+
+
 def finder_for(target: Target, module: Module) -> Finder:
     if module not in target.blocks:
         is_program = target.modules.entry_point in module
-        finder = _of_program(target, module) if is_program else _Loader(target, module).block
+        finder = (
+            _of_program(target, module) if is_program else partial(_Loader(target).block, module)
+        )
         target.blocks[module] = finder
     return target.blocks[module]
+
+
+def listed_pointer(target: Target, thread: int) -> int:
+    """A thread's pointer from glibc's lists of threads, for a core that lacks the register."""
+    try:
+        return _Loader(target).thread_pointer(thread)
+    except NoValue:
+        raise NoValue(UNRECORDED) from None
 
 
 def _of_program(target: Target, module: Module) -> Finder:
@@ -40,15 +60,28 @@ def _of_program(target: Target, module: Module) -> Finder:
 
 
 class _Loader:
-    def __init__(self, target: Target, module: Module) -> None:
+    def __init__(self, target: Target) -> None:
         self._target = target
-        self._module = module
         self._globals = self._symbol("_rtld_global")
         self._fields: dict[str, int] = {}
 
-    def block(self, thread_pointer: int) -> int:
+    def thread_pointer(self, thread: int) -> int:
+        target = self._target
+        for name in ("rtld_global__dl_stack_user", "rtld_global__dl_stack_used"):
+            link = head = self._globals + self._offset(name)
+            for _ in range(_LONGEST_LIST):
+                link = self._get(link, "list_t_next")
+                if link in (head, 0):
+                    break
+                record = link - self._offset("pthread_list")
+                number = target.read(record + self._offset("pthread_tid"), 4)
+                if int.from_bytes(number, target.byte_order) == thread:
+                    return record + self._offset("pthread_dtvp") - target.machine.abi.dtv_offset
+        raise NoValue(UNRECORDED)
+
+    def block(self, module: Module, thread_pointer: int) -> int:
         target, word = self._target, self._target.word_size
-        link = self._link_map()
+        link = self._link_map(module)
         # Neither 0, for "not decided", nor -1 or -2, for "never".
         offset = self._get(link, "link_map_l_tls_offset")
         if 0 < offset < target.address_mask - 1:
@@ -63,15 +96,15 @@ class _Loader:
             raise NoValue(_UNTOUCHED)
         return block
 
-    def _link_map(self) -> int:
+    def _link_map(self, module: Module) -> int:
         word, link = self._target.word_size, self._target.word(self._globals)
         for _ in range(_LONGEST_LIST):
             if not link:
                 break
-            if self._target.word(link + _L_LD * word) in self._module:
+            if self._target.word(link + _L_LD * word) in module:
                 return link
             link = self._target.word(link + _L_NEXT * word)
-        raise NoValue(f"{self._module.name} is not in the loader's list")
+        raise NoValue(f"{module.name} is not in the loader's list")
 
     def _generation(self, number: int) -> int:
         """When the loader gave that number out."""

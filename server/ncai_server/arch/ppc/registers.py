@@ -1,7 +1,7 @@
 """The registers of PowerPC, with DWARF numbers as compilers use them and perf's numbers.
 
-The old System V documents number lr 108 and ctr 109, which GCC's `.debug_frame` once followed.
-These are the numbers of `.eh_frame`, and of the ELFv2 ABI.
+The old System V documents number the vector registers from 1124, as GCC's debug sections do.
+The table has the numbers of `.eh_frame`, and of the ELFv2 ABI.
 """
 
 from collections.abc import Iterator
@@ -15,6 +15,8 @@ PT_REGS = [
     *("pc", "msr", "orig_r3", "ctr", "lr", "xer", "cr", "softe", "trap", "dar", "dsisr"),
 ]
 """The kernel's order, for ptrace, signal frames and perf alike."""
+
+_SYSTEM_V = {1124 + n: 77 + n for n in range(32)}
 
 
 def _rows(word: int) -> Iterator[Row]:
@@ -40,7 +42,7 @@ def _arch(name: str, word: int, order: ByteOrder) -> Arch:
     registers = table(_rows(word), PT_REGS, pc="pc", sp="r1", fp="r31", lr="lr")
     aliases = {"nip": "pc", "link": "lr", "ccr": "cr"}
     aliases |= {f"vs{32 + n}": f"vr{n}" for n in range(32)}
-    return Arch(name, word, order, registers, aliases)
+    return Arch(name, word, order, registers, aliases, renumbered=_SYSTEM_V)
 
 
 PPC = _arch("ppc", 4, "big")
