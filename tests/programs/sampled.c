@@ -11,16 +11,21 @@
 #define STAY() __asm__ volatile("" ::: "memory")
 #define INLINE static inline __attribute__((always_inline))
 
-static long milliseconds_run(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+/* Microseconds of CPU time since the last call. A long gap may be a virtual CPU's stall, which
+ * yields no samples, so it counts as a short one. */
+static long lap(void) {
+    static long long before;
+    struct timespec time;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    long long now = time.tv_sec * 1000000LL + time.tv_nsec / 1000, gap = now - before;
+    before = now;
+    return gap < 0 || gap > 1000 ? 1000 : gap;
 }
 
-#define FOR(milliseconds) for (long end = milliseconds_run() + (milliseconds); milliseconds_run() < end;)
+#define FOR(milliseconds) for (long left = 1000 * (milliseconds); left > 0; left -= lap())
 
 INLINE void spin(long milliseconds) {
-    FOR(milliseconds) for (volatile int i = 0; i < 200000; i++) {}
+    FOR(milliseconds) for (volatile int i = 0; i < 100000; i++) {}
 }
 
 #ifdef PLUGIN

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -40,10 +41,12 @@ def samplers(server):
     """The server's processes that have perf events open."""
 
     def is_sampling(pid):
-        try:
-            links = [os.readlink(each) for each in Path(f"/proc/{pid}/fd").iterdir()]
-        except (FileNotFoundError, ProcessLookupError):
-            return False
+        links = []
+        # A process may end, and a descriptor close, at any moment.
+        with suppress(FileNotFoundError, ProcessLookupError):
+            for each in Path(f"/proc/{pid}/fd").iterdir():
+                with suppress(FileNotFoundError):
+                    links.append(os.readlink(each))
         return "anon_inode:[perf_event]" in links
 
     return list(filter(is_sampling, server.tracers()))
