@@ -24,6 +24,7 @@ class Slice(NamedTuple):
     register: str
     offset: int
     size: int
+    is_float: bool = False
 
 
 LongDouble = Literal["x87", "double", "quad", "pair"]

@@ -87,6 +87,8 @@ class FrameAbi:
     """From a frame's address to its caller's stack pointer."""
     zero_ends: bool = False
     """Whether the ABI ends a stack with a return address of zero."""
+    loose_chain: bool = False
+    """Whether `chained` gives only the least that the frame's address can be."""
     signed_above: tuple[int, ...] = ()
     """Where return addresses may be signed, the bits at which kernels start the signature."""
     signal_variant: Callable[[Read, int], SignalFrame | None] | None = None

@@ -177,7 +177,10 @@ class NativeFrame:
         if self.depth + 1 >= MOST_FRAMES:
             raise BrokenStack(f"the stack has more than {MOST_FRAMES:,} frames")
         moved = abi.fp in rule.saved or abi.fp in rule.computed
-        return NativeFrame(walk, self, spot, sp, self._callers(abi.fp, rule) if moved else self.fp)
+        fp = self._callers(abi.fp, rule) if moved else self.fp
+        if rule.guess == "framePointer" and abi.loose_chain and spot.rule and fp:
+            sp = max(sp, spot.rule.sp_from(fp, abi) or 0)
+        return NativeFrame(walk, self, spot, sp, fp)
 
     def register(self, dwarf: int) -> bytes | None:
         """None if a callee was free to overwrite it."""

@@ -34,6 +34,14 @@ class Rule:
         direct = not self.expression and not self.signal and abi.pc in self.saved
         return direct and (self.base == abi.sp or self.base == abi.fp)
 
+    def sp_from(self, fp: int, abi: FrameAbi) -> int | None:
+        """The frame's own stack pointer, if it keeps its frame pointer at a frame record."""
+        own, usual = self.saved, abi.chained.saved
+        if self.expression or self.base != abi.sp or abi.fp not in own or abi.pc not in own:
+            return None
+        is_record = own[abi.pc] - own[abi.fp] == usual[abi.pc] - usual[abi.fp]
+        return fp - own[abi.fp] - self.offset if is_record else None
+
     def is_in_link(self, abi: FrameAbi) -> bool:
         """Whether the return address is still in the link register."""
         ops = self.computed.get(abi.pc, ())

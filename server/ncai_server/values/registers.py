@@ -1,8 +1,10 @@
 """Registers as values, for `$rax` in an expression."""
 
+from dataclasses import replace
 from functools import cache
 
 from ncai_protocol.errors import RpcError
+from ncai_server.arch.abi import Slice
 from ncai_server.arch.registers import GENERAL, Register
 from ncai_server.stacks import Frame
 from ncai_server.values import types
@@ -26,7 +28,9 @@ def register_value(target: Target, frame: Frame | None, name: str) -> Value | No
         register = target.machine.arch.register(part.register if part else name)
     except RpcError:
         return None
-    type = _integer(part.size) if part else _type_of(register, target.word_size)
+    if register.scalable and frame and (data := frame.register(register.dwarf or 0)):
+        register = replace(register, size=len(data))
+    type = _of_slice(part) if part else _type_of(register, target.word_size)
     if frame is None:
         return Value.missing(target, type, "a register needs a thread")
     if register.role == "pc" and frame.native.callee:
@@ -37,8 +41,10 @@ def register_value(target: Target, frame: Frame | None, name: str) -> Value | No
     return Value(target, type, None, storage, 8 * part.offset if part else 0)
 
 
-def _integer(size: int) -> Type:
-    return types.BUILTINS[f"int{8 * size}_t"]
+def _of_slice(part: Slice) -> Type:
+    if part.is_float:
+        return types.BUILTINS["float" if part.size == 4 else "double"]
+    return types.BUILTINS["__int128" if part.size == 16 else f"int{8 * part.size}_t"]
 
 
 @cache

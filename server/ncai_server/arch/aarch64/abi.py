@@ -32,7 +32,7 @@ def _returned(size: int, leaves: Sequence[Leaf], is_complex: bool) -> Sequence[C
 def _slices() -> Iterator[tuple[str, Slice]]:
     yield from ((f"w{n}", Slice(f"x{n}", 0, 4)) for n in range(31))
     for prefix, size in (("b", 1), ("h", 2), ("s", 4), ("d", 8), ("q", 16)):
-        yield from ((f"{prefix}{n}", Slice(f"v{n}", 0, size)) for n in range(32))
+        yield from ((f"{prefix}{n}", Slice(f"v{n}", 0, size, prefix in "sd")) for n in range(32))
 
 
 ABI = Abi(

@@ -49,8 +49,9 @@ FRAMES = FrameAbi(
     general=(*range(_PC + 1), *_SAVED_VECTORS),
     preserved=frozenset((*CALLEE_SAVED, *_SAVED_VECTORS, *_THREAD_WIDE)),
     just_called=Layout(SP, 0, {}),
-    # The record may be anywhere in its frame, so this is only the least that the address can be.
     chained=Layout(FP, 16, {FP: -16, _PC: -8}),
+    # The record of frame pointer and return address may be anywhere in its frame.
+    loose_chain=True,
     signal=Layout(SP, 0, _IN_SIGNAL_FRAME),
     signal_mask=_MASK_AT,
     signal_info=0,
