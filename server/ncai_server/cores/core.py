@@ -101,7 +101,7 @@ class Core:
     def _warn(self, message: str) -> None:
         """A module's lack of a file is among the `problems` already."""
         files = (file for file in set(self.layout.files.values()) if file.is_module)
-        if not any(file.problem and message.endswith(file.problem) for file in files):
+        if not any(message.startswith(f"{decode(f.path)} ") and f.problem for f in files):
             self._tell(message)
 
     def _losses(self) -> list[str]:

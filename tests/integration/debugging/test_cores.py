@@ -17,15 +17,17 @@ from ncai_protocol.errors import RpcError
 from ncai_protocol.schema import contract
 from ncai_server.cores import signals
 from ncai_server.cores.core import Core
+from ncai_server.cores.file import CoreFile
 from ncai_server.tracer.cores.blocking import CoreBlocking
 from ncai_server.tracer.cores.handlers import CORE_HANDLERS
 from ncai_server.tracer.request import READERS
 from support import cores, programs
 from support.cores import open_core
 from support.cpu import x86_only
+from support.debuggee import until
 from support.programs import line_of
 from support.stacks import names, native, own
-from support.wire import Wire, dial
+from support.wire import Wire, WireError, dial
 
 FAULT, RECURSION = (line_of("doomed.c", marker) for marker in ("fault", "recursion"))
 IN_MAIN = ["settle", "settle", "main"]
@@ -185,6 +187,7 @@ def test_memory_code_and_source_come_from_the_core_and_its_files(wire, crash):
     target.fails("STALE", "stack.variables", thread=target.pid, stop=99)
 
 
+@pytest.mark.heavy
 @x86_only("it needs gdb")
 @pytest.mark.parametrize("flags", [(), ("-m32",)], ids=["x86_64", "i386"])
 def test_gcore_and_the_kernel_give_the_same_process(wire, tmp_path, flags):
@@ -406,6 +409,7 @@ def test_a_truncated_core_gives_what_it_has(wire, crash, tmp_path):
     assert any("some threads may be missing" in each for each in problems(target))
 
 
+@pytest.mark.heavy
 @x86_only("it needs gdb")
 def test_gcores_core_without_its_notes_still_has_variables(wire, tmp_path):
     with cores.waiting(cores.install(tmp_path), "fault", folder=tmp_path) as process:
@@ -480,6 +484,43 @@ def test_a_corrupt_core_is_read_or_refused(crash, tmp_path):
             read_all_of(path)
             opened += 1
     assert opened > rounds / 2
+
+
+@pytest.mark.parametrize("is_whole", [True, False])
+def test_a_count_of_segments_may_be_in_a_section_at_the_end(crash, tmp_path, is_whole):
+    """As the kernel has it for 65,535 mappings or more."""
+    data, count = bytearray(crash.read_bytes()), len(segments(crash))
+    struct.pack_into("Q", data, 40, len(data))
+    struct.pack_into("HHH", data, 56, 0xFFFF, 64, 1)
+    (tmp_path / "core").write_bytes(data + struct.pack("44xI16x", count) * is_whole)
+    with ExitStack() as opened:
+        ours, usual = (CoreFile(bytes(path), opened) for path in (tmp_path / "core", crash))
+        assert ours.segments == usual.segments
+        assert len(ours.segments) == count
+
+
+@pytest.mark.heavy
+@x86_only("it builds a source of its own")
+def test_an_observer_gets_only_public_sources_and_a_lost_client_closes_it(wire, connect, tmp_path):
+    source = tmp_path / "private.c"
+    source.write_text(
+        '#include <stdio.h>\nint main() { puts("ready"); fflush(0); getchar(); *(int *)8 = 1; }'
+    )
+    source.chmod(0o600)
+    program = tmp_path / "private"
+    subprocess.run(["gcc", "-g", source, "-o", program], check=True)
+    owner = connect()
+    target = open_core(owner, cores.by_kernel(program))
+    assert target.call("source.read", file="private.c")["data"] == source.read_bytes()
+    wire.call("capability.relinquish", capabilities=["control"])
+    wire.call("session.attach", session=target.session)
+    with pytest.raises(WireError, match="every user may read"):
+        wire.call("source.read", file="private.c")
+    wire.call("session.detach")
+    owner.close()
+    until(
+        lambda: target.session not in [s["session"] for s in wire.call("session.list")["sessions"]]
+    )
 
 
 def test_a_core_of_our_own_opens(wire, attach, tmp_path):

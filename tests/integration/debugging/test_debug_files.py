@@ -350,6 +350,15 @@ def test_a_debug_file_is_downloaded_once(serve, debuginfod, published):
     assert debuginfod.served == [build_id(published)]
 
 
+def test_a_core_waits_for_its_download(serve, debuginfod, published, launch, tmp_path):
+    live = launch(str(published))
+    live.run_to("main")
+    core = live.call("session.writeCore", path=str(tmp_path / "core"))["path"]
+    wire = serve("--debuginfod", debuginfod.url)
+    assert wire.call("session.openCore", path=core)["event"]["frame"]["line"]
+    assert debuginfod.served == [build_id(published)]
+
+
 def test_an_empty_url_turns_downloads_off(serve, debuginfod, published):
     wire = serve("--debuginfod", "", DEBUGINFOD_URLS=debuginfod.url)
     assert not load(launched(wire, published))["loaded"]

@@ -36,6 +36,7 @@ class CoreSession:
         self.references = References()
         self.ending: Event | None = None
         self._waiting = Waiting(background.patron().sources, self.events, outbox)
+        self._waiting.begin(call.method, call.params)
         background.install(self._waiting)
         path, executable, sysroot = (
             _path(call.params, n) for n in ("path", "executable", "sysroot")
