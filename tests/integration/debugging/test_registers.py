@@ -4,6 +4,8 @@ import pytest
 
 from support.debuggee import until
 
+pytestmark = pytest.mark.only_on("x86_64", reason="test_aarch64 and test_i386 have the others'")
+
 GIVEN = bytes(range(1, 65))
 FEATURES = Path("/proc/cpuinfo").read_text().split()
 LEVEL = ("avx" in FEATURES) + ("avx512f" in FEATURES)

@@ -77,11 +77,13 @@ def test_each_frame_leads_to_the_next_and_the_event_carries_the_first(waiting):
     assert real[0]["stackAddress"] == target.register(target.pid, CPU.sp)
     assert real[0]["framePointer"] == target.register(target.pid, CPU.fp)
     for frame, caller in pairwise(real):
-        assert frame["returnAddress"] == caller["pc"] == target.word(frame["frameAddress"] - WORD)
+        assert frame["returnAddress"] == caller["pc"]
+        assert CPU.link or caller["pc"] == target.word(frame["frameAddress"] - WORD)
         assert frame["frameAddress"] == caller["stackAddress"]
         assert (frame["kind"], frame["managedDepth"]) == ("normal", -1)
         assert "foundBy" not in caller
-    assert all(frame["framePointer"] == frame["frameAddress"] - 16 for frame in own(real)[:3])
+    for frame in own(real)[:3]:
+        assert target.word(frame["framePointer"] + WORD) == frame["returnAddress"]
     assert "returnAddress" not in real[-1]
 
 
@@ -257,8 +259,8 @@ def test_a_dump_too_large_for_one_reply_is_cut(server, start):
 
 def test_a_write_is_seen_by_the_next_trace(waiting):
     target = waiting(build("stacks", "-g"), "chain")
-    slot = own(whole(target))[0]["frameAddress"] - 8
-    target.call("memory.write", address=slot, data=bytes(8))
+    slot = own(whole(target))[0]["framePointer"] + WORD
+    target.call("memory.write", address=slot, data=bytes(WORD))
     assert "returns to 0x0" in trace(target)["reason"]
 
 
@@ -318,9 +320,10 @@ def test_busy_threads_are_dumped_whole_while_they_pass_a_breakpoint(launch):
 @pytest.mark.parametrize("suspend", [False, True])
 def test_threads_say_which_lock_they_wait_for_and_who_has_it(start, attach, suspend):
     target = attach(await_sleep(start("locks")), suspend=suspend)
-    for threads in (target.threads(), target.call("stack.dump")["threads"], target.threads()):
+    for method in ("thread.list", "stack.dump", "thread.list"):
         if not suspend:
             await_sleep(target)
+        threads = target.call(method)["threads"]
         ids = {thread["name"]: thread["thread"] for thread in reversed(threads)}
         locks = [thread["waitsFor"] for thread in threads if "waitsFor" in thread]
         mutexes = [(lock["name"], lock["owner"]) for lock in locks if lock["kind"] == "mutex"]

@@ -2,6 +2,9 @@ import pytest
 
 from support.cpu import CPU
 
+# Its slots take any bytes of a word, and can tell reads from writes.
+IS_ARM = CPU.name == "aarch64"
+
 
 @pytest.fixture
 def target(launch):
@@ -40,7 +43,7 @@ def test_ignored_hits_are_counted_and_not_reported(target):
 
 @pytest.mark.parametrize(
     ("offset", "size", "exact"),
-    [(0, 1, True), (1, 7, True), (3, 3, True), (7, 2, True), (0, 32, True), (1, 30, False)],
+    [(0, 1, True), (1, 7, True), (3, 3, True), (7, 2, True), (0, 32, True), (1, 30, IS_ARM)],
 )
 def test_any_size_and_alignment_sees_its_own_bytes_and_no_others(target, offset, size, exact):
     assert watch(target, offset, size, suspend="none")["exact"] is exact
@@ -50,10 +53,10 @@ def test_any_size_and_alignment_sees_its_own_bytes_and_no_others(target, offset,
     assert events[-1]["new"] == bytes(range(offset + 1, offset + size + 1))
 
 
-def test_a_read_watchpoint_passes_over_writes_and_says_that_it_is_inexact(target):
+def test_a_read_watchpoint_passes_over_writes_and_says_if_it_is_inexact(target):
     watchpoint = watch(target, 5, 1, "read", suspend="none")
-    assert not watchpoint["exact"]
-    assert "same value" in watchpoint["message"]
+    assert watchpoint["exact"] is IS_ARM
+    assert IS_ARM or "same value" in watchpoint["message"]
     target.finish()
     assert [(e.get("old"), e["new"]) for e in target.events("watchpoint")] == [(None, b"\6")]
 

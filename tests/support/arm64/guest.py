@@ -35,6 +35,7 @@ def run_pytest(arguments: Sequence[str], cpu: str = CPU, output: IO[bytes] | Non
     subprocess.run(collect, cwd=ROOT, env=writing, capture_output=True)
     # Autoloading would rewrite every module of each plugin's distribution.
     plugins = ("pytest_timeout", "pytest_trio.plugin", "ncai._pytest_plugin")
+    plugins += ("support.arm64.prompt_failures",)
     options = ["--disable-plugin-autoload", *(f"-p{each}" for each in plugins)]
     options.append(f"--timeout={120 * SLOWNESS}")
     command = shlex.join(["python3", *common, *options, *arguments])
@@ -109,7 +110,8 @@ def _stage(contents: Path, made: Image) -> None:
 def _qemu(made: Image, cpu: str, disk: Path, port: int, shared: dict[str, Path]) -> list[str]:
     # QEMU ends with us, however we end.
     argv = ["setpriv", "--pdeathsig=KILL", "qemu-system-aarch64", "-nodefaults", "-no-reboot"]
-    argv += ["-machine", "virt", "-cpu", cpu, "-smp", "2", "-m", "2G", "-nic", "none"]
+    # With a second CPU, each TLB flush waits until a busy host has run both.
+    argv += ["-machine", "virt", "-cpu", cpu, "-smp", "1", "-m", "2G", "-nic", "none"]
     argv += ["-display", "none", "-serial", "stdio", "-append", _KERNEL_OPTIONS]
     argv += ["-kernel", str(made.kernel), "-initrd", str(made.initramfs)]
     # The guest finds these in reverse order.
