@@ -45,6 +45,10 @@ VISIBLE void informed_handler(int number, siginfo_t *info, void *context) { sink
 VISIBLE void waiting_handler(int number) { say("ready\n"), await_line(); }
 VISIBLE void interrupted(int number) { raise(number), sink++; }
 
+/* As in glibc's memcpy, the call frame information leaves out the push. */
+FUNCTION(copy, ".cfi_startproc; push $1; mov 12(%esp), %eax; mov (%eax), %eax; pop %ecx; ret; .cfi_endproc");
+void copy(void *, void *, long);
+
 enum { SOCKETPAIR = 8, SEND = 9, RECV = 10, SETSOCKOPT = 14, SEMGET = 2, SEMCTL = 3, SEMTIMEDOP = 4 };
 #define SOCKETCALL(call, ...) syscall(SYS_socketcall, call, (long[]){__VA_ARGS__})
 
@@ -101,6 +105,7 @@ int main(int count, char **words) {
     if (!strcmp(words[1], "exec") && count > 2) execv(words[2], words + 2);
 #ifdef __i386__
     if (!strcmp(words[1], "conventions")) conventions();
+    if (!strcmp(words[1], "copy")) copy(words[0], NULL, 4096);
     if (!strcmp(words[1], "calls")) calls();
     if (!strcmp(words[1], "timeouts")) timeouts();
     if (!strcmp(words[1], "waiting")) signal(SIGUSR1, waiting_handler), interrupted(SIGUSR1);

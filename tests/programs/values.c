@@ -13,7 +13,7 @@ enum colour { RED, GREEN = 5, BLUE = -2 };
 enum access { READ = 1, WRITE = 2, EXECUTE = 4 };
 struct point { int x, y; };
 typedef struct { struct point corner[2]; const char *label; } box;
-struct bits { unsigned low : 3; int negative : 5; bool set : 1; unsigned long wide : 40; enum access how : 3; };
+struct bits { unsigned low : 3; int negative : 5; bool set : 1; __UINT64_TYPE__ wide : 40; enum access how : 3; };
 struct __attribute__((packed)) tight { char tag; unsigned straddling : 30; long after; };
 union word { uint32_t whole; uint8_t bytes[4]; float real; };
 struct tagged { int kind; union { int number; char letter; }; struct { short inner; }; };
@@ -80,7 +80,7 @@ int main(int argc, char **argv) {
     stop(&greeting);
     struct point origin = {argc, -20};
     int result = inspect(argc + 1, argc + 2, origin, 2.5);
-    printf("%d %d %u %d %lu %d %d\n", result, origin.y, bits.low, bits.negative,
-           (unsigned long)bits.wide, tight.straddling, optind);
+    printf("%d %d %u %d %llu %d %d\n", result, origin.y, bits.low, bits.negative,
+           (unsigned long long)bits.wide, tight.straddling, optind);
     return argv == NULL;
 }

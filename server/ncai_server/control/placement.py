@@ -165,7 +165,10 @@ def function_entries(module: Module) -> list[int]:
         module.bias + symbol.address
         for table in (module.symbols, module.debug_files.symbols)
         for symbol in table
-        if symbol.type == FUNC and not names.is_fragment(symbol.name)
+        if symbol.type == FUNC
+        and not names.is_fragment(symbol.name)
+        # Nearly every function of i386 calls one of these, only to learn its own address.
+        and not symbol.name.startswith(b"__x86.get_pc_thunk.")
     }
     return sorted(filter(module.has_code_at, entries))
 

@@ -141,7 +141,7 @@ class NativeFrame:
         try:
             return self._unwind()
         except BrokenStack:
-            if (rule := self._rescue()) is None:
+            if (rule := self._rescue() or self._second_opinion()) is None:
                 raise
         self._rule, self._cfa, self._return = rule, None, None
         return self._unwind()
@@ -149,6 +149,13 @@ class NativeFrame:
     def _rescue(self) -> Rule | None:
         walkers = () if self.shape else self.walk.survey.walkers
         return next(filter(None, (each.rescue(self) for each in walkers)), None)
+
+    def _second_opinion(self) -> Rule | None:
+        """Assembly may not describe a push between calls, as glibc's `memcpy` for i386 does not."""
+        if self.spot.in_call or self.spot.rule is None or self.spot.is_signal:
+            return None
+        rule = self.spot.infer(self.sp, self.fp)
+        return rule if rule and self._is_plausible(rule, after_call=True) else None
 
     def _vetted(self, guess: Rule) -> Rule:
         """A guess must not lead past a frame that a runtime knows to be there."""

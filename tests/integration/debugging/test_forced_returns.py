@@ -56,7 +56,7 @@ def test_callee_saved_registers_come_back_from_every_instruction(launch):
         assert force(target, "5")["function"] == "keeps"
         if CPU.flags == "eflags":
             assert not target.register(target.pid, "eflags") & 1 << 10, "the direction flag is set"
-    assert target.finish() == "12005\n" * count
+    assert target.finish() == "12005\n" * count + "12000\n" * (22 - count)
 
 
 @pytest.mark.parametrize(

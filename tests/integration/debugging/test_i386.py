@@ -1,4 +1,4 @@
-"""What only 32-bit x86 programs have. test_i386_suite.py runs the other tests on them."""
+"""What only 32-bit x86 programs have. ../test_i386_suite.py runs the other tests on them."""
 
 import pytest
 
@@ -176,6 +176,15 @@ def test_code_without_call_frame_information_is_read(launch):
         if target.step(thread, "over", unit="instruction")["kind"] != "step":
             break
     assert names(own(frames_of(target, thread)))[-1] == "main"
+
+
+def test_wrong_call_frame_information_is_got_past(launch):
+    target = launch(compat(), "copy")
+    frames = frames_of(target, target.run()["thread"])
+    assert [(f["function"], f.get("foundBy")) for f in frames[:2]] == [
+        ("copy", None),
+        ("main", "code"),
+    ]
 
 
 def test_system_calls_are_named_and_decoded_as_the_program_means_them(launch):

@@ -48,7 +48,7 @@ def test_a_step_over_a_call_in_shared_code_patches_nothing(launch):
     target.run_to("work")
     code = target.word(target.address("generated"))
     target.run_to(code)
-    after_call, callee = {"x86_64": (5, 7), "aarch64": (4, 12)}[CPU.name]
+    after_call, callee = (4, 12) if CPU.name == "aarch64" else (5, 7)
     target.break_at(code + callee, temporary=True, suspend="none")
     assert target.step(target.pid, "over")["address"] == code + after_call
     target.finish()

@@ -22,6 +22,9 @@ def step_through(target, done):
     @cache
     def decode(pc):
         [instruction] = api.call("code.disassemble", address=pc, count=1)["instructions"]
+        if instruction["text"] == "ret 0xc":
+            # So the loader of i386 jumps to the function that it has bound.
+            return "", None
         return re.search(rf"\b({CPU.calls}|ret)\b|$", instruction["text"])[0], pc + instruction[
             "size"
         ]

@@ -5,6 +5,7 @@ from collections.abc import Generator
 from ncai_server.arch.machine import Flow
 from ncai_server.control.plans import Move, Moves, RunTo, Step
 from ncai_server.control.program import Program
+from ncai_server.control.stacks import stack_of
 from ncai_server.control.stepping import managed
 from ncai_server.control.thread import Thread
 from ncai_server.target.lookup import lookup
@@ -61,7 +62,8 @@ def until_return(thread: Thread, program: Program, address: int, sp: int) -> Leg
             goals = goals | {context.argument(1, program.sites): sp}
         elif context.pc in jumps:
             yield from _follow_long_jump(thread, program)
-            if thread.task.context.sp >= sp:
+            # Where `setjmp` has returned, its argument may still be on the stack.
+            if thread.task.context.sp >= sp or (stack_of(program, thread).top.cfa or 0) > sp:
                 return False
         else:
             return False
