@@ -10,6 +10,7 @@ import ncai
 from ncai_server.arch import machines
 from ncai_server.values.in_registers import float_in
 from support import cross
+from support.cpu import CPU
 from support.debuggee import Debuggee
 from support.gdb_values import Comparison, gdb_dumps
 from support.programs import build
@@ -17,6 +18,7 @@ from support.variables import Stopped
 
 # The threes in a third, as a long double has it.
 THREES = {"x87": 19, "double": 16, "quad": 34, "pair": 31}
+ON_X86 = pytest.mark.only_on("x86_64", reason="it runs an i386 program")
 LEVELS = pytest.mark.parametrize("level", ["-O0 -gdwarf-4", "-O2"])
 GLOBALS = {
     "bits": "{low = 5, negative = -3, set = true, wide = 586118747460}",
@@ -90,9 +92,15 @@ def crashed(launch, *flags):
 
 
 @LEVELS
-@pytest.mark.parametrize("width", ["-m32", "-m64"])
-def test_in_a_live_program(launch, width, level):
-    assert_values(*crashed(launch, width, *level.split()), THREES["x87"], level)
+def test_in_a_live_program(launch, level):
+    threes = THREES["quad" if CPU.name == "aarch64" else "x87"]
+    assert_values(*crashed(launch, *level.split()), threes, level)
+
+
+@ON_X86
+@LEVELS
+def test_in_a_live_i386_program(launch, level):
+    assert_values(*crashed(launch, "-m32", *level.split()), THREES["x87"], level)
 
 
 @pytest.mark.heavy
@@ -115,6 +123,7 @@ def test_in_a_core(wire, tmp_path, port, long_double, level):
     assert_values(target, session["event"]["thread"], THREES[long_double], level)
 
 
+@ON_X86
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 def test_floats_in_x87_registers_are_what_gdb_says_at_each_instruction(launch, compiler):
     program = build("data_model", "-g", "-m32", "-O2", compiler=compiler)
@@ -129,6 +138,7 @@ def test_floats_in_x87_registers_are_what_gdb_says_at_each_instruction(launch, c
     assert comparison.agreed >= 30
 
 
+@ON_X86
 def test_a_float_is_assigned_in_its_x87_register(launch):
     target = launch(build("data_model", "-g", "-m32", "-O2"))
     here = Stopped(target, target.run_to(target.address("mixed"))["thread"], 0)
@@ -151,6 +161,7 @@ def test_a_float_in_the_registers_that_qemu_does_not_dump(name, contents, order)
     assert found == struct.pack(f"{order}f", 1.5)
 
 
+@ON_X86
 def test_assignments_on_i386(launch):
     target, thread = crashed(launch, "-m32")
     here = Stopped(target, thread, 1)
@@ -168,6 +179,7 @@ def test_assignments_on_i386(launch):
     target.fails("BAD_EXPRESSION", "variable.set", **where)
 
 
+@ON_X86
 def test_the_python_client_follows_an_exec_into_another_word_size(server):
     argv = ["/bin/sh", "-c", f"exec {build('data_model', '-g', '-m32')}"]
     with ncai.connect(server.address) as client, client.launch(argv) as target:

@@ -89,6 +89,7 @@ def test_the_standard_library_is_readable(launch, compiler, level):
     assert here.check_expressions(here.evaluate("shelf"), 3) > 100
 
 
+@pytest.mark.only_on("x86_64", reason="it runs an i386 program")
 def test_the_standard_library_is_readable_on_i386(launch):
     here = in_cpp(launch, level="-m32")
     assert {name: masked(here.text(f"shelf.{name}")) for name in SHELF} == SHELF
