@@ -24,8 +24,8 @@ def profile_of(stacks):
     names = list(dict.fromkeys(name for path in stacks for name in path))
     return Profile(
         {
-            **{"pid": 7, "frequency": 99, "seconds": 1.0, "lost": 3, "truncated": 0},
-            **{"kernel": True, "samples": sum(stacks.values())},
+            "pid": 7, "frequency": 99, "seconds": 1.0, "lost": 3, "truncated": 0,
+            "kernel": True, "samples": sum(stacks.values()),
             "frames": [{"function": n, "moduleName": HOSTILE[1], "kind": "normal"} for n in names],
             "stacks": [
                 {"threadName": "", "frames": [names.index(n) for n in path[::-1]], "samples": count}
@@ -95,6 +95,13 @@ def test_names_are_only_text_and_zoom_and_search_work(page, tmp_path):
         page.emulate_media(color_scheme=scheme)
         expect(page.locator("body")).to_have_css("background-color", colour)
     assert (requests, complaints) == ([path.as_uri()], [])
+
+    java = profile_of({("java.util.HashMap.resize",): 5, ("java.lang.Thread.run",): 95})
+    for frame in java.raw["frames"]:
+        del frame["moduleName"]
+    path.write_text(flame_graph(java), encoding="utf-8")
+    page.reload()
+    expect(boxes).to_have_text(["all", "java.lang.Thread.run", "HashMap.resize"])
 
     path.write_text(flame_graph(profile_of({})), encoding="utf-8")
     page.reload()

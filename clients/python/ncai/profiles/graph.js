@@ -1,5 +1,5 @@
 "use strict";
-const ROW = 20, LEAST_WIDTH = 0.5, LEAST_TEXT_WIDTH = 24;
+const ROW = 20, LEAST_WIDTH = 0.5, LEAST_TEXT_WIDTH = 24, CHARACTER_WIDTH = 7;
 const [graph, search, reset, matched, details] =
   ["graph", "search", "reset", "matched", "details"].map((id) => document.getElementById(id));
 const data = JSON.parse(document.getElementById("data").textContent);
@@ -17,6 +17,12 @@ function shade(name) {
   let hash = 0;
   for (const character of name) hash = (hash * 31 + character.codePointAt(0)) % 997;
   return hash / 997;
+}
+
+// Cut at its end, a method's name would be all package.
+function caption({ name, kind }, pixels) {
+  const fits = name.length * CHARACTER_WIDTH <= pixels;
+  return fits || kind !== "managed" ? name : name.replace(/^(?:[a-z]\w*\.)+(?=[A-Z])/, "");
 }
 
 function describe({ label, samples }) {
@@ -42,7 +48,7 @@ function draw() {
     element.style.bottom = `${ROW * box.depth}px`;
     element.style.setProperty("--shade", shade(box.label.name));
     element.title = describe(box);
-    if (width * pixels >= LEAST_TEXT_WIDTH) element.textContent = box.label.name;
+    if (width * pixels >= LEAST_TEXT_WIDTH) element.textContent = caption(box.label, width * pixels);
     shown.set(element, box);
     elements.append(element);
     deepest = Math.max(deepest, box.depth);
