@@ -19,6 +19,8 @@ _CALL = struct.Struct("<qQq?7x")
 _MASK = (1 << 64) - 1
 _STEPPING, _BRANCH_TYPE = 1 << 21, 3 << 10
 _SYSCALL_SIZE = 4
+# The ABI has no red zone, but Go keeps a frame pointer just below the stack pointer.
+_SPARED = 128
 # No kernel puts a signature in these bits.
 _NEVER_SIGNED = (1 << 36) - 1
 
@@ -107,7 +109,7 @@ class Arm64Context(RewoundContext):
         """The kernel alone decides that bit."""
 
     def scratch(self, size: int) -> int:
-        return (self.sp - size) & ~15
+        return (self.sp - _SPARED - size) & ~15
 
     def prepare_syscall(self, instruction: int, number: int, *arguments: int) -> None:
         self.jump(instruction)
