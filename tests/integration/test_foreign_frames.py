@@ -1,9 +1,12 @@
 """Frames worked out from code alone, against what the compiler recorded for the C library."""
 
+import re
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
+from ncai_server.arch import machines
 from support import cross
 from support.call_sites import Library
 
@@ -45,3 +48,17 @@ def test_arms_own_tables_are_read_as_readelf_reads_them():
     found = [measured(look_up(library.read, *table, address - 1), abi) for address in returns]
     assert found == [recorded(address) for address in returns]
     assert len(set(found)) > 30
+
+
+def test_thumb_is_told_from_arm_by_its_looks():
+    # The program's own code and memcpy are Arm, and most of the C library is Thumb.
+    program = cross.build("arm", "portable_crash", "-O2", "-marm", "-static")
+    image, cpu = Path(program).read_bytes(), machines.named("arm")
+    listing = cross.tool("arm", "objdump", "-d", "--section=.text", program)
+    outcomes = Counter()
+    for address, raw in re.findall(r"^ +(\w+[048c]):\t(\w+)[\w ]*\t[a-z]", listing, re.MULTILINE):
+        offset = int(address, 16) - 0x10000
+        judged = cpu.instruction_set(lambda at, size: image[at : at + size], offset, None)
+        outcomes["arm" if len(raw) == 8 else "thumb", judged] += 1
+    assert outcomes["thumb", "thumb"] > 100 * outcomes["thumb", "arm"]
+    assert outcomes["arm", "arm"] > 10 * outcomes["arm", "thumb"]

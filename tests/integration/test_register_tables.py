@@ -45,8 +45,14 @@ def listed(cpu):
 def test_every_table_is_served_under_its_usual_names(wire):
     spellings = {
         **{name: name for name in CPUS},
-        **{"amd64": "x86_64", "i686": "i386", "arm64": "aarch64", "armv7l": "arm"},
-        **{"ppc64el": "ppc64le", "sh4": "sh", "AMD64": "x86_64", "mips64le": "mips64el"},
+        "amd64": "x86_64",
+        "i686": "i386",
+        "arm64": "aarch64",
+        "armv7l": "arm",
+        "ppc64el": "ppc64le",
+        "sh4": "sh",
+        "AMD64": "x86_64",
+        "mips64le": "mips64el",
     }
     for spelling, name in spellings.items():
         table = wire.call("register.list", arch=spelling)
@@ -144,7 +150,10 @@ def test_dwarf_numbers_word_size_and_byte_order_are_llvms(cpu):
 @pytest.mark.parametrize("cpu", CPUS)
 def test_names_and_sizes_are_gdbs(cpu):
     """Without a process gdb knows only the registers that every such CPU has."""
-    commands = ["set osabi none", f"set architecture {CPUS[cpu][1]}"]
+    commands = [
+        f"set osabi {'GNU/Linux' if cpu == 'sparc64' else 'none'}",
+        f"set architecture {CPUS[cpu][1]}",
+    ]
     commands += [f"set mips abi {'n64' if '64' in cpu else 'o32'}", "maint print registers"]
     argv = ["gdb-multiarch", "-nx", "-batch", *(word for c in commands for word in ("-ex", c))]
     printed = subprocess.check_output(argv, text=True)

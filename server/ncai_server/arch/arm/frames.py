@@ -54,11 +54,12 @@ def _signal_at(read: Read, pc: int) -> SignalFrame | None:
     return None
 
 
-def _follows_call(read: Read, address: int) -> bool:
+def _calls_before(read: Read, address: int) -> tuple[bool, bool]:
+    """Whether a call ends there if the code is Arm, and if it is Thumb."""
     word = int.from_bytes(read(max(address - 4, 0), 4), "little")
     in_arm = word >> 24 & 15 == 0xB or word >> 25 == 0x7D or word & 0x0FFFFFF0 == 0x012FFF30
     in_thumb = word & 0xC000F800 == 0xC000F000 or word >> 16 & 0xFF87 == 0x4780
-    return in_thumb or (in_arm and address % 4 == 0)
+    return in_arm and address % 4 == 0, in_thumb
 
 
 def _starts_thread(read: Read, address: int) -> bool:
@@ -106,11 +107,17 @@ _ARM = Simulator(arm_step, _arm_starts, SP, LR, _PRESERVED)
 
 
 def _infer(read: Read, pc: int, in_call: bool, _: int | None) -> Inferred | None:
-    return (_THUMB if is_thumb(read, pc) else _ARM).infer(read, pc, in_call)
+    in_arm, thumb = _calls_before(read, pc)
+    if not in_call or in_arm == thumb:
+        thumb = is_thumb(read, pc)
+    return (_THUMB if thumb else _ARM).infer(read, pc, in_call)
 
 
 def _infer_from_start(read: Read, pc: int, _: int) -> Iterator[Inferred]:
-    return (_THUMB if is_thumb(read, pc) else _ARM).infer_from_start(read, pc)
+    likelier, other = (_THUMB, _ARM) if is_thumb(read, pc) else (_ARM, _THUMB)
+    yield from likelier.infer_from_start(read, pc)
+    if pc % 4 == 0 and _calls_before(read, pc)[other is _THUMB]:
+        yield from other.infer_from_start(read, pc)
 
 
 FRAMES = FrameAbi(
@@ -129,7 +136,7 @@ FRAMES = FrameAbi(
     signal_info=0,
     signal_variant=_signal_at,
     returns_from_signal=lambda read, pc: _signal_at(read, pc) is not None,
-    follows_call=_follows_call,
+    follows_call=lambda read, address: any(_calls_before(read, address)),
     syscall_before=reading.no_restart,
     infer=_infer,
     infer_from_start=_infer_from_start,

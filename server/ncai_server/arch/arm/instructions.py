@@ -21,18 +21,25 @@ _IF = "(?:eq|ne|hs|lo|mi|pl|vs|vc|hi|ls|ge|lt|gt|le)?"
 _JUMP, _CALL = re.compile(rf"bx?{_IF}|cbn?z|tb[bh]"), re.compile(rf"blx?{_IF}")
 _WRITE_NOTHING = ("cmp", "cmn", "tst", "teq", "st", "vst", "pld", "vcmp")
 _ACCESS = re.compile(r"(.*), \[(\w+)(?:, #(-?\w+))?\](!|, #-?\w+)?")
-_SAMPLE = 32
+_SAMPLE = 4 * 48
 
 
 def is_thumb(read: Read, address: int) -> bool:
-    """A judgement from the code alone: nearly every Arm instruction has the condition `always`."""
+    """A judgement from the code alone, by the highest byte of each word.
+
+    In Arm code nearly all are e0 or more, for the condition `always`, and most are e0 to e5. In
+    Thumb few are the first, except in floating-point code, and hardly any the second.
+    """
     if address % 4:
         return True
+    start = max(address - _SAMPLE, 0)
     # One side may be another function's, or a pool of constants.
-    for start in (address, max(address - _SAMPLE, 0)):
-        if sum(byte >> 4 == _ALWAYS for byte in read(start, _SAMPLE)[3::4]) >= 6:
+    for side in (read(address, _SAMPLE)[3::4], read(start, address - start)[::-4]):
+        if sum(0xE0 <= byte <= 0xE5 for byte in side[:12]) >= 5:
             return False
-    return sum(byte >> 4 == _ALWAYS for byte in read(max(address - 64, 0), 128)[3::4]) < 16
+        if sum(byte >= 0xE0 for byte in side) >= 38:
+            return False
+    return True
 
 
 def instruction_set(read: Read, address: int, thumb: bool | None) -> str:
