@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from typing import Protocol, TypeVar
 
 from ncai_server.arch.machine import Machine
@@ -14,7 +14,7 @@ from ncai_server.target.view import Candidate
 
 _DELETED = b" (deleted)"
 
-_T = TypeVar("_T")
+_T = TypeVar("_T", bound=Sized)
 
 
 class Process(Protocol):

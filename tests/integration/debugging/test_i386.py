@@ -1,9 +1,11 @@
 """What only 32-bit x86 programs have. ../test_i386_suite.py runs the other tests on them."""
 
+import shutil
+
 import pytest
 
 from support.debuggee import raw_memory
-from support.programs import build
+from support.programs import build, plugin
 from support.stacks import await_sleep, by_gdb, names, own
 
 CONVENTIONS = "2 10 8589934607.75 100000002, address 1, stack 1\n"
@@ -235,3 +237,12 @@ def test_a_breakpoint_in_the_vdso_is_taken_out_again(start, attach):
     assert target.read(address, 16) == before
     target.call("session.detach")
     assert process.wait() == 0
+
+
+def test_a_jvm_for_another_cpu_is_not_read_and_says_why(launch, tmp_path):
+    library = str(shutil.copy(plugin(2, "-m32"), tmp_path / "libjvm.so"))
+    target = launch(compat(), "calls", env={"LD_PRELOAD": library})
+    thread = target.run_to("calls")["thread"]
+    [runtime] = target.call("runtime.list")["runtimes"]
+    assert "only on x86_64" in runtime["problem"]
+    assert names(frames_of(target, thread))[:2] == ["calls", "main"]

@@ -23,7 +23,7 @@ _SIGCONTEXT = {
     ),
     "eip": 14,
 }
-_OLD_MASK_AT, _SIGCONTEXT_SIZE = 80, 88
+_OLD_MASK_AT, _SIGCONTEXT_SIZE, _RT_INFO_AT = 80, 88, 12
 _RT_SIGRETURN, _SIGRETURN = b"\xb8\xad\0\0\0\xcd\x80", b"\x58\xb8\x77\0\0\0\xcd\x80"
 
 # After the system call, the vDSO's `__kernel_vsyscall` pops three registers and returns. So does
@@ -66,7 +66,7 @@ def _signal_frame(sigcontext: int, mask: int, number: int) -> SignalFrame:
 
 
 # A handler with SA_SIGINFO returns to its three arguments, a `siginfo_t` and a `ucontext_t`.
-_RT_FRAME = _signal_frame(sigcontext=160, mask=160 + _SIGCONTEXT_SIZE, number=12)
+_RT_FRAME = _signal_frame(sigcontext=160, mask=160 + _SIGCONTEXT_SIZE, number=_RT_INFO_AT)
 # Any other returns to its one argument, which the trampoline pops, and a `sigcontext`.
 _OLD_FRAME = _signal_frame(sigcontext=4, mask=4 + _OLD_MASK_AT, number=0)
 _POPPED_FRAME = _signal_frame(sigcontext=0, mask=_OLD_MASK_AT, number=-4)
@@ -113,7 +113,7 @@ FRAMES = FrameAbi(
     chained=Layout(_FP, 8, {_FP: -8, _PC: -4}),
     signal=_RT_FRAME.layout,
     signal_mask=_RT_FRAME.mask,
-    signal_info=_RT_FRAME.number,
+    signal_info=_RT_INFO_AT,
     returns_from_signal=lambda read, pc: _signal_frame_at(read, pc) is not None,
     signal_variant=_signal_frame_at,
     follows_call=follows_call,

@@ -43,6 +43,8 @@ class HotSpot:
         self.module = module
         self.ids = MethodIds(method_ids)
         self._unsupported: str | None = None
+        if (cpu := view.machine.arch.name) != "x86_64":
+            self._unsupported = f"HotSpot can be read only on x86_64, and this JVM is for {cpu}"
         self.steering = HotSpotSteering(self)
         self.records = Records(module)
 
