@@ -65,6 +65,8 @@ class Abi(NamedTuple):
     slices: Mapping[str, Slice]
     """The parts of registers that have names of their own."""
     data: DataModel = DataModel()
+    unlocated_tls: bool = False
+    """Whether compilers leave the location of a thread-local variable out of DWARF."""
     records_in_memory: bool = False
     """Whether a struct or union is returned in memory, however small it is."""
     widest_vector: int = 16

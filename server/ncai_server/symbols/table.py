@@ -23,7 +23,7 @@ SYMBOL = LITTLE_64.symbol
 
 _ADDRESSED = frozenset({NOTYPE, OBJECT, FUNC, IFUNC})
 _NAME = struct.Struct("I")
-_LOCAL = 0
+_LOCAL, _TLS = 0, 6
 # The ABIs of Arm mark where code of each instruction set, and data, begins. These name nothing.
 _MARK = rb"\$[adtx][.\0]"
 _HIGHEST = (1 << 64) - 1
@@ -119,6 +119,14 @@ class _Rows:
             for row, home in enumerate(self._homes)
             if not home
         }
+
+    def thread_offsets(self, name: bytes) -> Iterator[int]:
+        for at in self._occurrences(name + b"\0"):
+            wanted, found = _NAME.pack(at), -1
+            while (found := self._packed_names.find(wanted, found + 1)) >= 0:
+                row, excess = divmod(found, _NAME.size)
+                if not excess and self._homes[row] and self._kinds[row] & 15 == _TLS:
+                    yield self._addresses[row]
 
     def starting_with(self, prefix: bytes) -> Iterator[Symbol]:
         # A name may be stored as the tail of another, so any occurrence may be one.
@@ -270,6 +278,10 @@ class SymbolTable:
     def is_thumb(self, symbol: Symbol) -> bool:
         """Whether it is an Arm function in the Thumb instruction set."""
         return any(rows.is_thumb(symbol) for rows in self._sections)
+
+    def thread_offsets(self, name: bytes) -> set[int]:
+        """Where the thread-local variables of that name are, in the module's block."""
+        return {offset for rows in self._sections for offset in rows.thread_offsets(name)}
 
     def exports_any(self, *prefixes: bytes) -> bool:
         dynamic = (rows for rows in self._sections if rows.is_dynamic)

@@ -26,6 +26,7 @@ Binding = Callable[[Frame | None], Value]
 """What a name means at some pc. It gives the value in any frame that is there."""
 
 _DEEPEST = 12
+_CODE_SCOPES = (dw.TAG_SUBPROGRAM, dw.TAG_LEXICAL_BLOCK, dw.TAG_INLINED_SUBROUTINE)
 _IN_PROLOGUE = "the function's prologue has not set it up yet"
 
 
@@ -78,6 +79,7 @@ class Site:
         """Does all that needs no frame, so that a condition does not do it at every hit."""
         target, type = self.target, self.types.type_of(die, self.language)
         ops = self.operations(die, dw.AT_LOCATION) if depth < _DEEPEST else ()
+        ops = ops or self._thread_local(die)
         if not ops:
             value = _constant(target, type, die) or Value.missing(target, type, OPTIMISED_OUT)
             return lambda frame: value
@@ -101,6 +103,19 @@ class Site:
 
             return in_frame
         return general
+
+    def _thread_local(self, die: Die) -> Ops:
+        """Where compilers give such a variable no location, its symbol has the offset."""
+        if not self.target.machine.abi.unlocated_tls or die.tag != dw.TAG_VARIABLE:
+            return ()
+        name, home = die.linkage_name or die.name, die.parent
+        if not name or home is None or home.tag in _CODE_SCOPES:
+            return ()
+        tables = (self.module.symbols, self.module.debug_files.symbols)
+        offsets = {offset for table in tables for offset in table.thread_offsets(name.encode())}
+        if len(offsets) != 1:
+            return ()
+        return Op(dw.OP_CONSTU, offsets.pop()), Op(dw.OP_FORM_TLS_ADDRESS)
 
     def _value(self, type: Type, ops: Ops, depth: int, frame: Frame | None) -> Value:
         context = Evaluation(self, frame, depth)

@@ -43,6 +43,7 @@ ABI = Abi(
     ),
     static_block=lambda offset: offset,
     dtv_offset=0,
+    unlocated_tls=True,
     returned=_returned,
     # It comes in x8, which the function need not keep.
     returned_address=None,
