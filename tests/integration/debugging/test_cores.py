@@ -84,23 +84,20 @@ def cut(core, size, folder):
     return folder / "cut"
 
 
-def check_doomed(target, has_thread_pointers=True):
+def check_doomed(target):
     """What holds however it was dumped."""
     threads = {each["thread"]: each for each in target.call("thread.list")["threads"]}
     assert len(threads) == 4
     assert threads[target.pid]["name"] == "doomed"
     numbers = {text_of(target, "own_number", thread=each): each for each in threads}
-    if has_thread_pointers:
-        assert numbers.keys() == {"1", "2", "3", "100"}
-        assert numbers["100"] == target.pid
-    else:
-        assert all("was not recorded" in text for text in numbers)
+    assert numbers.keys() == {"1", "2", "3", "100"}
+    assert numbers["100"] == target.pid
     for dumped in target.call("stack.dump", variables=True)["threads"]:
         assert not dumped["truncated"]
         if dumped["thread"] != target.pid:
             [frame] = [each for each in dumped["frames"] if each.get("function") == "work"]
             argument = str(frame["variables"][0]["value"])
-            assert not has_thread_pointers or numbers[argument] == dumped["thread"]
+            assert numbers[argument] == dumped["thread"]
             lock = {"address": target.address("ledger"), "name": "ledger", "kind": "mutex"}
             assert (dumped["syscall"], dumped["waitsFor"]) == (
                 "futex",
@@ -144,7 +141,7 @@ def test_a_crash_is_told_with_its_signal_and_place(wire, crash):
     assert session["core"] == about
     assert (event["kind"], event["name"], event["thread"]) == ("signal", "SIGSEGV", target.pid)
     assert (event["faultAddress"], event["code"], event["frame"]["line"]) == (0x1230, 1, FAULT)
-    assert wire.next_event() == event
+    assert wire.next_event("signal") == event
     waited = target.call("session.wait", registers=["pc"])["event"]
     assert waited == event | {"registers": {"pc": event["address"]}}
     target.fails("TIMEOUT", "session.wait", after=event["seq"], timeout=0.01)
@@ -184,7 +181,7 @@ def test_memory_code_and_source_come_from_the_core_and_its_files(wire, crash):
     error = target.fails("INVALID_ADDRESS", "memory.read", address=0x1230, size=1)
     assert "is not mapped" in error.message
     target.fails("INVALID_THREAD", "stack.trace", thread=1)
-    target.fails("STALE", "stack.variables", thread=target.pid, stop=99)
+    target.fails("STALE", "stack.variables", thread=target.pid, stop=10**9)
 
 
 @pytest.mark.heavy
@@ -216,8 +213,7 @@ def test_gcore_and_the_kernel_give_the_same_process(wire, tmp_path, flags):
         assert not problems(target)
         vector = target.call("register.read", thread=target.pid, names=["xmm0"])["values"]
         assert len(vector["xmm0"]) == 16
-        # gcore leaves out the segment descriptors of i386.
-        check_doomed(target, has_thread_pointers=not (flags and target is paused))
+        check_doomed(target)
         check_against_gdb(target, program, path)
     layouts = [
         [
