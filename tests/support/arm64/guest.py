@@ -112,6 +112,8 @@ def _qemu(made: Image, cpu: str, disk: Path, port: int, shared: dict[str, Path])
     argv = ["setpriv", "--pdeathsig=KILL", "qemu-system-aarch64", "-nodefaults", "-no-reboot"]
     # With a second CPU, each TLB flush waits until a busy host has run both.
     argv += ["-machine", "virt", "-cpu", cpu, "-smp", "1", "-m", "2G", "-nic", "none"]
+    # Its clock counts instructions, so that it is a 1 GHz machine however busy the host is.
+    argv += ["-icount", "shift=0"]
     argv += ["-display", "none", "-serial", "stdio", "-append", _KERNEL_OPTIONS]
     argv += ["-kernel", str(made.kernel), "-initrd", str(made.initramfs)]
     # The guest finds these in reverse order.
