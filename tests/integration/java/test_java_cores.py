@@ -11,6 +11,8 @@ OPTIONS = (
     *("-XX:CompileCommand=quiet", "-XX:CompileCommand=compileonly,Scenes*::*"),
     *(f"-XX:CompileCommand=exclude,Scenes::{name}" for name in ("rest", "rehearse", "text")),
     *(f"-XX:CompileCommand=dontinline,Scenes::{name}" for name in ("rest", "text")),
+    *("-XX:CompileCommand=exclude,Scenes::main", "-XX:CompileCommand=exclude,*::lambda*"),
+    "-XX:CompileCommand=exclude,*Lambda*::*",
 )
 BARE = ("-DBARE", "-O2", "-g0", "-fomit-frame-pointer", "-fno-asynchronous-unwind-tables")
 SCENES = {"interpreted", "c1", "c2", "osr", "deoptimised", "wrapped", "handle"}
