@@ -20,6 +20,8 @@ _PAGEMAP_ENTRY = 8
 _PAGES_A_READ = 1 << 17
 # An entry's top byte has its bits for "present" and "swapped".
 _IN_USE = re.compile(rb"[\x40-\xff]+")
+# Private mappings with a file's name and inode, but no contents from it.
+_ZERO_FILLED = ((b"/dev/zero", False), (b"/anon_hugepage", True))
 
 
 class Filter(IntFlag):
@@ -73,7 +75,9 @@ def _is_wanted(region: Region, written: bool, flags: list[bytes], chosen: Filter
     if b"ht" in flags:
         return bool(chosen & (Filter.SHARED_HUGE if region.shared else Filter.PRIVATE_HUGE))
     if region.shared:
-        return bool(chosen & (Filter.SHARED_ANONYMOUS if region.deleted else Filter.SHARED_FILES))
+        # A name that the program has given it hides the mark of a deleted file.
+        anonymous = region.deleted or region.path.startswith(b"[anon_shmem:")
+        return bool(chosen & (Filter.SHARED_ANONYMOUS if anonymous else Filter.SHARED_FILES))
     # Unlike the kernel, we keep a deleted file: no reader could find it.
     if (written or region.deleted) and chosen & Filter.PRIVATE_ANONYMOUS:
         return True
@@ -84,14 +88,16 @@ def filled(tid: int, piece: Piece) -> Iterator[range]:
     """Its parts that may be other than zero. Reading the rest would make the process grow."""
     region = piece.region
     whole = range(region.start, region.start + piece.size)
-    if (region.inode and not region.shared) or region.path == b"[vdso]" or not whole:
+    has_file = region.inode and (region.path, region.deleted) not in _ZERO_FILLED
+    if (has_file and not region.shared) or region.path == b"[vdso]" or not whole:
         yield whole
         return
     name = f"map_files/{region.start:x}-{region.end:x}" if region.shared else "pagemap"
     try:
         if region.shared and not os.path.isfile(f"/proc/{tid}/{name}"):
             raise FileNotFoundError
-        descriptor = os.open(f"/proc/{tid}/{name}", os.O_RDONLY | os.O_CLOEXEC)
+        # The stopped process may hold a lease on the file.
+        descriptor = os.open(f"/proc/{tid}/{name}", os.O_RDONLY | os.O_NONBLOCK)
     except OSError:  # Either takes rights that a sidecar may lack.
         yield whole
         return
