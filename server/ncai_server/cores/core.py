@@ -89,11 +89,13 @@ class Core:
             if file.problem:
                 remedy = "executable" if file is self.layout.program else "sysroot"
                 found.append(f"{file.problem}; give the right `{remedy}`")
-        if unchecked := [decode(f.path) for f in modules if f.home and not f.is_verified]:
-            found.append(
-                "the core has no build id for these files, so only their layout was checked: "
-                + ", ".join(unchecked[:_MOST_PROBLEMS])
-            )
+        unverified = [file for file in modules if file.home and not file.is_verified]
+        for is_known, check in ((True, "only their layout was"), (False, "only their CPU was")):
+            if paths := [decode(file.path) for file in unverified if file.is_module == is_known]:
+                found.append(
+                    f"the core has no build id for these files, so {check} checked: "
+                    + ", ".join(paths[:_MOST_PROBLEMS])
+                )
         if len(found) > _MOST_PROBLEMS:
             found[_MOST_PROBLEMS:] = [f"there are {len(found) - _MOST_PROBLEMS} more problems"]
         return found

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import pwd
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import BinaryIO, NamedTuple
@@ -71,8 +72,18 @@ class Places:
         """Whoever wrote the core chose what it names, and must not borrow the server's rights."""
         owner = self.core.status
         return owner.st_uid in (0, os.geteuid()) or permissions.user_could_read(
-            owner.st_uid, owner.st_gid, descriptor
+            owner.st_uid, self._authors_group, descriptor
         )
+
+    @cached_property
+    def _authors_group(self) -> int:
+        """A set-gid folder, as /var/crash often is, gives a file a group that its owner lacks."""
+        owner = self.core.status
+        try:
+            user = pwd.getpwuid(owner.st_uid)
+        except KeyError:
+            return -1
+        return owner.st_gid if owner.st_gid in os.getgrouplist(user.pw_name, user.pw_gid) else -1
 
 
 class MappedFile:

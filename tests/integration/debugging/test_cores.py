@@ -2,11 +2,13 @@
 
 import json
 import os
+import pwd
 import random
 import re
 import shutil
 import struct
 import subprocess
+import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -322,9 +324,9 @@ def test_without_build_ids_it_says_that_it_could_not_check(wire, tmp_path):
     program = cores.install(tmp_path)
     core = cores.by_kernel(program, "fault", dump_filter=0x3)
     target = open_core(wire, core)
-    [problem] = problems(target)
-    assert "no build id" in problem
-    assert str(program) in problem
+    own, libraries = problems(target)
+    assert re.search(f"no build id .* layout .*{re.escape(str(program))}", own)
+    assert re.search("no build id .* only their CPU .*libc.so", libraries)
     check_doomed(target)
     wrong = programs.build("subject", "-g")
     wire.fails("ILLEGAL_ARGUMENT", "session.openCore", path=str(core), executable=wrong)
@@ -373,6 +375,28 @@ def test_a_core_does_not_lend_its_owner_the_servers_rights(wire, tmp_path):
     address = target.word(target.address("mapped"))
     error = target.fails("INVALID_ADDRESS", "memory.read", address=address, size=1)
     assert "may not be read by the core file's owner" in error.message
+
+
+@pytest.mark.heavy
+def test_a_cores_group_counts_only_if_its_owner_is_in_it(wire, tmp_path):
+    nobody, program = pwd.getpwnam("nobody"), cores.install(tmp_path)
+    # Only their owner may search pytest's folders.
+    with tempfile.NamedTemporaryFile(dir="/tmp", buffering=0) as data:
+        data.write(b"private")
+        os.chmod(data.name, 0o640)
+        os.utime(data.name, (0, 0))
+        core = cores.by_kernel(program, "fault", data.name)
+
+        def in_group(group):
+            os.chown(data.name, 0, group)
+            os.chown(core, nobody.pw_uid, group)
+            target = open_core(wire, core, executable=program)
+            return target, target.word(target.address("mapped"))
+
+        target, address = in_group(nobody.pw_gid)
+        assert target.read(address, 7) == b"private"
+        target, address = in_group(54321)
+        target.fails("INVALID_ADDRESS", "memory.read", address=address, size=1)
 
 
 def test_a_truncated_core_gives_what_it_has(wire, crash, tmp_path):
