@@ -109,6 +109,7 @@ class Profiles:
             if failed:
                 self._by_id.pop(profile.id, None)
                 call.relay(payload, failed)
+                self._deliver(profile, payload, failed)
             else:
                 profile.ask("profile.result", {}, partial(self._deliver, profile))
                 call.succeed({"profile": profile.id, "pid": pid})

@@ -30,6 +30,7 @@ class Router:
         self._door = door
         self._audit = log
         self._most_requests = options.limits.requests
+        self._may_overwrite = options.launch
         self._sessions = sessions
         self.presence = Presence(loop, sessions)
         self._at_once = Methods(options, door, sessions, self.presence).handlers
@@ -98,6 +99,8 @@ class Router:
         if self._audit is not None and name in audit.METHODS:
             self._audit.follow(call, self._who(client, call))
 
+        if name == "session.writeCore" and call.params.get("overwrite") and not self._may_overwrite:
+            raise RpcError(Code.ACCESS_DENIED, "this server replaces no file; see --no-launch")
         if session is not None and (feed := client.feeds[session.id]).held is not None:
             feed.release()
         if name == "register.list" and session is not None and "arch" not in call.params:

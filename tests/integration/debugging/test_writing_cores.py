@@ -179,3 +179,10 @@ def test_the_command_does_not_harm_a_busy_process(tmp_path, monkeypatch):
         result = json.loads(cli.succeeds("core", ledger.pid, "-o", "other", "--json"))
         assert " main (" in gdb(ledger.process.args[0], result["path"], "thread apply all bt")
         ledger.finish()
+
+
+def test_a_server_that_launches_nothing_replaces_no_file(start, start_server, socket_dir, tmp_path):
+    server = start_server("--listen", f"unix:{socket_dir}/other", "--no-launch")
+    command = ("core", start("dumped").pid, "--server", server.address, "-o", tmp_path / "core")
+    cli.succeeds(*command)
+    assert "--no-launch" in cli.fails(1, *command, "--overwrite")

@@ -27,6 +27,8 @@ def write_core(request: Request) -> Result:
         if not stopped:
             raise _none_stopped(bool(threads))
         seconds = min(_LONGEST, session.longest_pause or _LONGEST)
+        # A stalled disk may get this tracer killed, and its threads would run on into the traps.
+        control.scheduler.parking.park(control.program.space)
         tasks = [thread.task for thread in stopped]
         try:
             size = writer.write(
