@@ -8,7 +8,7 @@ import hashlib
 import ssl
 import subprocess
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from support.podman import Podman
@@ -56,10 +56,34 @@ def _cached(kind: str, digest: str, make: Callable[[Path], None]) -> Path:
     return archive
 
 
-def _bootstrap(archive: Path) -> None:
+def build_for_arm64(buildah: list[str], emulated: list[str]) -> str:
+    """Builds it afresh in that buildah's storage, and returns its name."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    # In a user namespace debootstrap cannot make devices, and this tells it not to try.
+    before = [*emulated, "env", "container=lxc"]
+    base = _cached("arm64", _SUITE, lambda archive: _bootstrap(archive, before, "--arch=arm64"))
+
+    def run(*arguments: object) -> str:
+        done = subprocess.run([*buildah, *map(str, arguments)], capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout.strip()
+
+    empty = run("from", "scratch")
+    run("add", empty, base, "/")
+    run("config", "--arch=arm64", empty)
+    run("commit", "--rm", empty, "localhost/base")
+    run(
+        *("build", "--isolation=chroot", "--platform=linux/arm64", "--pull-never"),
+        *_build_options("localhost/base"),
+    )
+    return NAME
+
+
+def _bootstrap(archive: Path, before: Sequence[str] = (), *options: str) -> None:
     with tempfile.TemporaryDirectory(prefix="ncai-base-") as root:
         # In a mount namespace of its own, it cannot leave its /proc mounted.
-        command = ["unshare", "--mount", "/usr/sbin/debootstrap", "--variant=minbase", _SUITE, root]
+        command = [*before, "unshare", "--mount", "/usr/sbin/debootstrap", "--variant=minbase"]
+        command += [*options, _SUITE, root]
         done = subprocess.run(command, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         Path(root).chmod(0o755)
@@ -71,21 +95,21 @@ def _bootstrap(archive: Path) -> None:
 
 
 def _build(archive: Path) -> None:
+    with Podman() as podman:
+        base = podman.import_image(_cached("base", _SUITE, _bootstrap), "base")
+        podman("build", "--network=host", *_build_options(base), timeout=PATIENCE)
+        podman("save", "--quiet", "--output", archive, NAME)
+
+
+def _build_options(base: str) -> list[str]:
     # A package mirror may have an authority of its own, which this machine trusts.
     authorities = ssl.get_default_verify_paths().cafile or "/etc/ssl/certs/ca-certificates.crt"
-    with Podman() as podman:
-        base = _cached("base", _SUITE, _bootstrap)
-        podman(
-            "build",
-            "--file=docker/Dockerfile",
-            f"--build-arg=BASE={podman.import_image(base, 'base')}",
-            "--format=docker",  # OCI's format has no health check.
-            "--layers=false",
-            "--network=host",
-            f"--volume={authorities}:/usr/local/share/ca-certificates/host.crt:ro",
-            f"--tag={NAME}",
-            ".",
-            cwd=ROOT,
-            timeout=PATIENCE,
-        )
-        podman("save", "--quiet", "--output", archive, NAME)
+    return [
+        f"--file={ROOT}/docker/Dockerfile",
+        f"--build-arg=BASE={base}",
+        "--format=docker",  # OCI's format has no health check.
+        "--layers=false",
+        f"--volume={authorities}:/usr/local/share/ca-certificates/host.crt:ro",
+        f"--tag={NAME}",
+        str(ROOT),
+    ]
