@@ -7,8 +7,10 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 from statistics import median, quantiles
+from time import sleep
 
 import ncai
+from benchmarks.drivers import SETTLE_SECONDS
 
 MOST_SLOWDOWN, LEAST_COMPLETE = 0.02, 0.99
 WINDOW_SECONDS, WINDOWS_A_ROUND, COMPARED_SECONDS = 1, 4, 30
@@ -38,6 +40,7 @@ def slowdown(client, target, turns, rounds):
         number = client.profile.start(pid=target.pid).profile
         sampled = work(target, turns)
         client.profile.stop(profile=number)
+        sleep(SETTLE_SECONDS)  # The server starts a spare, which must not slow the baseline.
         after = work(target, turns)
         ratios.append(2 * sampled / (before + after) - 1)
         before = after

@@ -113,13 +113,17 @@ class Profiles:
             else:
                 profile.ask("profile.result", {}, partial(self._deliver, profile))
                 call.succeed({"profile": profile.id, "pid": pid})
-            self._sessions.tracers.warm_up()
+            # A spare's imports, beside the profile's own start, would take the target's CPU. Only
+            # a session cannot wait for one, since it may need repair.
+            if self._sessions.by_id:
+                self._sessions.tracers.warm_up()
 
         profile.ask("profile.start", call.params | {"pid": pid}, started)
 
     def _deliver(self, profile: _Profile, payload: bytes, failed: bool) -> None:
         """A client that is away finds the result when it is back."""
         profile.outcome = payload, failed
+        self._sessions.tracers.warm_up()
         for call in profile.waiting:
             if not call.answered:
                 self._by_id.pop(profile.id, None)
