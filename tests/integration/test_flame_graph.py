@@ -24,8 +24,13 @@ def profile_of(stacks):
     names = list(dict.fromkeys(name for path in stacks for name in path))
     return Profile(
         {
-            "pid": 7, "frequency": 99, "seconds": 1.0, "lost": 3, "truncated": 0,
-            "kernel": True, "samples": sum(stacks.values()),
+            "pid": 7,
+            "frequency": 99,
+            "seconds": 1.0,
+            "lost": 3,
+            "truncated": 0,
+            "kernel": True,
+            "samples": sum(stacks.values()),
             "frames": [{"function": n, "moduleName": HOSTILE[1], "kind": "normal"} for n in names],
             "stacks": [
                 {"threadName": "", "frames": [names.index(n) for n in path[::-1]], "samples": count}

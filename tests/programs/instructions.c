@@ -39,7 +39,8 @@ static char buffer[1 << 22];
 int main(void) {
     for (int i = 0; i < 3; i++) nops();
     fill(buffer, sizeof buffer);
-    say("wide %llx, trap flag %ld, last %d, pid %d, depth %ld\n", wide(), flags() >> 8 & 1,
-        buffer[sizeof buffer - 1], own_pid() == getpid(), descend(5));
+    long depth = descend(5), pid = own_pid(), trap_flag = flags() >> 8 & 1;
+    say("wide %llx, trap flag %ld, last %d, pid %d, depth %ld\n", wide(), trap_flag,
+        buffer[sizeof buffer - 1], pid == getpid(), depth);
     return 0;
 }

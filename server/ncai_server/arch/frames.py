@@ -91,6 +91,8 @@ class FrameAbi:
     """Whether `chained` gives only the least that the frame's address can be."""
     signed_above: tuple[int, ...] = ()
     """Where return addresses may be signed, the bits at which kernels start the signature."""
+    is_misdescribed: Callable[[Read, int], bool] | None = None
+    """Whether the call frame information for the code there is known to be wrong."""
     signal_variant: Callable[[Read, int], SignalFrame | None] | None = None
     """Where there are several kinds of signal frame, the one that a trampoline is for."""
     syscall_site: Callable[[Read, int, int], int] = lambda read, pc, sp: pc

@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import tee
 from typing import Protocol
 
-from ncai_server.linux.procfs import Region
+from ncai_server.linux.procfs import AT_BASE, AT_ENTRY, Region
 from ncai_server.target.module import Module
 from ncai_server.target.view import View
 from ncai_server.unwind import cfi
@@ -39,10 +39,16 @@ class Spot:
         """Its caller is on another stack, and only its runtime knows where."""
         if go:
             rule = None if self.switches_stacks else of_go(go, abi)
+        elif abi.is_misdescribed and abi.is_misdescribed(view.read, pc):
+            rule = None
         else:
             rule = cfi.rule_at(module, pc - in_call, abi) if module else None
             if rule is None and module and in_call and abi.own_table:
                 rule = _by_own_table(view, module, pc - 1)
+        at_entry = abi.link is not None and module and not in_call and pc == module.entry_point
+        if module and at_entry and _is_started_at(view, module):
+            # The link register may still hold an address, but nothing has called it.
+            rule = Rule(abi.sp, 0, {}, outermost=True)
         if not (rule and rule.signal) and abi.returns_from_signal(view.read, pc):
             rule = Rule(*abi.signal_frame(view.read, pc).layout, signal=True)
         self.rule = rule
@@ -78,6 +84,12 @@ def _by_own_table(view: View, module: Module, address: int) -> Rule | None:
         return None
     shape = abi.own_table[1](view.read, module.bias + table.address, table.size, address)
     return replace(inferred(shape, abi), guess=None) if shape else None
+
+
+def _is_started_at(view: View, module: Module) -> bool:
+    """Whether it is the program or its loader. A library's entry point means nothing."""
+    vector = view.auxiliary_vector()
+    return any(vector.get(key, 0) in module for key in (AT_ENTRY, AT_BASE))
 
 
 spot_in_module: Callable[..., Spot] = lru_cache(MOST_CACHED)(Spot)

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from support.cpu import CPU
+from support.cpu import CPU, x86_only
 from support.debuggee import proc_status, raw_memory, until
 from support.server import SERVE
 from support.wire import Wire, dial
@@ -151,6 +151,7 @@ def test_refusals_name_their_cause(wire, start, start_server, socket_dir, attach
     assert process.communicate("\n")[0] == "0 wrong\n"
 
 
+@x86_only("the guest's setpriv is busybox's, which cannot drop a capability")
 def test_a_process_that_the_server_may_not_trace_is_refused_with_the_remedy(start, socket_dir):
     undumpable = "import ctypes; ctypes.CDLL(None).prctl(4, 0); print('ready', flush=True); input()"
     process = start(sys.executable, "-c", undumpable)

@@ -37,7 +37,10 @@ def test_each_class_of_result(launch, compiler, where):
         "shift": "a_large",
     }
     for function, value in values.items():
-        if (function, where) == ("shift", "end"):
+        if function == "shift" and CPU.name == "aarch64":
+            # Its ABI lets a function forget the address of a result in memory.
+            target.run_to(target.address(function))
+        elif (function, where) == ("shift", "end"):
             run_to_line(target, "shifted")
         else:
             target.run_to(target.address(function) if where == "entry" else function)

@@ -66,7 +66,10 @@ def test_whole_stacks_without_frame_pointers_or_a_stop(wire, start, flags):
     assert hottest["names"][0] == "_start"
     assert hottest["names"][-5:] == ["main", "serve", "three_parts", "leaf", "spin"]
     assert profile["frames"][hottest["frames"][0]] == {
-        "function": "spin", "kind": "inlined", "moduleName": "sampled", "language": "c"
+        "function": "spin",
+        "kind": "inlined",
+        "moduleName": "sampled",
+        "language": "c",
     }
     assert profile["truncated"] <= profile["samples"] / 50, reasons(profile)
     assert samples(profile, "one_part") > 0

@@ -36,6 +36,9 @@ CPP = {
 if CPU.name == "i386":
     CPP["vast"] = str(-(2**38))
     CPP["lanes"] = "<where so wide a vector is returned depends on the compiler's options>"
+if CPU.name == "aarch64":
+    LOST = "<it was returned in memory, at an address that is no longer known>"
+    CPP |= dict.fromkeys(("large", "destroyed", "copied", "holder", "text"), LOST)
 RUST = {
     "results::number": "-7",
     "results::word": '"word"',

@@ -9,7 +9,7 @@ from itertools import pairwise
 import pytest
 
 import ncai
-from support.cpu import CPU
+from support.cpu import CPU, x86_only
 from support.debuggee import Debuggee, proc_status, until
 from support.programs import build, line_of
 from support.stacks import await_sleep, names, native, own
@@ -207,7 +207,11 @@ def test_a_program_that_has_not_started_has_one_frame(launch):
 
 
 @pytest.mark.parametrize(
-    ("shape", "reason"), [("smashed", f"returns to 0x{'41' * WORD}"), ("loop", "loops")]
+    ("shape", "reason"),
+    [
+        ("smashed", f"returns to 0x{'41' * WORD}"),
+        pytest.param("loop", "loops", marks=x86_only("others do not unwind by the frame pointer")),
+    ],
 )
 def test_a_corrupt_stack_ends_with_a_reason(waiting, shape, reason):
     target = waiting(build("stacks", "-g"), shape)
@@ -230,7 +234,9 @@ def test_wild_registers_give_a_short_stack(launch, value):
     for registers in ([CPU.sp, CPU.fp], [CPU.pc]):
         target.call("register.write", thread=target.pid, values=dict.fromkeys(registers, value))
         result = trace(target)
-        assert (len(result["frames"]), result["truncated"]) == (1, True)
+        # A link register may still name the caller.
+        assert len(result["frames"]) in (1, 1 + bool(CPU.link))
+        assert result["truncated"]
 
 
 def test_an_overflowed_stack_is_paged(launch):

@@ -77,6 +77,7 @@ def test_other_threads_stay_or_run_as_asked(launch):
     target.call("session.resume")
     target.await_output("ready")
     until(lambda: target.threads()[0].get("syscall") == "read")
+    until(lambda: target.word(target.address("ticks")))
     target.call("session.suspend")
     ticks, spinner = target.address("ticks"), target.threads()[1]["thread"]
     before = target.word(ticks), target.word(ticks + target.description["wordSize"])

@@ -13,6 +13,8 @@ from support.stacks import native
 
 NO_CFI = ("-fno-asynchronous-unwind-tables", "-fno-unwind-tables")
 LAZY = "-Wl,-z,lazy"
+# The linker for aarch64 never describes its PLT.
+BARE_PLT = () if CPU.name == "aarch64" else ("-Wl,--no-ld-generated-unwind-info",)
 
 
 def step_through(target, done):
@@ -57,7 +59,7 @@ def step_through(target, done):
         pytest.param(("-O2", "-g"), id="optimised"),
         pytest.param(("-O0", *NO_CFI), id="frame pointers alone"),
         pytest.param(
-            ("-O2", *NO_CFI, CPU.protected_branches, "-Wl,--no-ld-generated-unwind-info"),
+            ("-O2", *NO_CFI, CPU.protected_branches, *BARE_PLT),
             id="neither, nor for the PLT",
         ),
     ],

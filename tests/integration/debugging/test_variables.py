@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from support.cpu import CPU
+from support.cpu import CPU, x86_only
 from support.debuggee import Debuggee
 from support.programs import build, line_of
 from support.variables import Stopped, stopped_in
@@ -198,7 +198,9 @@ def test_optimised_variables_are_right_or_unavailable(launch, flags):
     assert here.values()["n"] in (0, None)
 
 
-@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+@pytest.mark.parametrize(
+    "compiler", ["gcc", pytest.param("clang", marks=x86_only("clang locates only one piece"))]
+)
 def test_a_struct_in_pieces_shows_the_pieces_that_exist(launch, compiler):
     target = launch(build("optimised", "-g", "-O2", compiler=compiler))
     here = Stopped(target, target.run_to(target.address("in_pieces"))["thread"], frame=0)
@@ -237,7 +239,8 @@ def test_each_thread_has_its_own_thread_locals(launch, model):
     main = Stopped(worker.target, worker.target.pid, frame=0)
     assert [worker.text(name) for name in ("own", "in_library", "errno")] == ["2", "200", "33"]
     assert [main.text(name) for name in ("own", "odd")] == ["1", "111 'o'"]
-    if model == "initial-exec":
+    # With descriptors, the loader gives a library room in every thread while it has some to spare.
+    if model == "initial-exec" or CPU.name == "aarch64":
         assert main.text("in_library") == "100"
     else:
         assert "has not used" in main.evaluate("in_library")["unavailable"]

@@ -18,7 +18,8 @@ _LONGEST_ACCESS = 256
 
 class Arm64DebugRegisters:
     def __init__(self) -> None:
-        self.count = self.for_code = 0
+        # Until a thread has stopped and the kernel can be asked: the fewest that a CPU may have.
+        self.count = self.for_code = 2
         self._measured = False
 
     def measure(self, thread: UserArea) -> None:

@@ -20,6 +20,9 @@ _IN_SIGNAL_FRAME = {
 }
 _NUMBER_REGISTER, _SIGRETURN, _EXIT = 8, 139, 93
 _SYSCALL_SET_UP = 24
+# ldp x17, x30, [sp], #16; br x16
+_BINDER_END = bytes.fromhex("f17bc1a8 00021fd6")
+_LONGEST_BINDER = 192
 
 
 def _calls_kernel(read: Read, address: int, number: int) -> bool:
@@ -41,6 +44,16 @@ def _syscall_before(read: Read, pc: int) -> int | None:
     return encoding.last_constant(words, _NUMBER_REGISTER)
 
 
+def _is_in_binder(read: Read, pc: int) -> bool:
+    """glibc's lazy binder is described without the 16 bytes that the PLT has pushed for it."""
+    code = read(pc - SIZE, _LONGEST_BINDER) if pc >= SIZE else b""
+    end = code.find(_BINDER_END)
+    if end < 0 or end % SIZE:
+        return False
+    flows = map(encoding.flow_of, encoding.unpack(code[SIZE:end]))
+    return all(flow in (Flow.PLAIN, Flow.CALL) for flow in flows)
+
+
 FRAMES = FrameAbi(
     pc=_PC,
     sp=SP,
@@ -60,6 +73,7 @@ FRAMES = FrameAbi(
     syscall_before=_syscall_before,
     infer=infer,
     infer_from_start=infer_from_start,
+    is_misdescribed=_is_in_binder,
     alignment=16,
     # In `clone`, the child calls its function and then exits.
     starts_thread=lambda read, pc: _calls_kernel(read, pc, _EXIT),

@@ -24,6 +24,8 @@ _MOST_PROLOGUES = 2
 # A stub or a tail call jumps through these; a jump table, through any.
 _VENEER_REGISTERS = (16, 17)
 _CONSTANT = -1
+# The PLT's first entry starts with `stp x16, x30, [sp, #-16]!`, which the loader undoes for it.
+_PUSH_FOR_LOADER, _UNDO_PUSH = 0xA9BF_7BF0, 0x9100_43FF
 
 
 class _Value(NamedTuple):
@@ -172,6 +174,8 @@ def infer(read: Read, pc: int, in_call: bool, distance: int | None) -> Inferred 
             if encoding.is_conditional(word):
                 paths.append(path.fork(path.pc + SIZE))
         elif flow is Flow.RETURN or (flow is Flow.JUMP and through in _VENEER_REGISTERS):
+            if encoding.word_at(read, path.pc - 4 * SIZE) == _PUSH_FOR_LOADER:
+                path.run(_UNDO_PUSH)
             # `retaa` names no register.
             if frame := path.leave(through if flow is Flow.RETURN and through != SP else LR):
                 return frame

@@ -23,7 +23,7 @@ from ncai_server.linux import procfs
 from ncai_server.stacks.positions import positions_of
 
 # A PLT entry or a thunk is over within this many instructions; anything longer is a function.
-_LONGEST_STUB = 8
+_LONGEST_STUB = 12
 _DEEPEST_SEARCH = 1000
 
 
