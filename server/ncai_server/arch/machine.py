@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from ncai_server.arch.frames import Read
     from ncai_server.arch.quirks import EarlyTraps, Exclusive
 
+if TYPE_CHECKING:
+    from ncai_server.arch.probes import Prober
+
 ERESTARTNOHAND = 514
 """As a system call's error: restart it, unless a signal handler runs first."""
 
@@ -316,3 +319,5 @@ class Machine(Cpu):
     exclusive_at: Callable[[Read, int], Exclusive | None] | None = field(default=None, kw_only=True)
     passable_traps: tuple[bytes, ...] = field(default=(), kw_only=True)
     """Where a trap leaves the pc on itself, those of a program's own that code follows."""
+    prober: Callable[[], Prober] | None = field(default=None, kw_only=True)
+    """Imports what probes need, where the CPU has them."""

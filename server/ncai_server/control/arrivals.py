@@ -40,7 +40,11 @@ class Arrivals:
 
     def trapped(self, thread: Thread, stop: Trapped, stepped: Instruction | None) -> list[Report]:
         if stop.trap is Trap.INSTRUCTION:
-            if not (reports := self._arrive(thread, [], stepped=False)):
+            probing, probes = self._program.probing, self._program.sites.probes
+            if probing and probing.absorbs(thread):
+                return []
+            reports = self._arrive(thread, [], stepped=False)
+            if not reports and not (probes and probes.covering(thread.task.context.pc)):
                 self._reflex.consider(thread)
             return reports
         reports = self._program.watchpoints.hit(thread, stop.fired, partial(self._scope, thread))

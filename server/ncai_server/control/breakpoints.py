@@ -1,67 +1,26 @@
 """Clients' breakpoints. Each resolves to addresses again when modules come and go."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from ncai_protocol.errors import Code, RpcError
-from ncai_server.control import placement
+from ncai_server.control import placement, probed
 from ncai_server.control.compiled_code import NO_TRAPS, CompiledCode
-from ncai_server.control.hooks import Action, Hook
-from ncai_server.control.placement import Anchor, Placement
+from ncai_server.control.hooks import Action
+from ncai_server.control.intents import Breakpoint, Request
+from ncai_server.control.placement import Placement
 from ncai_server.control.places import Place
+from ncai_server.control.probe_policy import ProbePolicy
 from ncai_server.control.program import Program
 from ncai_server.control.reports import Policy, Report, strongest
 from ncai_server.control.scopes import scope_of
 from ncai_server.control.slots import execution_slot
-from ncai_server.control.stacks import stack_of
 from ncai_server.control.thread import Thread
-from ncai_server.control.triggers import Trigger
-from ncai_server.stacks.positions import positions_of
-from ncai_server.symbols import names
 from ncai_server.target.lookup import Caller, Definition
 from ncai_server.values.quick import QuickCondition
 from ncai_server.values.scope import Scope
 
-_ALWAYS = Trigger()
-
-
-@dataclass(frozen=True, slots=True)
-class Request:
-    """What a breakpoint was set with."""
-
-    owner: int
-    place: Place
-    trigger: Trigger = _ALWAYS
-    ignore: int = 0
-    thread: Thread | None = None
-    temporary: bool = False
-    policy: Policy = Policy.NONE
-    mechanism: str = "auto"
-
-
-@dataclass(eq=False, slots=True)
-class Breakpoint:
-    id: int
-    request: Request
-    anchor: Anchor | None
-    ignores_left: int
-    enabled: bool = True
-    hits: int = 0
-    placement: Placement = field(default_factory=Placement)
-    armed: dict[int, str] = field(default_factory=dict)
-    resolver_hooks: list[Hook] = field(default_factory=list)
-    action: Action | None = None
-    """Set if it is the server's own. Such a one has no id, and no client sees it."""
-    inlines: dict[int, int] = field(default_factory=dict)
-    """For an address, how many inlined calls there lie within the place that was asked for."""
-
-    def changed(self, change: str) -> Report:
-        fields = {"breakpoint": self.id, "change": change, "addresses": [*self.placement.locations]}
-        if self.placement.unarmed:
-            fields["unarmed"] = self.placement.unarmed
-        if self.placement.message:
-            fields["message"] = self.placement.message
-        return Report("breakpointChanged", None, fields=fields)
+__all__ = ["Breakpoint", "Breakpoints", "Request"]
 
 
 class Hit(Report):
@@ -106,8 +65,13 @@ class Hit(Report):
 
 class Breakpoints:
     def __init__(
-        self, program: Program, ids: Iterator[int], moved: Callable[[Breakpoint], None]
+        self,
+        program: Program,
+        ids: Iterator[int],
+        moved: Callable[[Breakpoint], None],
+        probes: ProbePolicy,
     ) -> None:
+        self._probes = probes
         self._ids = ids
         self._moved = moved
         self._all: dict[int, Breakpoint] = {}
@@ -128,10 +92,31 @@ class Breakpoints:
             if other.request == request:
                 message = f"breakpoint {other.id} is set with the same parameters"
                 raise RpcError(Code.DUPLICATE, message, breakpoint=other.id)
+        if request.mechanism == "probe":
+            probed.require_possible(self._probes, self.program)
         breakpoint = self._install(request, call)
         breakpoint.id = next(self._ids)
         self._all[breakpoint.id] = breakpoint
+        try:
+            self.apply_probes()
+            if request.mechanism == "probe":
+                probed.require_fit(self.program, breakpoint)
+        except BaseException:
+            self.clear(breakpoint)
+            raise
         return breakpoint
+
+    def revise(self, breakpoint: Breakpoint, request: Request, ignore: int | None) -> None:
+        probed.withdraw(self.program, breakpoint)
+        breakpoint.request = request
+        if ignore is not None:
+            breakpoint.ignores_left = ignore
+        probed.wish(self._probes, self.program, breakpoint)
+
+    def apply_probes(self) -> None:
+        """So that a reply can say what each place has. It is otherwise done before threads run."""
+        if self.program.probing:
+            self.program.probing.apply()
 
     def set_internal(
         self, function: str | None, module: str | None, action: Action, call: Caller | None
@@ -159,7 +144,8 @@ class Breakpoints:
     def _place(self, breakpoint: Breakpoint, call: Caller | None, again: bool) -> None:
         """Finds it and arms it. Go has dotted names too, so a module's function comes first."""
         modules, request = self.program.loader.known, breakpoint.request
-        place, mechanism, found = request.place, request.mechanism, None
+        place, found = request.place, None
+        mechanism = "trap" if request.mechanism == "probe" else request.mechanism
         if breakpoint.anchor and again:
             found = placement.at_anchor(modules, breakpoint.anchor, mechanism)
         elif breakpoint.anchor or place.function is not None:
@@ -219,7 +205,9 @@ class Breakpoints:
         """Takes copies, under the same ids, of all that are not for one of the parent's threads."""
         for original in parent:
             if original.request.thread is None:
-                copy = replace(original, hits=0, armed={}, resolver_hooks=[], inlines={})
+                copy = replace(
+                    original, hits=0, armed={}, resolver_hooks=[], inlines={}, counter=None
+                )
                 self._all[copy.id] = copy
         if self._all:
             self.program.loader.watch()
@@ -272,11 +260,7 @@ class Breakpoints:
             )
             if isinstance(verdict, str):
                 failures[breakpoint] = verdict
-            elif not verdict:
-                continue
-            elif breakpoint.ignores_left:
-                breakpoint.ignores_left -= 1
-                breakpoint.hits += 1
+            elif not verdict or breakpoint.ignores():
                 continue
             elif trigger.log is not None:
                 text = trigger.rendered(self._scope(breakpoint, thread, address))
@@ -287,7 +271,7 @@ class Breakpoints:
                     continue
             matches.append(breakpoint)
         if matches:
-            if hidden := min(self._inlines(match, thread, address) for match in matches):
+            if hidden := min(match.inlined_at(self.program, address) for match in matches):
                 thread.hidden_inlines, thread.stack = hidden, None
             reports.append(Hit(thread, matches, failures, self))
         return reports
@@ -309,28 +293,7 @@ class Breakpoints:
         return conditions
 
     def _scope(self, breakpoint: Breakpoint, thread: Thread, address: int) -> Scope:
-        return scope_of(self.program, thread, self._inlines(breakpoint, thread, address))
-
-    def _inlines(self, breakpoint: Breakpoint, thread: Thread, address: int) -> int:
-        """The first instruction of a line may belong to a call that is inlined in it."""
-        if address not in breakpoint.inlines:
-            place, line = breakpoint.request.place, breakpoint.placement.lines.get(address)
-            positions = (
-                ()
-                if place.address is not None
-                else positions_of(stack_of(self.program, thread).top.native.spot)
-            )
-            asked = (
-                depth
-                for depth, at in enumerate(positions)
-                if (
-                    names.matches(place.function, at.name or "")
-                    if place.function
-                    else (at.file, at.line) == line
-                )
-            )
-            breakpoint.inlines[address] = next(asked, 0)
-        return breakpoint.inlines[address]
+        return scope_of(self.program, thread, breakpoint.inlined_at(self.program, address))
 
     def _arm(self, breakpoint: Breakpoint) -> None:
         """Makes the target match the breakpoint's placement."""
@@ -340,6 +303,8 @@ class Breakpoints:
             if wanted.locations.get(address) != mechanism:
                 self.program.sites.release(address, breakpoint)
                 self.program.slots.release((breakpoint, address))
+                if mechanism == "hardware":
+                    self.program.sites.disturb(address)
                 del breakpoint.armed[address]
                 self._at[address].remove(breakpoint)
                 if not self._at[address]:
@@ -349,10 +314,12 @@ class Breakpoints:
                 # Again for an armed one too: its module may have gone, and another come.
                 self.program.sites.claim(address, breakpoint)
             elif address not in breakpoint.armed and not wanted.followed:
+                self.program.sites.disturb(address)
                 self.program.slots.claim([execution_slot(address)], (breakpoint, address))
             if address not in breakpoint.armed:
                 breakpoint.armed[address] = mechanism
                 self._at.setdefault(address, []).append(breakpoint)
+        probed.wish(self._probes, self.program, breakpoint)
         while breakpoint.resolver_hooks:
             self.program.hooks.remove(breakpoint.resolver_hooks.pop())
         for resolver in wanted.resolvers:

@@ -6,6 +6,7 @@ import itertools
 import logging
 from collections.abc import Iterator
 from contextlib import suppress
+from signal import SIGTRAP
 from typing import TYPE_CHECKING, Any
 
 from ncai_protocol.errors import Code, RpcError
@@ -15,6 +16,7 @@ from ncai_server.control.breakpoints import Breakpoint, Breakpoints
 from ncai_server.control.interceptions import Interceptions
 from ncai_server.control.parking import Parking
 from ncai_server.control.plans import Plan
+from ncai_server.control.probe_policy import ProbePolicy
 from ncai_server.control.program import Program
 from ncai_server.control.reflex import Reflex
 from ncai_server.control.reports import Observer, Policy, Report
@@ -40,6 +42,7 @@ from ncai_server.text import decode
 
 if TYPE_CHECKING:
     from ncai_server.control.family import Family
+    from ncai_server.control.probing.engine import Probing
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +76,12 @@ class Controller:
             self._modules_changed,
             self.warn,
         )
-        self.breakpoints = Breakpoints(self.program, self._ids["breakpoint"], self._moved)
+        self.probes: ProbePolicy = ProbePolicy(
+            self._start_probing, parent.probes if parent else None
+        )
+        self.breakpoints = Breakpoints(
+            self.program, self._ids["breakpoint"], self._moved, self.probes
+        )
         self._take_arrivals()
         self.scheduler = Scheduler(
             self.tracees,
@@ -94,6 +102,19 @@ class Controller:
 
     def warn(self, message: str) -> None:
         self._send(Report("debugOutput", None, fields={"message": message}))
+
+    def new_id(self, kind: str) -> int:
+        return next(self._ids[kind])
+
+    def _start_probing(self, program: Program) -> Probing:
+        from ncai_server.control.probing.engine import Probing  # Most sessions never want one.
+
+        assert program.space.machine.prober
+        return Probing(self, program.space.machine.prober())
+
+    def _drain(self, final: bool = False) -> None:
+        if self.program.probing:
+            self.program.probing.drain(final)
 
     def event(self, kind: str, thread: Thread | None, **fields: Any) -> Report:
         return self._event_for(kind, thread, None, fields)
@@ -169,6 +190,7 @@ class Controller:
         try:
             match stop:
                 case stops.ProcessEnded(status):
+                    self._drain(final=True)
                     self.observer.exited(status, self._dying)
                     self.retire()
                 case stops.TaskEnded(alone) if thread:
@@ -200,7 +222,10 @@ class Controller:
         reports: list[Report] = []
         match stop:
             case stops.Trapped():
-                self.program.trap_signal.trapped(thread)
+                if stop.info.number == SIGTRAP:
+                    self.program.trap_signal.trapped(thread)
+                else:
+                    self.program.trap_signal.faulted(thread, stop.info.number)
                 reports = self._arrivals.trapped(thread, stop, stepped)
                 if stop.merged and thread.excursion:
                     thread.excursion.signalled(stop.info)
@@ -227,6 +252,8 @@ class Controller:
             case stops.Paused() if not thread.announced:
                 thread.announced = True
                 self.program.trap_signal.started(thread)
+                if self.program.probing:
+                    self.program.probing.records.started(thread)
                 reports = [self.event("threadStart", thread)]
         if thread.passed != context.pc:
             thread.passed = None
@@ -247,6 +274,8 @@ class Controller:
             self.tracees.halt([task])
 
     def _thread_ended(self, thread: Thread, alone: bool) -> None:
+        if self.program.probing and alone:
+            self.program.probing.ended(thread)
         thread.end_plan()
         if thread.excursion and alone:
             thread.excursion.gone(RpcError(Code.THREAD_NOT_ALIVE, f"thread {thread.id} has ended"))
@@ -277,6 +306,7 @@ class Controller:
             self._family.release_guests()
 
     def _execed(self, thread: Thread) -> None:
+        self._drain(final=True)
         # The survivor takes the main thread's id: to clients, the one that ends is its old self.
         ended = {dead.id: dead for dead in self._dying}
         ended[thread.id] = former = Thread(Task(thread.id, self.process))
@@ -369,6 +399,8 @@ class Controller:
                 report.policy = Policy.NONE
                 self._send(report)
         self.breakpoints.resolve_again()
+        if self.program.probing:
+            self.program.probing.modules_changed(bool(changes.unloaded))
         return held
 
     def _moved(self, breakpoint: Breakpoint) -> None:
@@ -387,5 +419,5 @@ class Controller:
 
 
 def _new_ids() -> dict[str, Iterator[int]]:
-    kinds = ("breakpoint", "watchpoint", "interception", "module", "method")
+    kinds = ("breakpoint", "watchpoint", "interception", "module", "method", "point")
     return {kind: itertools.count(1) for kind in kinds}

@@ -97,7 +97,8 @@ class Family:
             parking = controller.scheduler.parking
             if parking.due and parking.due <= monotonic():
                 parking.park(controller.program.space)
-            dues = (soonest, parking.due, self._poll(controller))
+            polled = self._poll(controller)
+            dues = (soonest, polled, parking.due)
             soonest = min(filter(None, dues), default=None)
         return soonest
 
@@ -125,13 +126,23 @@ class Family:
 
     def _poll(self, controller: Controller) -> float | None:
         try:
-            return controller.breakpoints.compiled.tend()
+            compiled, probing = controller.breakpoints.compiled.tend(), controller.program.probing
+            return (
+                min(filter(None, (compiled, probing.tend())), default=None) if probing else compiled
+            )
         except ProcessLookupError:
+            return None
+        except Exception as error:
+            log.exception("cannot tend process %d", controller.process.pid)
+            controller.give_up(f"the server failed between two stops: {error!r}")
             return None
 
     def _settle(self, controller: Controller) -> None:
         try:
-            controller.scheduler.settle()
+            if (probing := controller.program.probing) and probing.is_urgent:
+                probing.apply()
+            else:
+                controller.scheduler.settle()
         except Exception as error:
             log.exception("cannot resume process %d", controller.process.pid)
             controller.give_up(f"the server failed while it resumed a thread: {error!r}")

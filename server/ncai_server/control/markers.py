@@ -25,6 +25,8 @@ class Markers:
         """Whether a thread traps there, for us or for a breakpoint."""
         if address in self._sites:
             return True
+        if self._sites.probes and (probe := self._sites.probes.covering(address)):
+            return address == probe.patch.start
         return (
             bool(address and self._slots.current)
             and execution_slot(address or 0) in self._slots.current

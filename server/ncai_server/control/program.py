@@ -3,7 +3,7 @@
 import mmap
 from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.control.hooks import Hooks
@@ -26,6 +26,9 @@ from ncai_server.target.module import VDSO
 from ncai_server.target.modules import Changes, Modules
 from ncai_server.values.target import Target
 
+if TYPE_CHECKING:
+    from ncai_server.control.probing.engine import Probing
+
 _SEARCH_SIZE = 4 << 20
 
 
@@ -45,7 +48,8 @@ class Program:
         self.space = space
         self.sites = space.sites
         self.slots = slots
-        self.view = LiveView(process, space.sites.read)
+        self.probing: Probing | None = None
+        self.view = LiveView(process, space.sites.read, self._mapped_by_us)
         modules = Modules(self.view, ids["module"], warn)
         self.runtimes = Runtimes(modules, ids["method"])
         self.markers = Markers(space.sites, slots, modules, self.is_generated)
@@ -118,6 +122,9 @@ class Program:
                     if not any(start in padding for start in starts):
                         yield padding
 
+    def _mapped_by_us(self) -> list[range]:
+        return self.sites.probes.mapped if self.sites.probes else []
+
     def _assign(self, address: int, data: bytes) -> None:
         self.sites.write(address, data)
         self.watchpoints.reread()
@@ -126,4 +133,7 @@ class Program:
         for watchpoint in self.watchpoints:
             self.watchpoints.clear(watchpoint)
         self.hooks.clear()
+        if probing := self.probing:
+            self.probing = None
+            probing.close()
         self.loader.known.close()

@@ -45,9 +45,9 @@ class _Repair:
     def __init__(self, tracees: Tracees, process: Process, records: list[Record]) -> None:
         self._tracees = tracees
         self.process = process
-        self._traps, self._paddings, self._signals = (
+        self._traps, self._paddings, self._signals, self._jumps = (
             {number: data for kind, _, number, data in records if kind == wanted}
-            for wanted in (Entry.TRAP, Entry.PADDING, Entry.SIGNAL)
+            for wanted in (Entry.TRAP, Entry.PADDING, Entry.SIGNAL, Entry.JUMP)
         )
         self._checkpoints = checkpoints.recover(
             (number, data) for kind, _, number, data in records if kind == Entry.CHECKPOINT
@@ -65,6 +65,7 @@ class _Repair:
             seize(tracees, process)
             if self._poked:
                 self._lift_traps(self._poked)
+            self._remove_jumps()
             self._give_back_padding()
             for tid, (number,) in self._signals.items():
                 self._send_again(tid, number)
@@ -77,6 +78,18 @@ class _Repair:
         for address, original in self._traps.items():
             if memory.read(address, len(trap)) == trap:
                 memory.write(address, original)
+
+    def _remove_jumps(self) -> None:
+        """No thread runs. The trampolines stay, for those that are in them, and lead back."""
+        if not self._jumps:
+            return
+        with closing(self._memory()) as memory:
+            for address, data in self._jumps.items():
+                original, jump = data[: len(data) // 2], data[len(data) // 2 :]
+                if memory.read(address, len(jump)) == jump:
+                    memory.write(address, original)
+                    # A thread may just have met one of the traps that lie within a jump.
+                    self._traps |= {address + n: original[n : n + 1] for n in range(1, len(jump))}
 
     def _send_again(self, tid: int, number: int) -> None:
         try:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
@@ -71,6 +71,10 @@ class Observer:
     def report(self, report: Report) -> bool:
         """Returns False if a client is so far behind that the thread should wait for it."""
         return True
+
+    def is_any_behind(self, clients: Callable[[], set[int]]) -> bool:
+        """Whether one of them is not keeping up with its events."""
+        return False
 
     def forked(self, thread: Thread, child: Controller) -> bool:
         """Returns whether it has given the child a session."""

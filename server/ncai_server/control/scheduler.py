@@ -111,7 +111,9 @@ class Scheduler:
         if thread.plan is None and not thread.excursion:
             self._make_plan(thread)
         task.load_slots(self.program.slots.of(task))
-        thread.stack, thread.hidden_inlines = None, 0
+        thread.stack, thread.hidden_inlines, thread.visit = None, 0, None
+        if probes := self.program.sites.probes:
+            probes.divert(thread, thread.excursion is not None)
         context = task.context
         if task.signal:
             if len(thread.deliveries) > _DELIVERIES_KEPT:
@@ -151,14 +153,24 @@ class Scheduler:
 
     def _stands_on_site(self, thread: Thread) -> bool:
         task = thread.task
-        if not thread.stopped or thread.passed not in self.program.sites or task.group_stopped:
+        if not thread.stopped or task.group_stopped:
+            return False
+        if thread.passed not in self.program.sites and not self._is_inside_jump(thread):
             return False
         return not task.signal or self._signals.can_wait(task.signal.number)
 
+    def _is_inside_jump(self, thread: Thread) -> bool:
+        probes = self.program.sites.probes
+        if probes is None or thread.task.in_syscall:
+            return False
+        pc = thread.task.context.pc
+        probe = probes.covering(pc)
+        return bool(probe and pc != probe.patch.site and pc in probe.trampoline.relocated)
+
     def _take_copy(self, thread: Thread) -> bool:
-        assert thread.passed is not None
-        thread.copy = self.program.space.copies.of(
-            self.program.space.instruction(thread.passed), self.program.paddings
+        space, probes, pc = self.program.space, self.program.sites.probes, thread.task.context.pc
+        thread.copy = (probes and probes.copy_of(pc)) or space.copies.of(
+            space.instruction(pc), self.program.paddings
         )
         if thread.copy:
             thread.copy.users += 1

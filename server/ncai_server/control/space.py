@@ -1,12 +1,15 @@
 """An address space. A vfork child shares its parent's, traps and all."""
 
+from collections.abc import Callable
 from functools import lru_cache
 
 from ncai_server.arch.machine import Flow, Instruction, Machine
+from ncai_server.control.thread import Thread
 from ncai_server.patching.copies import Copies
 from ncai_server.patching.journal import Journal
 from ncai_server.patching.sites import Sites
 from ncai_server.process.memory import PokedMemory, open_memory
+from ncai_server.process.stops import Stop
 from ncai_server.process.tasks import Process, State
 from ncai_server.process.tracees import Tracees
 
@@ -26,10 +29,13 @@ class Space:
         self.processes: list[Process] = []
         self.released: set[Process] = set()
         """Those that are being detached, and so take no more copies."""
+        self.recover: Callable[[Thread, Stop], Stop | None] | None = None
+        """Moves a thread out of a probe's trampoline."""
 
     def join(self, process: Process) -> None:
         self.processes.append(process)
         process.unpatched = self.sites.read
+        self._note_sharing()
         if self.poked:
             self.poked.share_with(process)
 
@@ -41,6 +47,7 @@ class Space:
     def leave(self, process: Process) -> None:
         self.processes.remove(process)
         process.unpatched = None
+        self._note_sharing()
         self.released.discard(process)
         if not self.processes:
             self.sites.give_back()
@@ -54,8 +61,18 @@ class Space:
     def forget_retired(self) -> None:
         """Once no thread runs, none can be on its way from a site that is gone."""
         tasks = (task for process in self.processes for task in process.tasks.values())
-        if self.sites.retired and not any(task.state is State.RUNNING for task in tasks):
-            self.sites.retired.clear()
+        sites, probes = self.sites, self.sites.probes
+        if not (sites.retired or (probes and probes.retired)):
+            return
+        if not any(task.state is State.RUNNING for task in tasks):
+            sites.retired.clear()
+            if probes:
+                probes.retired.clear()
+
+    def _note_sharing(self) -> None:
+        """A probe cannot tell a vfork child from its parent."""
+        if self.sites.probes:
+            self.sites.probes.divert(self, len(self.processes) > 1)
 
     def instruction(self, address: int) -> Instruction:
         code = self.sites.read(address, self.machine.longest_instruction)

@@ -13,6 +13,7 @@ from ncai_server.process.tasks import Process, State, Task
 if TYPE_CHECKING:
     from ncai_server.control.excursion import Excursion
     from ncai_server.control.plans import Plan
+    from ncai_server.control.probing.recovery import Visit
     from ncai_server.control.reports import Report
 
 
@@ -51,6 +52,8 @@ class Thread:
         self.returning: Detour | None = None
         self.copy: Copy | None = None
         """The relocated instruction that it was last sent into, until its next stop."""
+        self.visit: Visit | None = None
+        """The trampoline that it was taken out of, until it runs again."""
         self.runs = 0
         """How often it has been resumed."""
         self.stack: Any = None

@@ -1,4 +1,4 @@
-"""Gives a program back its own SIGTRAP.
+"""Gives a program back its own SIGTRAP, and its SIGSEGV after a fault in a probe.
 
 When a thread that blocks or ignores SIGTRAP meets one of our traps, the kernel resets the handler
 and unblocks the signal, before we hear of it. Worker threads often block everything.
@@ -7,7 +7,7 @@ and unblocks the signal, before we hear of it. Worker threads often block everyt
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from signal import SIGKILL, SIGSTOP, SIGTRAP
+from signal import SIG_IGN, SIGBUS, SIGKILL, SIGSEGV, SIGSTOP, SIGTRAP
 
 from ncai_server.control.thread import Thread, Threads
 from ncai_server.linux import procfs, ptrace, signals
@@ -42,6 +42,7 @@ class TrapSignal:
         self._warn = warn
         self._masks: dict[Thread, int] | None = None
         self._action: bytes | None = None
+        self._fault_actions: dict[int, bytes | None] = {}
         self._ignored = False
         self._disturbed = False
         """Whether we have reason to think that the handler was reset by a trap of ours."""
@@ -82,6 +83,24 @@ class TrapSignal:
         if self._action and not self._disturbed:
             self._disturbed = self._ignored or self._was_blocking(thread)
 
+    def note_faults(self, task: Task) -> None:
+        """A probe reads only memory that it has been told of, but that may be unmapped later."""
+        status = procfs.status(task.tid)
+        for number in (SIGSEGV, SIGBUS):
+            is_set = (status.caught | status.ignored) & signals.bit(number)
+            self._fault_actions[number] = self._sigaction(task, None, number) if is_set else None
+
+    def faulted(self, thread: Thread, number: int) -> None:
+        status, bit = procfs.status(thread.id), signals.bit(number)
+        if (status.caught | status.ignored) & bit:
+            return
+        action = self._fault_actions.get(number)
+        if action:
+            self._sigaction(thread.task, action, number)
+        had_handler = action and int.from_bytes(action[:8], "little") != SIG_IGN
+        if had_handler or self._was_blocking(thread, bit):
+            ptrace.set_signal_mask(thread.id, status.blocked | bit)
+
     def before_delivery(self, thread: Thread) -> None:
         """The program has a SIGTRAP of its own, which the default action would kill it with."""
         if self._disturbed:
@@ -94,12 +113,12 @@ class TrapSignal:
         if thread.has_trapped and self._was_blocking(thread):
             ptrace.set_signal_mask(task.tid, ptrace.get_signal_mask(task.tid) | _BIT)
 
-    def _was_blocking(self, thread: Thread) -> bool:
+    def _was_blocking(self, thread: Thread, bit: int = _BIT) -> bool:
         """If its mask has changed since it was noted, one that blocks all else is taken to have."""
         now, noted = ptrace.get_signal_mask(thread.id), (self._masks or {}).get(thread)
-        if noted is not None and now | _BIT == noted | _BIT:
-            return bool(noted & _BIT)
-        return now & _THE_REST == _THE_REST
+        if noted is not None and now | _BIT | bit == noted | _BIT | bit:
+            return bool(noted & bit)
+        return (now | bit) & _THE_REST == _THE_REST
 
     def _restore_action(self, task: Task) -> None:
         status = procfs.status(task.tid)

@@ -15,6 +15,8 @@ def normalise(space: Space, thread: Thread, stop: Stop) -> Stop:
         thread.leave_copy()
     if not thread.stopped:
         return stop
+    if space.recover and (recovered := space.recover(thread, stop)):
+        return recovered
     if type(stop) is Trapped and stop.trap is Trap.INSTRUCTION:
         return stop if _rewind(space, thread, certain=True) else Signalled(stop.info)
     if (

@@ -25,6 +25,10 @@ class Trigger:
         object.__setattr__(self, "_collect", [parse(text) for text in self.collect])
         object.__setattr__(self, "_log", None if self.log is None else parse_template(self.log))
 
+    @property
+    def parsed_condition(self) -> Expression | None:
+        return self._condition
+
     def holds(self, scope: Scope) -> bool | str:
         """Text says why it cannot be evaluated."""
         try:

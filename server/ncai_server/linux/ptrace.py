@@ -20,6 +20,7 @@ _PEEKDATA, _PEEKUSER, _POKEDATA, _POKEUSER, _KILL, _DETACH = 2, 3, 5, 6, 8, 17
 _SETOPTIONS, _GETEVENTMSG, _GETSIGINFO, _SETSIGINFO, _GETREGSET, _SETREGSET = range(0x4200, 0x4206)
 _SEIZE, _INTERRUPT, _LISTEN, _PEEKSIGINFO, _GETSIGMASK, _SETSIGMASK = range(0x4206, 0x420C)
 _GET_SYSCALL_INFO = 0x420E
+_SECCOMP_GET_FILTER = 0x420C
 
 NT_PRSTATUS = 1
 SIGINFO_SIZE = 128
@@ -164,6 +165,11 @@ def set_register_set(tid: int, note: int, data: bytes) -> None:
     _view[: len(data)] = data
     _vector.len = len(data)
     _request(_SETREGSET, tid, note, _vector_address)
+
+
+def seccomp_filter(tid: int, index: int) -> bytes:
+    """A BPF program, which has at most 4,096 instructions of 8 bytes."""
+    return _view[: 8 * _request(_SECCOMP_GET_FILTER, tid, index, _address)].tobytes()
 
 
 def peek_word(tid: int, address: int) -> bytes:

@@ -56,6 +56,9 @@ class SignalInfo(NamedTuple):
         faulted = self.number in FAULTS and 0 < self.code < SI_KERNEL
         return struct.unpack_from("Q", self.raw, 16)[0] if faulted else None
 
+    def with_fault_address(self, address: int) -> Self:
+        return self._replace(raw=self.raw[:16] + struct.pack("Q", address) + self.raw[24:])
+
 
 def code_of(raw: bytes) -> int:
     return int.from_bytes(raw[8:12], sys.byteorder, signed=True)

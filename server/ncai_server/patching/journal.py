@@ -16,6 +16,8 @@ class Entry(IntEnum):
     """Thread `number` has been kept from the signal in `data`."""
     CHECKPOINT = 5
     """A piece of the state of a thread that is making a call for a client."""
+    JUMP = 6
+    """A probe's. `number` is the address, and `data` what was there followed by the jump."""
 
 
 class Journal(Protocol):

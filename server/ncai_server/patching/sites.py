@@ -1,11 +1,16 @@
 """The trap instructions in one address space, and its memory as it looks without them."""
 
 from collections.abc import Hashable, Iterator
+from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.patching.journal import Entry, Journal
 from ncai_server.process.memory import Memory
+
+if TYPE_CHECKING:
+    from ncai_server.patching.probes import Probes
 
 
 @dataclass(slots=True)
@@ -28,11 +33,13 @@ class Sites:
         self._lifted: set[int] = set()
         self.version = 0
         """Rises with every change."""
-        self._trap = trap
+        self.trap = trap
         self._sites: dict[int, _Site] = {}
         # A thread may have hit a site, or forked with it, just before it was removed.
         self.retired: dict[int, bytes] = {}
         self._borrowed: dict[int, bytes] = {}
+        self.probes: Probes | None = None
+        """The sites that have a jump in place of their trap, once any is wanted."""
 
     def __contains__(self, address: int | None) -> bool:
         return address in self._sites
@@ -42,14 +49,16 @@ class Sites:
         return bool(self._sites or self.retired)
 
     def claim(self, address: int, claim: Hashable) -> None:
+        if self.probes and claim not in self.claimants(address):
+            self.disturb(address)
         self.version += 1
         if address not in self._sites:
-            original = self.memory.read(address, len(self._trap))
-            if len(original) < len(self._trap):
+            original = self.memory.read(address, len(self.trap))
+            if len(original) < len(self.trap):
                 raise unmapped(address)
-            self._note(Entry.TRAP, address, original)
-            if not self.memory.write(address, self._trap):
-                self._erase(Entry.TRAP, address)
+            self.note(Entry.TRAP, address, original)
+            if not self.memory.write(address, self.trap):
+                self.erase(Entry.TRAP, address)
                 raise _unwritable(address)
             self._sites[address] = _Site(original)
             self.retired.pop(address, None)
@@ -59,23 +68,32 @@ class Sites:
         site = self._sites.get(address)
         if site is None:
             return
+        if claim in site.claims:
+            self.disturb(address)
         self.version += 1
         site.claims.discard(claim)
         if not site.claims:
             self._restore(self.memory, address, site.original)
             self.retired[address] = self._sites.pop(address).original
             self._lifted.discard(address)
-            self._erase(Entry.TRAP, address)
+            self.erase(Entry.TRAP, address)
+
+    def disturb(self, address: int, size: int = 1) -> None:
+        """A probe whose jump covers those bytes gives way to a trap, until they are free again."""
+        if self.probes:
+            self.probes.disturb(address, size)
 
     def forget(self, start: int, end: int) -> None:
         """That range has been unmapped."""
+        if self.probes:
+            self.probes.forget(start, end)
         self.version += 1
         for at in [at for at in self._sites if start <= at < end]:
             del self._sites[at]
-            self._erase(Entry.TRAP, at)
+            self.erase(Entry.TRAP, at)
         for at in [at for at in self._borrowed if start <= at < end]:
             del self._borrowed[at]
-            self._erase(Entry.PADDING, at)
+            self.erase(Entry.PADDING, at)
         self._lifted &= self._sites.keys()
         self.retired = {at: old for at, old in self.retired.items() if not start <= at < end}
 
@@ -86,7 +104,7 @@ class Sites:
             return False
         self.version += 1
         self._borrowed[address] = original
-        self._note(Entry.PADDING, address, original)
+        self.note(Entry.PADDING, address, original)
         return self.memory.write(address, code) == len(code)
 
     def lends(self, address: int) -> bool:
@@ -97,7 +115,10 @@ class Sites:
         while self._borrowed:
             address, original = self._borrowed.popitem()
             self.memory.write(address, original)
-            self._erase(Entry.PADDING, address)
+            self.erase(Entry.PADDING, address)
+
+    def claimants(self, address: int) -> AbstractSet[Hashable]:
+        return self._sites[address].claims if address in self._sites else frozenset()
 
     def claims(self, address: int) -> int:
         return len(self._sites[address].claims) if address in self._sites else 0
@@ -107,28 +128,34 @@ class Sites:
         return self._restore(self.memory, address, self._sites[address].original)
 
     def rearm(self, address: int) -> None:
-        self.memory.write(address, self._trap)
+        self.memory.write(address, self.trap)
 
     def lift_all(self) -> None:
         """For as long as no thread runs."""
+        if self.probes:
+            self.probes.lift_all()
         self._lifted.update([at for at in self._sites.keys() - self._lifted if self.lift(at)])
 
     def rearm_all(self) -> None:
         while self._lifted:
             self.rearm(self._lifted.pop())
+        if self.probes:
+            self.probes.rearm_all()
 
     def caused_trap(self, address: int) -> bool:
         """Whether a trap instruction that ran there was ours."""
-        if address in self._sites:
+        if address in self._sites or (self.probes and self.probes.caused_trap(address)):
             return True
-        return address in self.retired and self.memory.read(address, len(self._trap)) != self._trap
+        return address in self.retired and self.memory.read(address, len(self.trap)) != self.trap
 
     def covers_a_trap(self, address: int) -> bool:
         """Whether the program has a trap instruction of its own under this site."""
-        return address in self._sites and self._sites[address].original == self._trap
+        return address in self._sites and self._sites[address].original == self.trap
 
     def scrub(self, copy: Memory) -> None:
         """Takes our traps out of the copy of this memory that a fork made."""
+        if self.probes:
+            self.probes.scrub(copy)
         live = {address: site.original for address, site in self._sites.items()}
         for address, original in (self.retired | live).items():
             self._restore(copy, address, original)
@@ -138,7 +165,8 @@ class Sites:
     def read(self, address: int, size: int) -> bytes:
         """Up to `size` bytes: as many as are mapped."""
         data = self.memory.read(address, size)
-        if not any(self._within(address, len(data))) and not self._loans(address, len(data)):
+        patched = any(self._within(address, len(data))) or self._loans(address, len(data))
+        if not patched and not (self.probes and self.probes.within(address, len(data))):
             return data
         buffer = bytearray(data)
         self._uncover(address, memoryview(buffer))
@@ -151,6 +179,7 @@ class Sites:
 
     def write(self, address: int, data: bytes) -> None:
         """Writes all of it or none. Sites stay, over the new bytes."""
+        self.disturb(address, len(data))
         before = self.memory.read(address, len(data))
         if len(before) < len(data):
             raise unmapped(address + len(before))
@@ -164,8 +193,8 @@ class Sites:
         originals = {}
         for at in self._within(address, len(data)):
             original = bytearray(self._sites[at].original)
-            inside, own = _overlap(at, len(self._trap), address, len(data))
-            original[own], patched[inside] = data[inside], self._trap[own]
+            inside, own = _overlap(at, len(self.trap), address, len(data))
+            original[own], patched[inside] = data[inside], self.trap[own]
             originals[at] = bytes(original)
         written = self.memory.write(address, bytes(patched))
         if written < len(data):
@@ -174,27 +203,33 @@ class Sites:
         for at, replacement in originals.items():
             self._sites[at].original = replacement
             self._lifted.discard(at)
-            self._note(Entry.TRAP, at, replacement)
+            self.note(Entry.TRAP, at, replacement)
         for at in [at for at in self.retired if 0 <= at - address < len(data)]:
-            self.retired[at] = self.memory.read(at, len(self._trap))
+            self.retired[at] = self.memory.read(at, len(self.trap))
 
-    def _note(self, kind: Entry, address: int, original: bytes) -> None:
+    def note(self, kind: Entry, address: int, original: bytes) -> None:
         self._journal.note((self, kind, address), kind, self._pid, address, original)
 
-    def _erase(self, kind: Entry, address: int) -> None:
+    def erase(self, kind: Entry, address: int) -> None:
         self._journal.erase((self, kind, address))
 
     def _restore(self, memory: Memory, address: int, original: bytes) -> bool:
-        patched = memory.read(address, len(self._trap)) == self._trap
+        patched = memory.read(address, len(self.trap)) == self.trap
         return patched and memory.write(address, original) > 0
 
     def _uncover(self, address: int, buffer: memoryview) -> None:
+        for at, jump, original in (
+            self.probes.uncovered(address, len(buffer)) if self.probes else ()
+        ):
+            inside, own = _overlap(at, len(jump), address, len(buffer))
+            if inside.start < inside.stop and buffer[inside] == jump[own]:
+                buffer[inside] = original[own]
         for at in self._loans(address, len(buffer)):
             inside, own = _overlap(at, len(self._borrowed[at]), address, len(buffer))
             buffer[inside] = self._borrowed[at][own]
         for at in self._within(address, len(buffer)):
-            inside, own = _overlap(at, len(self._trap), address, len(buffer))
-            if buffer[inside] == self._trap[own]:
+            inside, own = _overlap(at, len(self.trap), address, len(buffer))
+            if buffer[inside] == self.trap[own]:
                 buffer[inside] = self._sites[at].original[own]
 
     def _loans(self, address: int, size: int) -> list[int]:
@@ -203,7 +238,7 @@ class Sites:
         ]
 
     def _within(self, address: int, size: int) -> Iterator[int]:
-        span = range(address - len(self._trap) + 1, address + size)
+        span = range(address - len(self.trap) + 1, address + size)
         if size < len(self._sites):
             return (at for at in span if at in self._sites)
         return (at for at in self._sites if at in span)

@@ -36,7 +36,7 @@ METHODS = frozenset(
 )
 
 _COPIED = (
-    *("pid", "container", "session", "argv", "cwd", "followForks", "all", "path"),
+    *("pid", "container", "session", "argv", "cwd", "followForks", "all", "path", "probes"),
     *("executable", "sysroot"),
     *("thread", "address", "expression", "signal", "function", "names", "errno"),
 )

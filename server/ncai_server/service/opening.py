@@ -209,7 +209,8 @@ class Opening:
             self._opening.discard(session_id)
             afterwards()
 
-        _Entry(self._sessions, session_id, client, call, answered).send(tracer, call.params)
+        params = call.params if self._options.probes else call.params | {"noProbes": True}
+        _Entry(self._sessions, session_id, client, call, answered).send(tracer, params)
         self._opening.add(session_id)
 
     def _require_in_reach(self, pid: int, call: Call) -> None:

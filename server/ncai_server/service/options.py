@@ -48,6 +48,7 @@ class Options:
     reach: Reach | None = None
     """None stands for every process that the kernel allows."""
     launch: bool = True
+    probes: bool = True
     audit_log: Path | None = None
     health_socket: Path | None = None
     limits: Limits = field(kw_only=True)

@@ -30,7 +30,13 @@ class Process(Protocol):
 
 
 class LiveView:
-    def __init__(self, process: Process, read: Callable[[int, int], bytes]) -> None:
+    def __init__(
+        self,
+        process: Process,
+        read: Callable[[int, int], bytes],
+        ours: Callable[[], list[range]] = list,
+    ) -> None:
+        self._ours = ours
         self._process = process
         self._read = read
 
@@ -42,7 +48,11 @@ class LiveView:
         return self._read(address, size)
 
     def regions(self) -> list[Region]:
-        return self._process.ask(procfs.regions)
+        """Without what the server has mapped."""
+        regions = self._process.ask(procfs.regions)
+        if ours := self._ours():
+            return [each for each in regions if not any(each.start in span for span in ours)]
+        return regions
 
     def auxiliary_vector(self) -> dict[int, int]:
         word_size = self.machine.arch.word_size

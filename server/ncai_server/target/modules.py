@@ -39,12 +39,12 @@ class Modules:
         return iter(self.in_search_order)
 
     @cached_property
-    def _auxiliary(self) -> dict[int, int]:
+    def auxiliary(self) -> dict[int, int]:
         return self.view.auxiliary_vector()
 
     @property
     def entry_point(self) -> int:
-        return self._auxiliary[procfs.AT_ENTRY]
+        return self.auxiliary[procfs.AT_ENTRY]
 
     def at(self, address: int) -> Module | None:
         index = bisect_right(self._starts, address)
@@ -73,7 +73,8 @@ class Modules:
         known = {_identity(module.region): module for module in self._by_address}
         regions = self.view.regions()
         present: list[Module] = []
-        self._surrounding = surrounding = []
+        surrounding: list[Module] = []
+        self._surrounding = surrounding
         for region in regions:
             if region.offset or any(region.start in each for each in (*present[-1:], *surrounding)):
                 continue
@@ -140,7 +141,7 @@ class Modules:
 
     def _loader_symbol(self, name: bytes) -> int | None:
         # A static program is its own loader.
-        loader = self.at(self._auxiliary.get(procfs.AT_BASE) or self.entry_point)
+        loader = self.at(self.auxiliary.get(procfs.AT_BASE) or self.entry_point)
         symbols = loader.symbols.named(name) if loader else []
         return loader.bias + symbols[0].address if loader and symbols else None
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ncai_server.control.program import Program
 from ncai_server.control.stacks import stack_of
@@ -13,6 +13,9 @@ from ncai_server.symbols.dwarf import libdw
 from ncai_server.unwind.frames import BrokenStack
 from ncai_server.unwind.generated import Call
 from ncai_server.unwind.spots import MOST_CACHED, spot_in_module
+
+if TYPE_CHECKING:
+    from ncai_server.control.probing.recovery import Visit
 
 
 def top_frame(program: Program, thread: Thread) -> dict[str, Any]:
@@ -43,6 +46,22 @@ def page(stack: Stack, start: int, depth: int) -> dict[str, Any]:
     if stack.frame(start + depth):
         return result | {"reason": f"it goes on beyond {depth:,} frames", "next": start + depth}
     return result | ({"reason": stack.truncated} if stack.truncated else {"truncated": False})
+
+
+def page_with_trampoline(stack: Stack, visit: "Visit", start: int, depth: int) -> dict[str, Any]:
+    """The trampoline has the top frame's place on the stack, so that one is synthesized."""
+    first, shown = max(start - 1, 0), start == 0 < depth
+    result = page(stack, first, depth - shown)
+    own = next(frame.index for frame in stack if not frame.inlined)
+    for frame in result["frames"][: max(own + 1 - first, 0)]:
+        frame["synthesized"] = True
+    if shown:
+        kind = {"kind": "trampoline", "synthesized": False, "inlined": False, "managedDepth": -1}
+        place = {"pc": visit.pc, "stackAddress": visit.sp, "point": visit.probe.id}
+        result["frames"].insert(0, place | kind)
+    if "next" in result:
+        result["next"] = start + depth
+    return result
 
 
 def describe(frame: Frame) -> dict[str, Any]:

@@ -192,6 +192,13 @@ class Loop:
             session.require_live()
         member = session.members[call.client]
         control = session.control
+        if control.program.probing:
+            # What has happened before this request comes before its reply.
+            control.program.probing.drain()
+            host.family.advance()
+            host.outbox.mark()
+            if not entry.outlives_target:
+                session.require_live()
         control.reflex.forget()
         control.scheduler.parking.consider()
         first = call.method in _MAY_ARM and not control.program.trap_signal.noted

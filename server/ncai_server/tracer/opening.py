@@ -38,6 +38,7 @@ def attach(host: Host, call: Call) -> Result:
             raise refusals.no_such_process(process.pid) from None
         raise
     session = Session(host, call.session, host.family.add(process, space), launched=False)
+    session.control.probes.allowed = "noProbes" not in call.params
     host.outbox.send(messages.Opened(session.id, process.pid, None))
     # A process that is exiting has no modules to read. Its `exit` event follows the reply.
     with suppress(ProcessLookupError):
@@ -51,9 +52,9 @@ def join(host: Host, session: Session, call: Call) -> Result:
             return session.describe(joined=True)
         raise RpcError(Code.INVALID_ENVIRONMENT, f"session {session.id} has ended")
     if not call.control and (
-        call.params.get("suspend") or call.params.keys() & {"followForks", "maxPause"}
+        call.params.get("suspend") or call.params.keys() & {"followForks", "maxPause", "probes"}
     ):
-        raise missing_control("`suspend`, `followForks` or `maxPause`")
+        raise missing_control("`suspend`, `followForks`, `maxPause` or `probes`")
     return _enter(host, session, call, joined=True)
 
 
@@ -64,6 +65,8 @@ def _enter(host: Host, session: Session, call: Call, joined: bool) -> Result:
     host.outbox.mark()
     session.follows_forks = call.params.get("followForks", session.follows_forks)
     session.longest_pause = call.params.get("maxPause", session.longest_pause)
+    probes = session.control.probes
+    probes.automatic = call.params.get("probes", probes.automatic)
     if "after" in call.params and joined:
         session.events.replay(member, call.params["after"])
     if call.params.get("suspend", not joined):
@@ -92,6 +95,7 @@ def launch(host: Host, call: Call) -> None:
         console.close()
         raise
     session.connect(console)
+    control.probes.allowed = "noProbes" not in params
     session.keep_alive = params.get("keepAlive", False)
 
     def started(outcome: Event | RpcError) -> None:

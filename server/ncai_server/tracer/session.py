@@ -1,6 +1,7 @@
 """One debugged process and its clients."""
 
 import os
+from collections.abc import Callable
 from functools import partial
 from time import monotonic
 from typing import Any
@@ -51,6 +52,7 @@ class Session(Observer):
         """The latest `seq` that a resume has made stale."""
         self.inner_id = procfs.status(control.process.pid).inner_id
         control.signals.report_crashes(attached=not launched)
+        control.probes.automatic |= launched
         control.observer = self
         host.sessions[number] = self
 
@@ -192,6 +194,8 @@ class Session(Observer):
 
     def report(self, report: Report) -> bool:
         thread = report.thread
+        if probing := self.control.program.probing:
+            probing.drain()
         if self.streams and report.policy is not Policy.NONE:
             self.streams.catch_up()
         report.event = self.events.new(report.kind, report.policy, **fields_of(self, report))
@@ -201,6 +205,9 @@ class Session(Observer):
             for member in self.members.values():
                 member.forget_thread(thread.id)
         return keeping_up
+
+    def is_any_behind(self, clients: Callable[[], set[int]]) -> bool:
+        return bool(self._host.behind) and not self._host.behind.isdisjoint(clients())
 
     def forked(self, thread: Thread, child: Controller) -> bool:
         if not self.follows_forks or not self.may_suspend:

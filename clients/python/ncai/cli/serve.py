@@ -59,6 +59,9 @@ def serve(
     no_launch: Annotated[
         bool, typer.Option("--no-launch", help="Refuse to start programs.")
     ] = False,
+    no_probes: Annotated[
+        bool, typer.Option("--no-probes", help="Compile no code into targets; use only traps.")
+    ] = False,
     audit_log: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Append who attached, wrote and launched, as JSON."),
@@ -140,6 +143,7 @@ def serve(
             tls=options.TlsFiles(tls_cert, tls_key, tls_client_ca),
             reach=options.attach_rules(allow_attach),
             launch=not no_launch,
+            probes=not no_probes,
             audit_log=audit_log,
             health_socket=health_socket or (None if stdio else socket_in_environment()),
             limits=options.Limits(max_connections, max_sessions, max_requests, auth_timeout),

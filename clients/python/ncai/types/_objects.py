@@ -40,7 +40,9 @@ class Breakpoint(Record):
     pass them unseen.
     """
     mechanism: Field[str] = Field("mechanism")
-    """The one in use; while pending, the one asked for."""
+    """That of its first place; while pending, the one asked for."""
+    overflow: Field[str | None] = Field("overflow")
+    """Absent for `wait`."""
     message: Field[str | None] = Field("message")
     """Why it is pending, or not placed as asked."""
     hits: Field[int] = Field("hits")
@@ -58,6 +60,8 @@ class Location(Record):
     file: Field[str | None] = Field("file")
     line: Field[int | None] = Field("line")
     mechanism: Field[str] = Field("mechanism")
+    reason: Field[str | None] = Field("reason")
+    """Why it has no probe, or its probe has to stop the thread at each hit."""
 
 
 class Capabilities(Record):
@@ -100,7 +104,11 @@ class Frame(Record):
     pc: Field[int] = Field("pc")
     """The next instruction; in a caller, the return address."""
     kind: Field[str] = Field("kind")
-    """A signal frame is the kernel's, between a handler and the code that it interrupted."""
+    """A signal frame is the kernel's, between a handler and the code that it interrupted. A
+    trampoline frame is a probe's.
+    """
+    point: Field[int | None] = Field("point")
+    """In a trampoline frame, that probe, as in `probe.list`."""
     synthesized: Field[bool] = Field("synthesized")
     """The server added it; it has no place on the stack. Such is a function that made a tail
     call.
@@ -239,6 +247,63 @@ class Segment(Record):
     __slots__ = ()
 
     kind: Field[str] = Field("kind")
+    address: Field[int] = Field("address")
+    size: Field[int] = Field("size")
+
+
+class InstrumentedFunction(Record):
+    """A function with probes in it. Where no symbol gives its bounds, it is the instructions
+    that one probe has displaced.
+    """
+
+    __slots__ = ()
+
+    function: Field[str | None] = Field("function")
+    module: Field[int] = Field("module")
+    address: Field[int] = Field("address")
+    size: Field[int] = Field("size")
+    points: Field[list[types.ProbePoint]] = Field(
+        "points", lambda raw: [types.ProbePoint(item) for item in raw]
+    )
+    map: Field[list[types.MovedInstruction]] = Field(
+        "map", lambda raw: [types.MovedInstruction(item) for item in raw]
+    )
+    """Its other instructions run where they are."""
+
+
+class ProbePoint(Record):
+    """One probe. It gets a new id whenever it is put in again."""
+
+    __slots__ = ()
+
+    point: Field[int] = Field("point")
+    address: Field[int] = Field("address")
+    offset: Field[int] = Field("offset")
+    """From the function's start."""
+    breakpoints: Field[list[int]] = Field("breakpoints")
+    """Those that it serves; none if it is for `methodEntry` or `methodExit`."""
+    trampoline: Field[int] = Field("trampoline")
+    size: Field[int] = Field("size")
+    """Of the trampoline."""
+
+
+class MovedInstruction(Record):
+    """An instruction that a probe has displaced."""
+
+    __slots__ = ()
+
+    point: Field[int] = Field("point")
+    original: Field[int] = Field("original")
+    """Its offset in the function."""
+    instrumented: Field[int] = Field("instrumented")
+    """Its copy's offset in that point's trampoline."""
+
+
+class ProbeRegion(Record):
+    """Memory for trampolines, or for what they record."""
+
+    __slots__ = ()
+
     address: Field[int] = Field("address")
     size: Field[int] = Field("size")
 

@@ -133,6 +133,20 @@ class ModuleLoadDebugInfoResult(Record):
     """Why the module has no source lines, and the remedy if there is one."""
 
 
+class ProbeListResult(Record):
+    """The result of `probe.list`."""
+
+    __slots__ = ()
+
+    functions: Field[list[types.InstrumentedFunction]] = Field(
+        "functions", lambda raw: [types.InstrumentedFunction(item) for item in raw]
+    )
+    regions: Field[list[types.ProbeRegion]] = Field(
+        "regions", lambda raw: [types.ProbeRegion(item) for item in raw]
+    )
+    """What the server has mapped into the process, and `memory.map` leaves out."""
+
+
 class ProfileStartResult(Record):
     """The result of `profile.start`."""
 

@@ -26,8 +26,10 @@ export interface Breakpoint {
    * them unseen.
    */
   unarmed?: Array<bigint>;
-  /** The one in use; while pending, the one asked for. */
-  mechanism: "auto" | "trap" | "hardware" | (string & {});
+  /** That of its first place; while pending, the one asked for. */
+  mechanism: "auto" | "trap" | "hardware" | "probe" | (string & {});
+  /** Absent for `wait`. */
+  overflow?: "wait" | "drop" | (string & {});
   /** Why it is pending, or not placed as asked. */
   message?: string;
   /**
@@ -42,7 +44,9 @@ export interface Location {
   address: bigint;
   file?: string;
   line?: number;
-  mechanism: "trap" | "hardware" | (string & {});
+  mechanism: "trap" | "hardware" | "probe" | (string & {});
+  /** Why it has no probe, or its probe has to stop the thread at each hit. */
+  reason?: string;
 }
 
 /** A set of capabilities. */
@@ -74,8 +78,13 @@ export interface Instruction {
 export interface Frame {
   /** The next instruction; in a caller, the return address. */
   pc: bigint;
-  /** A signal frame is the kernel's, between a handler and the code that it interrupted. */
+  /**
+   * A signal frame is the kernel's, between a handler and the code that it interrupted. A
+   * trampoline frame is a probe's.
+   */
   kind: "normal" | "signal" | "trampoline" | (string & {});
+  /** In a trampoline frame, that probe, as in `probe.list`. */
+  point?: number;
   /**
    * The server added it; it has no place on the stack. Such is a function that made a tail
    * call.
@@ -194,6 +203,48 @@ export interface ClassLoader {
 /** One loaded segment of a module. */
 export interface Segment {
   kind: "code" | "data" | "unknown" | (string & {});
+  address: bigint;
+  size: number;
+}
+
+/**
+ * A function with probes in it. Where no symbol gives its bounds, it is the instructions that
+ * one probe has displaced.
+ */
+export interface InstrumentedFunction {
+  function?: string;
+  module: number;
+  address: bigint;
+  size: number;
+  points: Array<ProbePoint>;
+  /** Its other instructions run where they are. */
+  map: Array<MovedInstruction>;
+}
+
+/** One probe. It gets a new id whenever it is put in again. */
+export interface ProbePoint {
+  point: number;
+  address: bigint;
+  /** From the function's start. */
+  offset: number;
+  /** Those that it serves; none if it is for `methodEntry` or `methodExit`. */
+  breakpoints: Array<number>;
+  trampoline: bigint;
+  /** Of the trampoline. */
+  size: number;
+}
+
+/** An instruction that a probe has displaced. */
+export interface MovedInstruction {
+  point: number;
+  /** Its offset in the function. */
+  original: number;
+  /** Its copy's offset in that point's trampoline. */
+  instrumented: number;
+}
+
+/** Memory for trampolines, or for what they record. */
+export interface ProbeRegion {
   address: bigint;
   size: number;
 }
@@ -1066,10 +1117,18 @@ export interface BreakpointSetParams {
   /** By default `all`; for a log point, `none`. */
   suspend?: "all" | "thread" | "none" | undefined;
   /**
-   * `auto` is a trap, except where one would do harm: inside an instruction, in a shared
-   * mapping, or in code that a managed runtime has generated. Default: `"auto"`.
+   * `auto` is a probe for one that has a condition or `ignore`, or suspends nothing, where the
+   * session and the place allow that. Otherwise it is a trap, except where one would do harm:
+   * inside an instruction, in a shared mapping, or in code that a managed runtime has
+   * generated. `probe` is INVALID_LOCATION if none of its places can take one; what cannot be
+   * compiled still gets a trap. Default: `"auto"`.
    */
-  mechanism?: "auto" | "trap" | "hardware" | undefined;
+  mechanism?: "auto" | "trap" | "hardware" | "probe" | undefined;
+  /**
+   * What a probe does with a hit that suspends nothing when its buffer is full: make the thread
+   * wait, or drop it and count it in a `lost` event. Default: `"wait"`.
+   */
+  overflow?: "wait" | "drop" | undefined;
   /** The session; by default the connection's latest attach or launch. */
   session?: number | undefined;
 }
@@ -1469,6 +1528,22 @@ export interface ModuleLoadDebugInfoResult {
   path?: string;
   /** Why the module has no source lines, and the remedy if there is one. */
   debugProblem?: string;
+}
+
+/**
+ * `probe.list`: Lists the functions that have probes, each with its points and its offset
+ * map.
+ */
+export interface ProbeListParams {
+  /** The session; by default the connection's latest attach or launch. */
+  session?: number | undefined;
+}
+
+/** The result of `probe.list`. */
+export interface ProbeListResult {
+  functions: Array<InstrumentedFunction>;
+  /** What the server has mapped into the process, and `memory.map` leaves out. */
+  regions: Array<ProbeRegion>;
 }
 
 /**
@@ -1883,6 +1958,11 @@ export interface SessionAttachParams {
    * whole session.
    */
   maxPause?: number | undefined;
+  /**
+   * Let `mechanism: auto` choose probes, as it does in a launched program. It holds for the
+   * whole session, from then on.
+   */
+  probes?: boolean | undefined;
   /** When joining, also push the retained events beyond this `seq`. */
   after?: number | undefined;
   /** Give each child process a session of its own. */
@@ -2126,6 +2206,12 @@ export interface StackTraceParams {
   start?: number | undefined;
   /** The most frames to give. A reply holds at most 50,000. Default: `1024`. */
   depth?: number | undefined;
+  /**
+   * If the thread stopped in a probe's trampoline, begin with that frame, and show the
+   * instrumented function's as synthesized. Other methods count frames without it. Default:
+   * `false`.
+   */
+  trampolines?: boolean | undefined;
   /** The session; by default the connection's latest attach or launch. */
   session?: number | undefined;
 }
@@ -2684,6 +2770,8 @@ export interface Methods {
    * it is first needed. If none was found before, it looks again. The target is not stopped.
    */
   "module.loadDebugInfo": { params: ModuleLoadDebugInfoParams; result: ModuleLoadDebugInfoResult };
+  /** Lists the functions that have probes, each with its points and its offset map. */
+  "probe.list": { params: ProbeListParams; result: ProbeListResult };
   /**
    * Starts to sample the stacks of a process's running threads, through perf_event_open. The
    * process is neither traced nor stopped. Without `pid` or `container` it is the session's.
@@ -2958,6 +3046,7 @@ export type SessionMethod =
   | "module.info"
   | "module.classLoader"
   | "module.loadDebugInfo"
+  | "probe.list"
   | "profile.start"
   | "register.list"
   | "register.read"

@@ -11,6 +11,7 @@ from ncai_server.tracer.handlers import (  # noqa: F401
     managed,
     memory,
     module,
+    probe,
     register,
     runtime,
     sample,

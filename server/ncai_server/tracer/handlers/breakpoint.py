@@ -3,7 +3,7 @@ from functools import partial
 from typing import Any
 
 from ncai_protocol.errors import Code, RpcError
-from ncai_server.control import breakpoints
+from ncai_server.control import breakpoints, probed
 from ncai_server.control.breakpoints import Breakpoint
 from ncai_server.control.operations import call_resolver
 from ncai_server.control.reports import Policy
@@ -26,10 +26,11 @@ def set_breakpoint(request: Request) -> Result:
         temporary=params.get("temporary", False),
         policy=Policy(params.get("suspend", "none" if "log" in params else "all")),
         mechanism=params.get("mechanism", "auto"),
+        drops=params.get("overflow") == "drop",
     )
     breakpoint = request.control.breakpoints.set(wanted, partial(call_resolver, request.control))
     _tell_others(request, breakpoint, "set")
-    return _describe(breakpoint)
+    return _describe(request, breakpoint)
 
 
 @handles("breakpoint.update")
@@ -38,12 +39,14 @@ def update(request: Request) -> Result:
     trigger = breakpoint.request.trigger
     trigger = replace(trigger, condition=params.get("condition", trigger.condition) or None)
     request.control.breakpoints.enable(breakpoint, params.get("enabled", breakpoint.enabled))
-    breakpoint.request = replace(breakpoint.request, trigger=trigger)
-    if "ignore" in params:
-        breakpoint.request = replace(breakpoint.request, ignore=params["ignore"])
-        breakpoint.ignores_left = params["ignore"]
+    ignore = params.get("ignore", breakpoint.request.ignore)
+    revised = replace(breakpoint.request, trigger=trigger, ignore=ignore)
+    request.control.breakpoints.revise(breakpoint, revised, params.get("ignore"))
+    # The last records of its old probes come before the reply.
+    request.host.outbox.mark()
+    request.control.breakpoints.apply_probes()
     _tell_others(request, breakpoint, "updated")
-    return _describe(breakpoint)
+    return _describe(request, breakpoint)
 
 
 @handles("breakpoint.clear")
@@ -62,13 +65,17 @@ def clear(request: Request) -> Result:
             raise RpcError(Code.NOT_FOUND, f"this client has no breakpoint at {address:#x}")
     for breakpoint in chosen:
         request.control.breakpoints.clear(breakpoint)
+    # The last records of its probes come before the reply.
+    request.host.outbox.mark()
+    request.control.breakpoints.apply_probes()
+    for breakpoint in chosen:
         _tell_others(request, breakpoint, "cleared")
     return {}
 
 
 @handles("breakpoint.list")
 def list_breakpoints(request: Request) -> Result:
-    return {"breakpoints": [_describe(each) for each in request.control.breakpoints]}
+    return {"breakpoints": [_describe(request, each) for each in request.control.breakpoints]}
 
 
 def _own(request: Request) -> Breakpoint:
@@ -82,8 +89,14 @@ def _tell_others(request: Request, breakpoint: Breakpoint, change: str) -> None:
     request.session.events.tell_others(request.member.id, "breakpointChanged", **fields)
 
 
-def _describe(breakpoint: Breakpoint) -> dict[str, Any]:
-    wanted, locations = breakpoint.request, breakpoint.placement.locations
+def _describe(request: Request, breakpoint: Breakpoint) -> dict[str, Any]:
+    wanted, control = breakpoint.request, request.control
+    states = {
+        at: probed.mechanism_at(control.probes, control.program, breakpoint, at)
+        for at in breakpoint.placement.locations
+    }
+    locations = {at: mechanism for at, (mechanism, _) in states.items()}
+    reason = next((reason for _, reason in states.values() if reason), None)
     lines = breakpoint.placement.lines
     description = {
         "breakpoint": breakpoint.id,
@@ -106,13 +119,15 @@ def _describe(breakpoint: Breakpoint) -> dict[str, Any]:
             {
                 "address": at,
                 "mechanism": how,
+                **({"reason": states[at][1]} if states[at][1] else {}),
                 **dict(zip(("file", "line"), lines.get(at, ()), strict=False)),
             }
             for at, how in locations.items()
         ],
         "unarmed": breakpoint.placement.unarmed or None,
         "mechanism": next(iter(locations.values()), wanted.mechanism),
-        "message": breakpoint.placement.message,
+        "message": "; ".join(filter(None, (breakpoint.placement.message, reason))) or None,
+        "overflow": "drop" if wanted.drops else None,
         "hits": breakpoint.hits,
     }
     return {name: value for name, value in description.items() if value is not None}

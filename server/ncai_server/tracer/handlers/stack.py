@@ -31,7 +31,11 @@ def count(request: Query) -> Result:
 @reads("stack.trace")
 def trace(request: Query) -> Result:
     start, depth = request.params.get("start", 0), depth_of(request)
-    return frames.page(_stack_as_far_as(request, start + depth), start, depth)
+    stack = _stack_as_far_as(request, start + depth)
+    thread = request.subject.thread(request.params["thread"])
+    if request.params.get("trampolines") and isinstance(thread, Thread) and thread.visit:
+        return frames.page_with_trampoline(stack, thread.visit, start, depth)
+    return frames.page(stack, start, depth)
 
 
 @dataclass(slots=True)

@@ -12,6 +12,7 @@ from .event import EventMethods
 from .expression import ExpressionMethods
 from .memory import MemoryMethods
 from .module import ModuleMethods
+from .probe import ProbeMethods
 from .profile import ProfileMethods
 from .register import RegisterMethods
 from .rpc import RpcMethods
@@ -62,6 +63,10 @@ class Api(Caller):
     @cached_property
     def module(self) -> ModuleMethods:
         return ModuleMethods(self)
+
+    @cached_property
+    def probe(self) -> ProbeMethods:
+        return ProbeMethods(self)
 
     @cached_property
     def profile(self) -> ProfileMethods:

@@ -30,7 +30,8 @@ class BreakpointMethods:
         thread: int | None = None,
         temporary: bool | None = None,
         suspend: Literal["all", "thread", "none"] | None = None,
-        mechanism: Literal["auto", "trap", "hardware"] | None = None,
+        mechanism: Literal["auto", "trap", "hardware", "probe"] | None = None,
+        overflow: Literal["wait", "drop"] | None = None,
         session: int | None = None,
     ) -> types.Breakpoint:
         """Sets a breakpoint at an `address`, on a `function`, or at a `file` and `line`. One
@@ -51,9 +52,13 @@ class BreakpointMethods:
         - `thread`: Only this thread hits it.
         - `temporary`: It fires once across all threads, and is gone. Default: `false`.
         - `suspend`: By default `all`; for a log point, `none`.
-        - `mechanism`: `auto` is a trap, except where one would do harm: inside an instruction,
-          in a shared mapping, or in code that a managed runtime has generated. Default:
-          `"auto"`.
+        - `mechanism`: `auto` is a probe for one that has a condition or `ignore`, or suspends
+          nothing, where the session and the place allow that. Otherwise it is a trap, except
+          where one would do harm: inside an instruction, in a shared mapping, or in code that a
+          managed runtime has generated. `probe` is INVALID_LOCATION if none of its places can
+          take one; what cannot be compiled still gets a trap. Default: `"auto"`.
+        - `overflow`: What a probe does with a hit that suspends nothing when its buffer is full:
+          make the thread wait, or drop it and count it in a `lost` event. Default: `"wait"`.
         - `session`: The session; by default the connection's latest attach or launch.
         """
         return types.Breakpoint(
@@ -73,6 +78,7 @@ class BreakpointMethods:
                     "temporary": temporary,
                     "suspend": suspend,
                     "mechanism": mechanism,
+                    "overflow": overflow,
                     "session": session,
                 },
             )

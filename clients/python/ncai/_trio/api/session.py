@@ -72,6 +72,7 @@ class SessionMethods:
         session: int | None = None,
         suspend: bool | None = None,
         max_pause: float | None = None,
+        probes: bool | None = None,
         after: int | None = None,
         follow_forks: bool | None = None,
     ) -> types.Session:
@@ -86,6 +87,8 @@ class SessionMethods:
         - `suspend`: Suspend all threads; by default true, unless joining.
         - `max_pause`: When any thread has been suspended for this many seconds, resume all. It
           holds for the whole session.
+        - `probes`: Let `mechanism: auto` choose probes, as it does in a launched program. It
+          holds for the whole session, from then on.
         - `after`: When joining, also push the retained events beyond this `seq`.
         - `follow_forks`: Give each child process a session of its own.
         """
@@ -98,6 +101,7 @@ class SessionMethods:
                     "session": session,
                     "suspend": suspend,
                     "maxPause": max_pause,
+                    "probes": probes,
                     "after": after,
                     "followForks": follow_forks,
                 },

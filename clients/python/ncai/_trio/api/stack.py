@@ -29,18 +29,28 @@ class StackMethods:
         thread: int,
         start: int | None = None,
         depth: int | None = None,
+        trampolines: bool | None = None,
         session: int | None = None,
     ) -> types.StackTraceResult:
         """Gives the frames of a suspended thread, innermost first.
 
         - `start`: Default: `0`.
         - `depth`: The most frames to give. A reply holds at most 50,000. Default: `1024`.
+        - `trampolines`: If the thread stopped in a probe's trampoline, begin with that frame,
+          and show the instrumented function's as synthesized. Other methods count frames without
+          it. Default: `false`.
         - `session`: The session; by default the connection's latest attach or launch.
         """
         return types.StackTraceResult(
             await self._caller._call(
                 "stack.trace",
-                {"thread": thread, "start": start, "depth": depth, "session": session},
+                {
+                    "thread": thread,
+                    "start": start,
+                    "depth": depth,
+                    "trampolines": trampolines,
+                    "session": session,
+                },
             )
         )
 

@@ -1,0 +1,1 @@
+"""Probes: what goes where, and what comes back from them. Imported only once one is wanted."""
