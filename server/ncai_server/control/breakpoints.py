@@ -98,6 +98,7 @@ class Breakpoints:
         breakpoint.id = next(self._ids)
         self._all[breakpoint.id] = breakpoint
         try:
+            probed.wish(self._probes, self.program, breakpoint)
             self.apply_probes()
             if request.mechanism == "probe":
                 probed.require_fit(self.program, breakpoint)

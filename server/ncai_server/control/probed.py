@@ -20,7 +20,7 @@ def wants_probe(breakpoint: Breakpoint) -> bool:
     passes = request.trigger.condition or request.ignore
     runs_on = request.policy is Policy.NONE and not request.temporary
     if request.mechanism == "auto":
-        return bool(request.owner and (passes or runs_on))
+        return bool(passes or runs_on)
     return request.mechanism == "probe"
 
 
@@ -29,7 +29,9 @@ def wish(policy: ProbePolicy, program: Program, breakpoint: Breakpoint) -> None:
     traps = [address for address, mechanism in breakpoint.armed.items() if mechanism == "trap"]
     if not traps:
         drop_counter(breakpoint)
-    elif wants_probe(breakpoint) and not policy.refusal(program, breakpoint.request.mechanism):
+    elif breakpoint.id and wants_probe(breakpoint):
+        if policy.refusal(program, breakpoint.request.mechanism):
+            return
         from ncai_server.control.probing.breakpoints import action  # Most sessions never want one.
 
         probing = policy.engine(program)

@@ -119,6 +119,10 @@ class Board:
         """The bytes in the ring."""
         return min(self._words[_HEAD // 8] - self._tail & ir.MASK, CAPACITY)
 
+    @property
+    def tail(self) -> int:
+        return self._tail
+
     def take(self, final: bool) -> list[Taken]:
         """The records up to the first that is unfinished; if `final`, none will be finished."""
         position, head = self._tail, self._tail + (self.waiting & ~7)

@@ -194,7 +194,7 @@ class Loop:
         control = session.control
         if control.program.probing:
             # What has happened before this request comes before its reply.
-            control.program.probing.drain()
+            control.program.probing.drain(whole=member.control)
             host.family.advance()
             host.outbox.mark()
             if not entry.outlives_target:

@@ -143,10 +143,10 @@ class Probing:
         finally:
             self._applying = False
 
-    def drain(self, final: bool = False) -> int:
+    def drain(self, final: bool = False, whole: bool = True) -> int:
         if "clock" in self.__dict__ and self.probes.board and self.probes.board.waiting:
             self.clock.adjust()
-        taken = self.records.drain(final)
+        taken = self.records.drain(final, whole)
         for gauge in self.gauges:
             gauge()
         return taken
@@ -160,7 +160,7 @@ class Probing:
         if not self.records or self._control.suspension.complete:
             return due
         if self._next_drain <= now:
-            taken = 0 if self._is_held_up() else self.drain()
+            taken = 0 if self._is_held_up() else self.drain(whole=False)
             self._interval = _BRISK if taken else min(2 * self._interval, _SLACK)
             self._next_drain = now + self._interval
         return min(self._next_drain, due or self._next_drain)

@@ -62,14 +62,22 @@ class Records:
     def clients(self) -> set[int]:
         return {each.recorder.client for each in self._outlets.values()}
 
-    def drain(self, final: bool = False) -> int:
-        """Returns how many bytes it took."""
+    def drain(self, final: bool = False, whole: bool = True) -> int:
+        """Returns how many bytes it took.
+
+        Finished records may lie behind one whose thread has lost its CPU. Where they have to
+        precede something else, the `whole` ring is taken: a pause voids the unfinished one.
+        """
         board = self._probes.board
         if board is None or self._draining or not (board.waiting or self._attended):
             return 0
         self._draining = True
         try:
+            head = board.tail + board.waiting
             taken = board.take(final) if board.waiting else []
+            if whole and board.tail < head:
+                self._pause()
+                taken += board.take(final)
             for header, data, stride, position in taken:
                 self._outlets[header].recorder.deliver(Run(data, stride, position, self._owner))
             self._attend(board)
@@ -100,11 +108,6 @@ class Records:
     def ended(self, thread: Thread) -> None:
         """The next thread may get its pointer."""
         self.drain()
-        board = self._probes.board
-        if board and board.waiting:
-            # Its last records may be behind one that another thread has yet to finish.
-            self._pause()
-            self.drain()
         self._owners = {key: owner for key, owner in self._owners.items() if owner is not thread}
 
     def _attend(self, board: Board) -> None:
