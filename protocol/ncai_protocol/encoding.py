@@ -56,6 +56,7 @@ class Msgpack:
     _EVENT = _map_head(3, "jsonrpc", "2.0", "method", "session.event", "params")
     _EVENTS = _map_head(3, "jsonrpc", "2.0", "method", "session.events", "params")
     _EVENTS += _map_head(1, "events")
+    _SERIES = _map_head(3, "jsonrpc", "2.0", "method", "session.series", "params")
 
     _packer = msgpack.Packer()
 
@@ -85,6 +86,13 @@ class Msgpack:
 
     def events(self, payloads: Sequence[Buffer]) -> Pieces:
         return [self._EVENTS, *self.batch(payloads)]
+
+    def joined_events(self, count: int, payload: Buffer) -> Pieces:
+        """The payload is so many events, end to end."""
+        return [self._EVENTS + self._packer.pack_array_header(count), payload]
+
+    def series(self, payload: Buffer) -> Pieces:
+        return [self._SERIES, payload]
 
 
 def _refuse_extension(code: int, data: bytes) -> NoReturn:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ncai_server.control.thread import Thread
 
@@ -49,6 +49,24 @@ class Report:
         """It is about to be sent."""
 
 
+LONGEST_SERIES = 2048
+"""More events than this at once would hold up the tracer, and crowd its history."""
+
+Columns = Mapping[tuple[str | int, ...], Sequence[Any]]
+
+
+class Series(NamedTuple):
+    """Events of one kind and shape that suspend nothing, with their fields as the wire has them."""
+
+    kind: str
+    length: int
+    fields: dict[str, Any]
+    """Of the first, with its `thread` as an id. A column may add one."""
+    columns: Columns
+    """For each field that may differ, its path in the event and its value in each."""
+    owners: set[int] | None = None
+
+
 class Observer:
     """The session's side. This one is for a process that has none, and that must just run."""
 
@@ -70,6 +88,10 @@ class Observer:
 
     def report(self, report: Report) -> bool:
         """Returns False if a client is so far behind that the thread should wait for it."""
+        return True
+
+    def report_series(self, series: Series) -> bool:
+        """The same for many at once, at a small part of the cost."""
         return True
 
     def is_any_behind(self, clients: Callable[[], set[int]]) -> bool:

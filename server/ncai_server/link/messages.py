@@ -107,6 +107,18 @@ class Event(NamedTuple):
     """It suspends, starts a session or ends one, and so is never dropped."""
 
 
+class Events(NamedTuple):
+    """So many events that suspend nothing, up to `seq`. Their threads wait for a slow client."""
+
+    session: int
+    seq: int
+    total: int
+    clients: list[int]
+    batched: list[int]
+    is_series: bool
+    """Its payload is a series. Otherwise it is the events, end to end."""
+
+
 class Opened(NamedTuple):
     """The tracer holds a new session: the one a call asked for, or a followed child of `parent`."""
 
@@ -146,4 +158,4 @@ class Closed(NamedTuple):
 
 
 ToTracer = Call | Cancel | SetControl | Throttle | Lost | Ping | Repair | Shutdown
-FromTracer = Reply | Event | Opened | Joined | Left | Ended | Closed
+FromTracer = Reply | Event | Opened | Joined | Left | Ended | Closed | Events

@@ -11,6 +11,7 @@ import msgpack
 
 from ncai_protocol.framing import Buffer
 from ncai_server.service.output import Output
+from ncai_server.service.runs import Run
 
 HIGH_WATER = 4 << 20
 """A client for which more than this is waiting has fallen behind."""
@@ -21,6 +22,9 @@ _OVERHEAD = 160
 _SLACK = 16 << 20
 """What may follow for a client that slows its target: more than a tracer's socket and a console
 hold, so only events that no thread waits on can use it up."""
+
+_RUN_SLACK = 64 << 20
+"""The same for runs. A probes' ring is emptied at once, and grows manifold as it becomes events."""
 
 _VITAL_SLACK = 8 << 20
 
@@ -34,6 +38,8 @@ class _Item(NamedTuple):
     payload: bytes
     vital: bool
     bundled: bool
+    run: Run | None = None
+    """If it is many events, of which `seq` is the last one's."""
 
 
 class _Ring:
@@ -49,7 +55,7 @@ class _Ring:
         while self._room < 0:
             oldest = self.items.popleft()
             self._room += len(oldest.payload) + _OVERHEAD
-            self.forgotten += 1
+            self.forgotten += oldest.run.total if oldest.run else 1
             self.forgotten_until = oldest.seq
 
 
@@ -67,7 +73,7 @@ class Feed:
         self._on_change = on_change
         self._link_behind = False
         self._held_bytes = 0
-        self._surplus = self._vital_surplus = 0
+        self._surplus = self._vital_surplus = self._run_surplus = 0
         self._dropped = self._dropped_until = 0
         self._sent, self._sent_vital = _Ring(_KEPT_BYTES), _Ring(_KEPT_VITAL_BYTES)
 
@@ -95,6 +101,16 @@ class Feed:
         if self._vital_surplus > _VITAL_SLACK:
             self._on_change()
 
+    def offer_run(self, seq: int, payload: Buffer, run: Run, bundled: bool) -> None:
+        if self.congested:
+            if not self.may_slow or self._run_surplus > _RUN_SLACK:
+                self._dropped += run.total
+                self._dropped_until = seq
+                return
+            self._run_surplus += len(payload) + _OVERHEAD
+            self._admit_loss()
+        self._pass_on(seq, payload, False, bundled, run)
+
     def link_changed(self, behind: bool) -> None:
         self._link_behind = behind
         self._reconsider()
@@ -108,8 +124,8 @@ class Feed:
         """Sends what is held and, before it, whatever beyond `after` went into a former link."""
         held, self.held, self._held_bytes = self.held or [], None, 0
         if after is not None:
-            for item in sorted(self._sent_after(after)):
-                self.output.event(item.payload, bundled=item.bundled)
+            for item in sorted(self._sent_after(after), key=lambda item: item.seq):
+                self._send_again(item, after)
         for item in held:
             self._pass_on(*item)
         self._reconsider()
@@ -118,22 +134,36 @@ class Feed:
         self.release()
         self._admit_loss()
 
-    def _pass_on(self, seq: int, payload: Buffer, vital: bool, bundled: bool) -> None:
+    def _send_again(self, item: _Item, after: int) -> None:
+        if item.run is None:
+            self.output.event(item.payload, bundled=item.bundled)
+        elif item.seq - item.run.total >= after:
+            self.output.events(item.payload, item.run, bundled=item.bundled)
+        else:
+            for payload in list(item.run.split(item.payload))[after - item.seq :]:
+                self.output.event(payload, bundled=item.bundled)
+
+    def _pass_on(
+        self, seq: int, payload: Buffer, vital: bool, bundled: bool, run: Run | None = None
+    ) -> None:
         if self.held is not None:
-            self.held.append(_Item(seq, bytes(payload), vital, bundled))
+            self.held.append(_Item(seq, bytes(payload), vital, bundled, run))
             self._held_bytes += len(payload) + _OVERHEAD
             self._reconsider()
             return
         if self.keeps:
             ring = self._sent_vital if vital else self._sent
-            ring.add(_Item(seq, bytes(payload), vital, bundled))
-        self.output.event(payload, bundled=bundled)
+            ring.add(_Item(seq, bytes(payload), vital, bundled, run))
+        if run is None:
+            self.output.event(payload, bundled=bundled)
+        else:
+            self.output.events(payload, run, bundled=bundled)
 
     def _reconsider(self) -> None:
         congested = self._link_behind or self._held_bytes > HIGH_WATER
         if congested != self.congested:
             self.congested = congested
-            self._surplus = self._vital_surplus = 0
+            self._surplus = self._vital_surplus = self._run_surplus = 0
             self._on_change()
             self._admit_loss()
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 import msgpack
 
-from ncai_protocol.encoding import Pieces, encoding_of
+from ncai_protocol.encoding import Msgpack, Pieces, encoding_of
 from ncai_protocol.errors import Code, RpcError
 from ncai_protocol.framing import Buffer, Framing
 from ncai_protocol.jsonrpc import Id
@@ -20,6 +20,7 @@ from ncai_protocol.limits import MESSAGE_BYTES
 from ncai_server.service.loop import Loop
 from ncai_server.service.outbox import Outbox
 from ncai_server.service.paths import PathMappings
+from ncai_server.service.runs import Run
 
 _REFUSAL_BYTES = 512
 """Room for an error in place of a result, apart from its id."""
@@ -93,9 +94,7 @@ class Output:
         if self.paths is not None:
             payload = self.paths.translate_event(payload)
         if self._under_way:
-            self._send_bundle()
-            self._held += self._under_way
-            self._under_way.clear()
+            self._place_batches()
         if not bundled:
             self._send(self.encoding.event(payload))
             return
@@ -105,6 +104,19 @@ class Output:
         self._bundle_bytes += len(payload)
         if len(self._bundle) == 1:
             self._loop.defer(self._send_bundle)
+
+    def events(self, payload: Buffer, run: Run, *, bundled: bool) -> None:
+        encoding = self.encoding
+        if not bundled or self.paths is not None or not isinstance(encoding, Msgpack):
+            for event in run.split(payload):
+                self.event(event, bundled=bundled)
+            return
+        if self._under_way:
+            self._place_batches()
+        if run.is_series:
+            self._send(encoding.series(payload))
+        else:
+            self._send(encoding.joined_events(run.total, payload))
 
     def heartbeat(self) -> None:
         """It has no place in the order, and passes what is held."""
@@ -129,6 +141,11 @@ class Output:
             limit=MESSAGE_BYTES,
         )
         return self.encoding.error(request_id, msgpack.packb(refusal.to_wire()))
+
+    def _place_batches(self) -> None:
+        self._send_bundle()
+        self._held += self._under_way
+        self._under_way.clear()
 
     def _send_bundle(self) -> None:
         events, self._bundle, self._bundle_bytes = self._bundle, [], 0

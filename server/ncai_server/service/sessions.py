@@ -20,6 +20,7 @@ from ncai_server.service.calls import Call
 from ncai_server.service.client import Client
 from ncai_server.service.feed import Feed
 from ncai_server.service.loop import Loop
+from ncai_server.service.runs import Run
 from ncai_server.service.tracers import Tracer, Tracers
 from ncai_server.symbols.sources import Sources
 
@@ -158,6 +159,17 @@ class Sessions:
             client.overrun = True
             client.hang_up()
 
+    def _relay_run(self, message: messages.Events, payload: memoryview) -> None:
+        run = Run(message.total, message.is_series)
+        if session := self.by_id.get(message.session):
+            session.seq = max(session.seq, message.seq)
+        for client in filter(None, map(self._clients.get, message.clients)):
+            bundled = client.id in message.batched
+            if feed := client.feeds.get(message.session):
+                feed.offer_run(message.seq, payload, run, bundled)
+            else:  # It has just left.
+                client.output.events(payload, run, bundled=bundled)
+
     def _on_message(self, tracer: Tracer, message: Any, payload: memoryview) -> None:
         # By keyword: for each positional pattern, Python 3.11 leaves a string in its type cache.
         match message:
@@ -173,6 +185,8 @@ class Sessions:
                         feed.offer(seq, payload, vital, client_id in batched)
                     else:  # It has just left.
                         client.output.event(payload, bundled=client_id in batched)
+            case messages.Events():
+                self._relay_run(message, payload)
             case messages.Opened(session=session_id, pid=pid, parent=parent, core=core):
                 self._open(Session(session_id, pid, tracer, parent, core))
             case messages.Joined(session=session_id, client=client_id):

@@ -3,10 +3,13 @@
 from typing import Any
 
 from ncai_protocol.errors import Code, RpcError
+from ncai_protocol.series import event_at, events_of
+from ncai_server.control.reports import Series
 from ncai_server.link import messages
 from ncai_server.tracer.history import History, Record
 from ncai_server.tracer.members import Member
 from ncai_server.tracer.outbox import Outbox, pack
+from ncai_server.tracer.series import packed_events
 from ncai_server.tracer.waits import ENDINGS, Event, Waits
 
 
@@ -60,7 +63,42 @@ class Events:
         members = [m for m in self._members.values() if m.id != skip and _gets(m, record)]
         self._push(event, payload, members)
         self.waits.answer(record, named_only)
-        return not self._behind or not any(m.control and m.id in self._behind for m in members)
+        return not self._behind or self._keep_up(members)
+
+    def publish_series(self, series: Series) -> bool:
+        """As `publish` would for each of its events."""
+        kind, count, fields, columns, audience = series
+        whole = {"event": self.new(kind, **fields), "count": count}
+        self.seq += count - 1
+        given = [{"path": path, "values": list(values)} for path, values in columns.items()]
+        first = event_at(whole | {"columns": given}, 0)
+        varying = [each for each in given if each["values"].count(each["values"][0]) < count]
+        whole |= {"event": first, "columns": varying}
+        threads = set(columns.get(("thread",), (first.get("thread"),)))
+        members = []
+        for member in self._members.values():
+            if audience is None or member.id in audience:
+                gets = {member.subscriptions.get(kind, each) is not None for each in threads}
+                if len(gets) > 1:
+                    return min([self.publish(event, audience) for event in events_of(whole)])
+                members += [member] if True in gets else []
+        payload = pack(whole)
+        self.history.add_series(self.seq, count, payload, audience)
+        if compact := [m.id for m in members if kind in m.subscriptions.series]:
+            message = messages.Events(self._session, self.seq, count, compact, compact, True)
+            self._outbox.send_uncaused(message, payload)
+        if plain := [m for m in members if m.id not in compact]:
+            clients, seq = [m.id for m in plain], self.seq - count
+            batched = [m.id for m in plain if m.subscriptions.batch]
+            for length, events in packed_events(whole):
+                seq += length
+                message = messages.Events(self._session, seq, length, clients, batched, False)
+                self._outbox.send_uncaused(message, events)
+        for event in events_of(whole):
+            if not self.waits.names(kind):
+                break
+            self.waits.answer(Record(event["seq"], event, audience, 0))
+        return self._keep_up(members)
 
     def replay(self, member: Member, after: int) -> None:
         """Pushes what a client missed. In place of what is no longer retained it gets `lost`."""
@@ -74,6 +112,9 @@ class Events:
         for record in sorted(records, key=lambda record: record.seq):
             if _gets(member, record):
                 self._push(record.event, pack(record.event), [member])
+
+    def _keep_up(self, members: list[Member]) -> bool:
+        return not any(member.control and member.id in self._behind for member in members)
 
     def _push(self, event: Event, payload: bytes, members: list[Member]) -> None:
         if members:

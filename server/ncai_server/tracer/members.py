@@ -20,6 +20,8 @@ class Subscriptions:
 
     def __init__(self) -> None:
         self.batch = False
+        self.series: frozenset[str] = frozenset()
+        """The kinds that it takes as `session.series`."""
         self.syscalls: frozenset[str] | None = None
         """The only ones that it wants."""
         self.methods: dict[str, Choice] = {}
@@ -53,6 +55,7 @@ class Subscriptions:
 
     def inherit(self, parent: Self) -> None:
         self.batch, self._general = parent.batch, dict(parent._general)
+        self.series = parent.series
         self.syscalls, self.methods = parent.syscalls, dict(parent.methods)
 
     def to_wire(self) -> list[dict[str, Any]]:

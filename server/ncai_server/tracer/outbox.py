@@ -27,6 +27,13 @@ class Outbox:
     def send(self, message: FromTracer, payload: Payload = b"") -> None:
         self._parts += (codec.encode(message, len(payload)), payload)
 
+    def send_uncaused(self, message: FromTracer, payload: Payload) -> None:
+        """It precedes the current request's reply, unless what that has caused is in the way."""
+        is_first = self._caused_from == len(self._parts)
+        self.send(message, payload)
+        if is_first:
+            self.mark()
+
     def reply(self, ticket: int, outcome: Result | RpcError) -> None:
         if isinstance(outcome, RpcError):
             self.send(Reply(ticket, True), pack(outcome.to_wire()))

@@ -10,7 +10,7 @@ from ncai_protocol.errors import Code, RpcError
 from ncai_server.control.controller import Controller
 from ncai_server.control.method_events import METHOD_KINDS
 from ncai_server.control.operations import before_arming, call_resolver
-from ncai_server.control.reports import Observer, Policy, Report, strongest
+from ncai_server.control.reports import Observer, Policy, Report, Series, strongest
 from ncai_server.control.thread import Thread
 from ncai_server.link import messages, session_ids
 from ncai_server.linux import procfs, signals
@@ -205,6 +205,11 @@ class Session(Observer):
             for member in self.members.values():
                 member.forget_thread(thread.id)
         return keeping_up
+
+    def report_series(self, series: Series) -> bool:
+        if probing := self.control.program.probing:
+            probing.drain()
+        return self.events.publish_series(series)
 
     def is_any_behind(self, clients: Callable[[], set[int]]) -> bool:
         return bool(self._host.behind) and not self._host.behind.isdisjoint(clients())

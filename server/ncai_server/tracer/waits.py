@@ -57,6 +57,10 @@ class Waits:
             if wanted and record.visible_to(wait.client) and wait.match(record.event):
                 self._finish(wait, record.event)
 
+    def names(self, kind: str) -> bool:
+        """Whether a call has asked for that kind by name."""
+        return any(kind in (wait.match.kinds or ()) for wait in self._waits)
+
     def cancel(self, ticket: int | None = None, client: int | None = None) -> None:
         for wait in list(self._waits):
             if wait.ticket == ticket or wait.client == client:
