@@ -59,4 +59,4 @@ def test_the_auxiliary_vector_on_the_stack_is_the_kernels(pid):
     until(lambda: procfs.status(pid).state == "S", "it to start")
     expected = procfs.auxiliary_vector(pid)
     del expected[0]
-    assert procfs._auxiliary_vector_on_stack(pid) == expected
+    assert procfs._auxiliary_vector_on_stack(pid, procfs._PAIRS[8]) == expected

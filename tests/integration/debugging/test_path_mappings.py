@@ -176,6 +176,6 @@ def test_every_field_that_names_a_source_file_is_marked_for_mapping():
 
     methods = contract().methods.values()
     schemas = [*contract().types.values(), *(s for m in methods for s in (m.params, m.result))]
-    files = [f for s in schemas for name, f in fields(s) if name.endswith(("file", "File"))]
+    files = [f for s in schemas for name, f in fields(s) if name == "file" or "File" in name]
     assert len(files) >= 10
     assert [field for field in files if field.get("x-source") not in ("path", "ending")] == []
