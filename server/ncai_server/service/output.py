@@ -25,6 +25,8 @@ from ncai_server.service.runs import Run
 _REFUSAL_BYTES = 512
 """Room for an error in place of a result, apart from its id."""
 _EVENT_BUNDLE_BYTES = 1 << 20
+_EVENT_BUNDLE_LENGTH = 4096
+"""A client must hold a whole bundle before it can hand out the first of it."""
 
 
 @dataclass(eq=False, slots=True)
@@ -98,7 +100,8 @@ class Output:
         if not bundled:
             self._send(self.encoding.event(payload))
             return
-        if self._bundle_bytes + len(payload) > _EVENT_BUNDLE_BYTES:
+        is_long = len(self._bundle) >= _EVENT_BUNDLE_LENGTH
+        if is_long or self._bundle_bytes + len(payload) > _EVENT_BUNDLE_BYTES:
             self._send_bundle()
         self._bundle.append(payload)
         self._bundle_bytes += len(payload)

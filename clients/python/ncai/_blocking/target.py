@@ -19,6 +19,7 @@ from .events import EventSource
 from .frames import Stack
 from .memory import Memory
 from .points import Breakpoint, Interception, Watchpoint
+from .recording import Recording, start_recording
 from .session import Session
 from .stop import Stop, Stops
 from .symbols import Symbols
@@ -138,6 +139,25 @@ class Target(EventSource):
             mechanism=mechanism,
         )
         return Breakpoint(self._session, info.breakpoint)
+
+    def record(
+        self,
+        place: Place,
+        *expressions: str,
+        condition: str | None = None,
+        module: str | None = None,
+        overflow: Literal["wait", "drop"] | None = None,
+        timeout: float | None = None,
+    ) -> Recording:
+        """Sets a breakpoint that suspends nothing, to iterate over the values of each hit.
+
+        After `resume()` the target runs as fast as they are taken, or with `overflow="drop"` at
+        its own pace. Iterating raises `Timeout` when it has waited that long for one.
+        """
+        params = {"condition": condition, "module": module, "overflow": overflow}
+        return start_recording(
+            self._session, expressions, {**place_params(place), **params}, timeout
+        )
 
     def watch(
         self,

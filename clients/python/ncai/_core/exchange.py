@@ -12,6 +12,7 @@ from ncai.errors import LimitExceeded
 from ncai_protocol.errors import RpcError
 from ncai_protocol.framing import PrefixReader
 from ncai_protocol.limits import BATCH_CALLS
+from ncai_protocol.series import Series, events_of, last_seq
 
 from .backlog import Backlog, RawEvent
 from .cpu import Cpu
@@ -138,7 +139,7 @@ class Exchange:
             while (frame := self._reader.next_frame()) is not None:
                 message = msgpack.unpackb(frame)
                 for part in message if isinstance(message, list) else (message,):
-                    self._accept(part)
+                    self._accept(part, len(frame))
         except (RpcError, ValueError, LookupError, TypeError) as error:
             self.fail(f"the peer does not speak ncai's protocol ({error})")
 
@@ -150,7 +151,7 @@ class Exchange:
         if self.failure is not None:
             raise ConnectionLost(self.failure)
 
-    def _accept(self, message: dict[str, Any]) -> None:
+    def _accept(self, message: dict[str, Any], size: int) -> None:
         if "method" not in message:
             self._settle(message)
         elif message["method"] == "session.event":
@@ -158,6 +159,20 @@ class Exchange:
         elif message["method"] == "session.events":
             for event in message["params"]["events"]:
                 self.announce(event)
+        elif message["method"] == "session.series":
+            self._announce_series(message["params"], size)
+
+    def _announce_series(self, series: Series, size: int) -> None:
+        if self.divert is not None:
+            for event in events_of(series):
+                self.announce(event)
+            return
+        session = series["event"]["session"]
+        self.heard[session] = max(last_seq(series), self.heard.get(session, 0))
+        self.backlog.put_series(series, size)
+        if (log := self._logs.get(session)) is not None:
+            log.record_series(series, size)
+        self.listeners.offer_series(series, size)
 
     def _settle(self, reply: dict[str, Any]) -> None:
         if reply["id"] is not None:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from ncai._record import as_event
+from ncai_protocol.series import Series
 
 from .backlog import Backlog, RawEvent
 
@@ -55,6 +56,10 @@ class Listeners:
     def offer(self, event: RawEvent) -> None:
         if any(listener._wants(event) for listener in tuple(self.active)):
             self.due.put(event)
+
+    def offer_series(self, series: Series, size: int) -> None:
+        if any(listener._wants(series["event"]) for listener in tuple(self.active)):
+            self.due.put_series(series, size)
 
     def run(self, event: RawEvent) -> None:
         for listener in tuple(self.active):

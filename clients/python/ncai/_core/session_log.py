@@ -4,10 +4,12 @@ from collections import deque
 from typing import Any
 
 from ncai.errors import TargetExited
+from ncai_protocol.series import Series, last_seq
 
 from .backlog import Backlog, RawEvent
 from .cpu import Cpu
 from .output import Output
+from .rows import Rows
 
 ENDINGS = ("exit", "detach")
 
@@ -20,6 +22,7 @@ class SessionLog:
         self.seq = 0
         """The latest event's. No event that suspends a thread is ever filtered out."""
         self.backlog = Backlog()
+        self.recordings: tuple[Rows, ...] = ()
         self.output = {"stdout": Output(), "stderr": Output()}
         self.end: RawEvent | None = None
         self.core: dict[str, Any] | None = None
@@ -33,6 +36,8 @@ class SessionLog:
     def record(self, event: RawEvent) -> "SessionLog | None":
         """Returns the log of the followed child that the event announces, if it does."""
         self.backlog.put(event)
+        for rows in self.recordings:
+            rows.offer(event)
         self.seq = max(self.seq, event["seq"])
         if event["suspended"] != "none":
             self.stopped(event)
@@ -51,6 +56,12 @@ class SessionLog:
             self._unclaimed_children.append(child)
             return child
         return None
+
+    def record_series(self, series: Series, size: int) -> None:
+        self.backlog.put_series(series, size)
+        for rows in self.recordings:
+            rows.offer_series(series, size)
+        self.seq = max(self.seq, last_seq(series))
 
     def stopped(self, event: RawEvent) -> None:
         self._stops[event.get("thread")] = event

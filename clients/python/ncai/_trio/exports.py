@@ -12,6 +12,7 @@ from .entry import attach, connect, launch, open_core
 from .frames import Frame, Stack
 from .memory import Memory
 from .points import Breakpoint, Interception, Watchpoint
+from .recording import Recording
 from .stop import Stop
 from .symbols import Symbols
 from .target import Target
@@ -28,6 +29,7 @@ __all__ = [
     "Interception",
     "Listener",
     "Memory",
+    "Recording",
     "Reply",
     "Stack",
     "Stop",

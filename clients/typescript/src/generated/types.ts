@@ -1298,6 +1298,12 @@ export interface EventSetModeParams {
    * either, it is the executable.
    */
   module?: string | undefined;
+  /**
+   * For `breakpoint`, `debugOutput`, `step`, `methodEntry` and `methodExit`, in all threads:
+   * events that suspend nothing may come as `session.series {event, count, columns}`
+   * notifications, which are far shorter. Left out, it stays as it was.
+   */
+  series?: boolean | undefined;
   /** For `syscall`: the calls to report; by default all. */
   syscalls?: ReadonlyArray<string> | undefined;
   /**

@@ -18,6 +18,7 @@ _GOES_WITH = {
     **dict.fromkeys(("functions", "module", "condition"), METHOD_KINDS),
     **dict.fromkeys(("variables", "collect"), (ENTRY,)),
     "syscalls": ("syscall",),
+    "series": ("breakpoint", "debugOutput", "step", *METHOD_KINDS),
 }
 
 
@@ -56,6 +57,10 @@ def set_mode(request: Request) -> Result:
     policy = Policy(params.get("suspend", default_policy(kind))) if enabled else None
     if enabled:
         _choose(request, kind)
+    if params.get("series"):
+        request.member.subscriptions.series |= {kind}
+    elif "series" in params:
+        request.member.subscriptions.series -= {kind}
     request.member.subscriptions.set(kind, thread.id if thread else None, policy)
     _apply(request)
     if enabled and kind in METHOD_KINDS:

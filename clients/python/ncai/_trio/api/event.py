@@ -109,6 +109,7 @@ class EventMethods:
         suspend: Literal["all", "thread", "none"] | None = None,
         functions: Sequence[str] | None = None,
         module: str | None = None,
+        series: bool | None = None,
         syscalls: Sequence[str] | None = None,
         condition: str | None = None,
         variables: bool | None = None,
@@ -124,6 +125,9 @@ class EventMethods:
           all those of `module`.
         - `module`: For the same: the name, soname or path of the module whose functions to
           report. Without either, it is the executable.
+        - `series`: For `breakpoint`, `debugOutput`, `step`, `methodEntry` and `methodExit`, in
+          all threads: events that suspend nothing may come as `session.series {event, count,
+          columns}` notifications, which are far shorter. Left out, it stays as it was.
         - `syscalls`: For `syscall`: the calls to report; by default all.
         - `condition`: For `methodEntry` and `methodExit`: report only the calls at whose start
           this expression holds. One for which it cannot be evaluated is reported, with a
@@ -142,6 +146,7 @@ class EventMethods:
                     "suspend": suspend,
                     "functions": functions,
                     "module": module,
+                    "series": series,
                     "syscalls": syscalls,
                     "condition": condition,
                     "variables": variables,
