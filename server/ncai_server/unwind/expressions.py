@@ -192,7 +192,7 @@ class _Machine:
                 return ImplicitPointer(op.a, op.b)
             elif code in (dw.OP_SKIP, dw.OP_BRA):
                 if code == dw.OP_SKIP or stack.pop().value:
-                    index = _index_at(ops, op.offset + _BRANCH_SIZE + op.a)
+                    index = index_at(ops, op.offset + _BRANCH_SIZE + op.a)
             elif code in (dw.OP_CALL2, dw.OP_CALL4, dw.OP_CALL_REF):
                 for location in op.a.locations(dw.AT_LOCATION)[:1]:
                     if place := self._run(location.ops, depth + 1):
@@ -247,7 +247,7 @@ class _Machine:
         match op.code:
             case dw.OP_ENTRY_VALUE:
                 last = op.a[-1]
-                kind = _kind(last.b) if last.code in _TYPED_LOADS else word
+                kind = kind_of(last.b) if last.code in _TYPED_LOADS else word
                 data = context.entry_value(op.a)
                 if data and last.code == dw.OP_REGVAL_TYPE and kind.encoding == "float":
                     data = context.float_in(last.a, data, kind.size)
@@ -257,16 +257,16 @@ class _Machine:
             case dw.OP_GNU_VARIABLE_VALUE:
                 return self._passed(context.variable(op.a), word)
             case dw.OP_CONST_TYPE:
-                return unpack(op.b, _kind(op.a), self._order)
+                return unpack(op.b, kind_of(op.a), self._order)
             case dw.OP_REGVAL_TYPE:
-                return self._register(op.a, _kind(op.b))
+                return self._register(op.a, kind_of(op.b))
             case dw.OP_DEREF_TYPE:
-                return self._load(op.a, _kind(op.b))
+                return self._load(op.a, kind_of(op.b))
             case dw.OP_CONVERT:
-                return number(stack.pop().value, _kind(op.a) if op.a else word)
+                return number(stack.pop().value, kind_of(op.a) if op.a else word)
             case dw.OP_REINTERPRET:
                 data = stack.pop().pack(self._order)
-                return unpack(data, _kind(op.a) if op.a else word, self._order)
+                return unpack(data, kind_of(op.a) if op.a else word, self._order)
         return None
 
     def _rearrange(self, op: Op) -> None:
@@ -326,14 +326,14 @@ def _known(answer: _T | None, what: str) -> _T:
     return answer
 
 
-def _index_at(ops: Sequence[Op], offset: int) -> int:
+def index_at(ops: Sequence[Op], offset: int) -> int:
     if offset > ops[-1].offset:
         return len(ops)
     return [op.offset for op in ops].index(offset)
 
 
 @lru_cache(256)
-def _kind(base_type: Die) -> Kind:
+def kind_of(base_type: Die) -> Kind:
     size, encoding = base_type.number(dw.AT_BYTE_SIZE), base_type.number(dw.AT_ENCODING)
     if not size or size > 64 or encoding in (dw.ATE_COMPLEX_FLOAT, dw.ATE_DECIMAL_FLOAT):
         raise Unavailable(f"it is computed in {base_type.name}, which is not read")

@@ -78,20 +78,14 @@ class Site:
     def bind(self, die: Die, depth: int = 0) -> Binding:
         """Does all that needs no frame, so that a condition does not do it at every hit."""
         target, type = self.target, self.types.type_of(die, self.language)
-        ops = self.operations(die, dw.AT_LOCATION) if depth < _DEEPEST else ()
-        ops = ops or self._thread_local(die)
-        if not ops:
-            value = _constant(target, type, die) or Value.missing(target, type, OPTIMISED_OUT)
-            return lambda frame: value
-        if self._awaits_prologue(die, ops):
-            return lambda frame: Value.missing(target, type, _IN_PROLOGUE)
+        ops = self.whereabouts(die, type, depth)
+        if isinstance(ops, Value):
+            return lambda frame: ops
         general = partial(self._value, type, ops, depth)
-        if len(ops) > 1 or _is_dynamic(type):
+        if len(ops) > 1 or is_dynamic(type):
             return general
         op = ops[0]
         if op.code == dw.OP_ADDR:
-            if not op.a:
-                return lambda frame: Value.missing(target, type, f"{OPTIMISED_OUT} by the linker")
             value = Value.at(target, type, self._bound_address(die, self.module.bias + op.a))
             return lambda frame: value
         if op.code == dw.OP_FBREG and self.base_is_cfa:
@@ -103,6 +97,19 @@ class Site:
 
             return in_frame
         return general
+
+    def whereabouts(self, die: Die, type: Type, depth: int) -> Ops | Value:
+        """Its location, or its value if it is a constant or has none here."""
+        target = self.target
+        ops = self.operations(die, dw.AT_LOCATION) if depth < _DEEPEST else ()
+        ops = ops or self._thread_local(die)
+        if not ops:
+            return _constant(target, type, die) or Value.missing(target, type, OPTIMISED_OUT)
+        if self._awaits_prologue(die, ops):
+            return Value.missing(target, type, _IN_PROLOGUE)
+        if len(ops) == 1 and ops[0].code == dw.OP_ADDR and not ops[0].a:
+            return Value.missing(target, type, f"{OPTIMISED_OUT} by the linker")
+        return ops
 
     def _thread_local(self, die: Die) -> Ops:
         """Where compilers give such a variable no location, its symbol has the offset."""
@@ -143,17 +150,24 @@ class Site:
         return early and not _has_list(die)
 
     def _bound_address(self, die: Die, address: int) -> int:
-        """A library's variable may have been copied into the program, or be overridden by it."""
-        module, target = self.module, self.target
-        if not die.flag(dw.AT_EXTERNAL) or target.modules.entry_point in module:
+        target, slot = self.target, self.slot_for(die, address)
+        if slot is None:
             return address
+        used = int.from_bytes(target.read_some(slot, target.word_size), target.byte_order)
+        return used if target.modules.at(used) else address
+
+    def slot_for(self, die: Die, address: int) -> int | None:
+        """A library's variable may have been copied into the program, or be overridden by it.
+
+        The word at this address then says where the library's own code finds it.
+        """
+        module = self.module
+        if not die.flag(dw.AT_EXTERNAL) or self.target.modules.entry_point in module:
+            return None
         for slot, name in module.relocations.names.items():
             if any(module.bias + s.address == address for s in module.symbols.named(name)):
-                used = int.from_bytes(
-                    target.read_some(module.bias + slot, target.word_size), target.byte_order
-                )
-                return used if target.modules.at(used) else address
-        return address
+                return module.bias + slot
+        return None
 
 
 def site_at(target: Target, module: Module, address: int | None) -> Site:
@@ -232,7 +246,7 @@ class Evaluation(expressions.Context):
 
     def concrete(self, type: Type) -> Type:
         """With the lengths that its variable-length arrays have in this frame."""
-        if not _is_dynamic(type):
+        if not is_dynamic(type):
             return type
         if isinstance(type, types.Alias):
             return type.__class__(type.label, self.concrete(type.beneath))
@@ -359,7 +373,7 @@ def _is_floating(type: Type) -> bool:
     return type.kind is types.Kind.FLOAT
 
 
-def _is_dynamic(type: Type) -> bool:
+def is_dynamic(type: Type) -> bool:
     while type.kind in (types.Kind.ARRAY, types.Kind.POINTER, types.Kind.REFERENCE):
         if isinstance(type.plain, types.Array) and type.plain.bound:
             return True

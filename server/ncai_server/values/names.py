@@ -33,10 +33,19 @@ class Declared(NamedTuple):
     shadowed: bool
 
 
+class Variable(NamedTuple):
+    site: Site
+    die: Die
+
+
 class Meaning(NamedTuple):
     binding: Binding
     module: Module | None = None
     """Set if it is in a library other than the frame's, which may be unloaded at any time."""
+    variable: Variable | None = None
+    """What the binding reads. Without one, it is the same in every frame."""
+    is_member: bool = False
+    """The variable is `this`."""
 
 
 class Names:
@@ -82,14 +91,21 @@ class Names:
         return found
 
     def resolve(self, name: str) -> Meaning | None:
-        if binding := self._local(name) or self._member(name):
-            return Meaning(binding)
+        if meaning := self._local(name) or self._member(name):
+            return meaning
         for module in self._modules(name):
-            if binding := self._in_module(module, name):
-                return self._meaning(binding, module)
+            if found := self._in_module(module, name):
+                return self._meaning(found, module)
         for definition in lookup(self._target.modules, name.removeprefix("::")):
             return self._meaning(self._symbol(definition), definition.module)
         return None
+
+    def arguments(self) -> list[tuple[str, Variable]]:
+        return [
+            (name, Variable(self._site, die))
+            for name, die in self._locals
+            if self._site and die.tag == dw.TAG_FORMAL_PARAMETER
+        ]
 
     def local_location(self, name: str) -> tuple[Site, Ops] | None:
         """The location expression that holds here for one of the frame's own variables."""
@@ -108,15 +124,17 @@ class Names:
                     return type
         return builtin
 
-    def _meaning(self, binding: Binding, module: Module) -> Meaning:
+    def _meaning(self, found: Binding | Variable, module: Module) -> Meaning:
         stays = module is self._module or self._target.modules.entry_point in module
-        return Meaning(binding, None if stays else module)
+        if isinstance(found, Variable):
+            return Meaning(found.site.bind(found.die), None if stays else module, found)
+        return Meaning(found, None if stays else module)
 
-    def _local(self, name: str) -> Binding | None:
-        die = dict(self._locals).get(name)
-        return self._site.bind(die) if die and self._site else None
+    def _local(self, name: str) -> Meaning | None:
+        die, site = dict(self._locals).get(name), self._site
+        return Meaning(site.bind(die), None, Variable(site, die)) if die and site else None
 
-    def _member(self, name: str) -> Binding | None:
+    def _member(self, name: str) -> Meaning | None:
         this = dict(self._locals).get("this")
         if this is None or self._site is None or self._site.language != "cpp":
             return None
@@ -129,7 +147,7 @@ class Names:
             assert found is not None
             return found
 
-        return member
+        return Meaning(member, None, Variable(self._site, this), is_member=True)
 
     def _modules(self, name: str) -> Iterator[Module]:
         """Those whose symbols have the name go first, so that others' DWARF is seldom loaded."""
@@ -146,7 +164,7 @@ class Names:
                 yield "::".join(["", *scopes[:depth], name])
         yield name
 
-    def _in_module(self, module: Module, name: str) -> Binding | None:
+    def _in_module(self, module: Module, name: str) -> Binding | Variable | None:
         debug, target = module.debug, self._target
         if debug is None:
             return None
@@ -156,7 +174,7 @@ class Names:
             variables, enumerators = debug.variables_named(spelt), debug.enumerators_named(spelt)
             die = min((*variables, *enumerators), key=self._distance, default=None)
             if die and die.tag != dw.TAG_ENUMERATOR:
-                return site.bind(die)
+                return Variable(site, die)
             if die and (enumeration := die.parent):
                 type = site.types.read(enumeration, site.language)
                 number = constant(die, dw.AT_CONST_VALUE, target.byte_order)
@@ -173,7 +191,7 @@ class Names:
             for own, die in _variables_in(function.die):
                 ops = site.operations(die, dw.AT_LOCATION)
                 if own == last and [op.code for op in ops] == [dw.OP_ADDR]:
-                    return site.bind(die)
+                    return Variable(site, die)
         return None
 
     def _distance(self, die: Die) -> tuple[bool, bool, bool]:

@@ -135,27 +135,27 @@ class Pieces(Storage):
 
     def read(self, offset: int, size: int, order: ByteOrder) -> int:
         bits = 0
-        for storage, start, length, place in self._overlaps(offset, size):
+        for storage, start, length, place in self.overlaps(offset, size):
             bits |= storage.read(start, length, order) << _shift(size, place, length, order)
         return bits
 
     def check_writable(self, offset: int, size: int, order: ByteOrder) -> None:
-        for storage, start, length, _ in self._overlaps(offset, size):
+        for storage, start, length, _ in self.overlaps(offset, size):
             storage.check_writable(start, length, order)
 
     def write(self, offset: int, size: int, bits: int, order: ByteOrder) -> None:
         self.check_writable(offset, size, order)
-        for storage, start, length, place in self._overlaps(offset, size):
+        for storage, start, length, place in self.overlaps(offset, size):
             own = bits >> _shift(size, place, length, order) & (1 << length) - 1
             storage.write(start, length, own, order)
 
     def narrow(self, offset: int, size: int) -> tuple[Storage, int]:
-        overlaps = list(self._overlaps(offset, size))
+        overlaps = list(self.overlaps(offset, size))
         if len(overlaps) == 1 or (overlaps and all(type(o[0]) is Missing for o in overlaps)):
             return overlaps[0][0], overlaps[0][1]
         return self, offset
 
-    def _overlaps(self, offset: int, size: int) -> Iterator[tuple[Storage, int, int, int]]:
+    def overlaps(self, offset: int, size: int) -> Iterator[tuple[Storage, int, int, int]]:
         """Of each part in that range: its storage, its bits there, and their place in the range."""
         position, end = 0, offset + size
         for part in self.parts:

@@ -41,6 +41,14 @@ def finder_for(target: Target, module: Module) -> Finder:
     return target.blocks[module]
 
 
+def fixed_distance(target: Target, module: Module) -> int | None:
+    """From any thread's pointer to its block, unless each thread allocates its own."""
+    if target.modules.entry_point in module:
+        return finder_for(target, module)(0)
+    loader = _Loader(target)
+    return loader.distance(loader.link_map(module))
+
+
 def listed_pointer(target: Target, thread: int) -> int:
     """A thread's pointer from glibc's lists of threads, for a core that lacks the register."""
     try:
@@ -79,13 +87,17 @@ class _Loader:
                     return record + self._offset("pthread_dtvp") - target.machine.abi.dtv_offset
         raise NoValue(UNRECORDED)
 
-    def block(self, module: Module, thread_pointer: int) -> int:
-        target, word = self._target, self._target.word_size
-        link = self._link_map(module)
+    def distance(self, link: int) -> int | None:
         # Neither 0, for "not decided", nor -1 or -2, for "never".
         offset = self._get(link, "link_map_l_tls_offset")
-        if 0 < offset < target.address_mask - 1:
-            return thread_pointer + target.machine.abi.static_block(offset)
+        is_static = 0 < offset < self._target.address_mask - 1
+        return self._target.machine.abi.static_block(offset) if is_static else None
+
+    def block(self, module: Module, thread_pointer: int) -> int:
+        target, word = self._target, self._target.word_size
+        link = self.link_map(module)
+        if (distance := self.distance(link)) is not None:
+            return thread_pointer + distance
         number = self._get(link, "link_map_l_tls_modid")
         table = target.word(thread_pointer + target.machine.abi.dtv_offset)
         # A table that is older than the library may have another's block under the same number.
@@ -96,7 +108,7 @@ class _Loader:
             raise NoValue(_UNTOUCHED)
         return block
 
-    def _link_map(self, module: Module) -> int:
+    def link_map(self, module: Module) -> int:
         word, link = self._target.word_size, self._target.word(self._globals)
         for _ in range(_LONGEST_LIST):
             if not link:

@@ -6,12 +6,13 @@ from ncai_server.values.containers.shapes import (
     Items,
     Maybe,
     Owner,
+    Reader,
     Shape,
     Unfamiliar,
     key_and_value,
 )
 from ncai_server.values.target import NoValue, Target
-from ncai_server.values.types import SCALAR, Kind
+from ncai_server.values.types import SCALAR, Kind, Type
 from ncai_server.values.value import Mismatch, Value
 
 LONGEST_STRING = 1 << 20
@@ -20,17 +21,20 @@ LONGEST_STRING = 1 << 20
 _FIRST_READ = 256
 
 
-def shape_of(value: Value) -> Shape | None:
-    """None for a type that is no more than its members."""
-    plain = value.type.plain
+def reader_for(type: Type) -> Reader | None:
+    plain = type.plain
     if plain.kind is not Kind.RECORD:
         return None
     if plain.language == "rust":
-        reader = rust.reader_for(plain)
-    else:
-        reader = libstdcxx.READERS.get(plain.name.partition("<")[0])
+        return rust.reader_for(plain)
     # A class nested in a template, such as an iterator, begins with the same name.
-    if reader is None or (plain.language != "rust" and not plain.name.endswith(">")):
+    return libstdcxx.READERS.get(plain.name.partition("<")[0]) if plain.name[-1:] == ">" else None
+
+
+def shape_of(value: Value) -> Shape | None:
+    """None for a type that is no more than its members."""
+    reader = reader_for(value.type)
+    if reader is None:
         return None
     try:
         return reader(value)

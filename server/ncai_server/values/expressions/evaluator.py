@@ -26,7 +26,7 @@ from ncai_server.values.expressions.operands import (
     scalar_form,
 )
 from ncai_server.values.scope import Scope
-from ncai_server.values.target import NoValue, Unreadable
+from ncai_server.values.target import NoValue, Target, Unreadable
 from ncai_server.values.types import Kind, Type
 from ncai_server.values.value import Mismatch, Value
 
@@ -139,7 +139,7 @@ class Compiler:
             operand = step(scope)
             try:
                 if node.operator == "!":
-                    meaning = operators.Meaning(_truth(scope), lambda number, _: not number)
+                    meaning = operators.Meaning(truth_type(scope), lambda number, _: not number)
                 else:
                     meaning = operators.unary(node.operator, operand.type)
             except Mismatch as error:
@@ -172,7 +172,9 @@ class Compiler:
                 seen and seen[0] is left.type and seen[1] is right.type and seen[2] is scope.names
             ):
                 try:
-                    meaning = operators.binary(node.operator, left.type, right.type, _truth(scope))
+                    meaning = operators.binary(
+                        node.operator, left.type, right.type, truth_type(scope)
+                    )
                 except Mismatch as error:
                     raise BadExpression(error.message, node.position) from None
                 seen = (left.type, right.type, scope.names, meaning)
@@ -200,11 +202,11 @@ class Compiler:
         except Mismatch as error:
             raise BadExpression(error.message, node.position) from None
         except NoValue as error:
-            return Scalar(_truth(scope), None, error.why)
+            return Scalar(truth_type(scope), None, error.why)
         except Unreadable as error:
-            return self._fault(error, node, lambda: _truth(scope))
+            return self._fault(error, node, lambda: truth_type(scope))
         first, second = ((string is not None, string or b"") for string in strings)
-        return Scalar(_truth(scope), COMPARISONS[node.operator](first, second))
+        return Scalar(truth_type(scope), COMPARISONS[node.operator](first, second))
 
     def _logical(self, node: syntax.Binary) -> Step:
         left, right = self.scalar(node.left), self.scalar(node.right)
@@ -215,7 +217,7 @@ class Compiler:
             if last.number is not None and bool(last.number) is not decisive:
                 last = right(scope)
             return Scalar(
-                _truth(scope), None if last.number is None else bool(last.number), last.why
+                truth_type(scope), None if last.number is None else bool(last.number), last.why
             )
 
         return logical
@@ -251,7 +253,7 @@ class Compiler:
         def cast(scope: Scope) -> Operand:
             nonlocal seen
             if seen is None or seen[0] is not scope.names:
-                seen = (scope.names, _type_named(node.type, scope))
+                seen = (scope.names, type_named(node.type, scope))
             return self._convert(step(scope), seen[1], node, scope)
 
         return cast
@@ -340,24 +342,28 @@ def _size_of(node: syntax.SizeOf) -> Step:
     measured = node.operand
     step = None if isinstance(measured, syntax.TypeName) else Compiler(True).step(measured)
 
-    def size_of(scope: Scope) -> Scalar:
+    def measure(scope: Scope) -> Scalar:
         if isinstance(measured, syntax.TypeName):
-            type = _type_named(measured, scope)
+            type = type_named(measured, scope)
         else:
             assert step is not None
             type = step(scope).type
-        size = (type.target if type.kind is Kind.REFERENCE else type).size
-        if size is None:
-            raise BadExpression(f"the size of {type.name} is not known", node.position)
-        size_t = types.integer(scope.target.word_size, signed=False)
-        if not domain_of(size_t).includes(size):
-            raise BadExpression(f"{type.name} is larger than the address space", node.position)
-        return Scalar(size_t, size)
+        return size_of(type, node.position, scope.target)
 
-    return size_of
+    return measure
 
 
-def _type_named(name: syntax.TypeName, scope: Scope) -> Type:
+def size_of(type: Type, position: int, target: Target) -> Scalar:
+    size = (type.target if type.kind is Kind.REFERENCE else type).size
+    if size is None:
+        raise BadExpression(f"the size of {type.name} is not known", position)
+    size_t = types.integer(target.word_size, signed=False)
+    if not domain_of(size_t).includes(size):
+        raise BadExpression(f"{type.name} is larger than the address space", position)
+    return Scalar(size_t, size)
+
+
+def type_named(name: syntax.TypeName, scope: Scope) -> Type:
     type = scope.type_named(name.name, name.tag)
     if type is None:
         spelt = f"{name.tag or ''} {name.name}".lstrip()
@@ -374,7 +380,7 @@ def _size_t(value: Value) -> Type:
     return types.integer(value.target.word_size, signed=False)
 
 
-def _truth(scope: Scope) -> Type:
+def truth_type(scope: Scope) -> Type:
     return types.BOOL if scope.language in ("cpp", "rust") else types.INT
 
 

@@ -63,15 +63,15 @@ def _on_numbers(name: str, left: Type, right: Type) -> Meaning | None:
 
 def _on_pointers(name: str, left: Type, right: Type) -> Meaning | None:
     if name == "+" and left.kind in INTEGRAL:
-        stride, wrap = _stride(right), domain_of(right).wrap
+        stride, wrap = stride_of(right), domain_of(right).wrap
         return Meaning(right, lambda count, address: wrap(address + count * stride))
     if left.kind is not Kind.POINTER:
         return None
-    stride, domain = _stride(left), domain_of(left)
+    stride, domain = stride_of(left), domain_of(left)
     if right.kind in INTEGRAL:
         step = stride if name == "+" else -stride
         return Meaning(left, lambda address, count: domain.wrap(address + count * step))
-    if name == "-" and right.kind is Kind.POINTER and stride == _stride(right):
+    if name == "-" and right.kind is Kind.POINTER and stride == stride_of(right):
         signed = Domain(False, domain.bits)
         return Meaning(
             type_for(signed), lambda to, start: arithmetic.quotient(signed.wrap(to - start), stride)
@@ -79,7 +79,7 @@ def _on_pointers(name: str, left: Type, right: Type) -> Meaning | None:
     return None
 
 
-def _stride(pointer: Type) -> int:
+def stride_of(pointer: Type) -> int:
     """As in GNU C, a pointer to void or to a function moves by bytes."""
     pointee = pointer.target
     if pointee.kind in (Kind.VOID, Kind.FUNCTION):
