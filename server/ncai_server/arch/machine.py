@@ -306,6 +306,8 @@ class Machine(Cpu):
     relocate: Callable[[Instruction, int], Relocated | None]
     copy_size: int
     """The most bytes that `relocate` gives."""
+    pc_in_user_area: int | None = field(default=None, kw_only=True)
+    """Where PTRACE_PEEKUSER has the pc, which is quicker than a whole register set."""
     peeked: Mapping[str, int] = field(default_factory=dict, kw_only=True)
     """Registers that can only be read, by their offsets in the user area."""
     popped: Callable[[Iterable[Instruction], bool], int] | None = field(default=None, kw_only=True)

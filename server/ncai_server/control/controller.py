@@ -19,7 +19,7 @@ from ncai_server.control.plans import Plan
 from ncai_server.control.probe_policy import ProbePolicy
 from ncai_server.control.program import Program
 from ncai_server.control.reflex import Reflex
-from ncai_server.control.reports import Observer, Policy, Report
+from ncai_server.control.reports import Columns, Observer, Policy, Report, Series
 from ncai_server.control.scheduler import Scheduler
 from ncai_server.control.signal_policies import SignalPolicies
 from ncai_server.control.slots import Slots
@@ -181,6 +181,8 @@ class Controller:
 
     def _on_collect(self, task: Task, stop: Stop) -> Stop:
         space, thread = self.program.space, self.threads.by_task.get(task)
+        if self.reflex.trace:
+            self.reflex.trace.dismiss(task)
         if space.poked:
             space.poked.catch_up()
         return normalise(space, thread, stop) if thread else stop
@@ -189,6 +191,12 @@ class Controller:
         thread = self.threads.by_task.get(task)
         try:
             match stop:
+                case stops.Stepped(threads, addresses):
+                    columns: Columns = {("address",): addresses, ("thread",): threads}
+                    if not self.observer.report_series(Series("step", len(threads), {}, columns)):
+                        # The long way makes a thread wait for a slow client.
+                        self.reflex.forget()
+                    return
                 case stops.ProcessEnded(status):
                     self._drain(final=True)
                     self.observer.exited(status, self._dying)
@@ -416,6 +424,18 @@ class Controller:
             # The outermost frame has nowhere to return to, and just runs.
             with suppress(RpcError):
                 thread.plan = Plan(moves, thread.task, self.program.markers, policy, lasting=True)
+            if thread.plan and policy is Policy.NONE and name != "out":
+                self._speed_trace(thread, thread.plan, over=name == "over")
+
+    def _speed_trace(self, thread: Thread, plan: Plan, over: bool) -> None:
+        space = self.program.space
+        if space.machine.pc_in_user_area is None or space.poked:
+            return
+        if self.reflex.trace is None:
+            from ncai_server.control.step_trace import StepTrace  # Most sessions never trace.
+
+            self.reflex.trace = StepTrace(self.program, self.tracees.queue)
+        self.reflex.trace.admit(thread, plan, over)
 
 
 def _new_ids() -> dict[str, Iterator[int]]:

@@ -54,6 +54,7 @@ class Plan:
         self._touched = False
         self._goals: dict[int, int] = {}
         self._step: Step | None = None
+        self._origin: int | None = None
         try:
             self.needs_running = self._next()
         except BaseException:
@@ -65,10 +66,14 @@ class Plan:
         """The move, if the thread should now be single-stepped."""
         return None if self.in_handler else self._step
 
+    def step_from(self, pc: int) -> None:
+        """Its step is now that of a later instruction."""
+        self._origin = pc
+
     def handler_returned(self, pc: int) -> bool:
         """Returns whether the instruction is behind it, as when the handler has skipped it."""
         self.in_handler = False
-        self.shielded = bool(self._step and self._step.origin == pc)
+        self.shielded = self._origin == pc
         return not self.shielded
 
     def notices(self, fired: tuple[Slot, ...]) -> bool:
@@ -93,6 +98,7 @@ class Plan:
             self.outcome = end.value or {}
         self.shielded = False
         self._step = move if isinstance(move, Step) else None
+        self._origin = self._step.origin if self._step else None
         self._aim(move if isinstance(move, RunTo) else RunTo({}))
         return move is not None
 

@@ -1,7 +1,8 @@
 """The short way past a breakpoint whose condition is false."""
 
+import struct
 from collections import Counter
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ncai_server.arch.machine import Trap
 from ncai_server.control.breakpoints import Breakpoints
@@ -9,10 +10,12 @@ from ncai_server.control.program import Program
 from ncai_server.control.thread import Thread, Threads
 from ncai_server.linux import ptrace
 from ncai_server.linux.ptrace import Run
-from ncai_server.linux.signals import code_of
 from ncai_server.patching.copies import Copy
 from ncai_server.process.tasks import Task
 from ncai_server.values.quick import QuickCondition
+
+if TYPE_CHECKING:
+    from ncai_server.control.step_trace import StepTrace
 
 _PASSES_A_LESSON = 32
 
@@ -38,8 +41,12 @@ class Reflex:
         self._passes: Counter[int] = Counter()
         self._threads = threads.by_task
         self._shortcuts: dict[int, _Shortcut] = {}
+        self.trace: StepTrace | None = None
+        """Its counterpart for single steps."""
 
     def forget(self) -> None:
+        if self.trace:
+            self.trace.forget()
         if self._passes:
             self._passes.clear()
             self._shortcuts.clear()
@@ -58,20 +65,20 @@ class Reflex:
 
     def __call__(self, task: Task) -> bool:
         """Takes a task that has stopped with SIGTRAP."""
+        if task.how is not Run.FREELY:
+            return bool(self.trace and task.how is Run.ONE_INSTRUCTION and self.trace(task))
         thread = self._threads.get(task) if self._shortcuts else None
-        if (
-            thread is None
-            or task.interrupted
-            or task.how is not Run.FREELY
-            or not _is_plain(thread)
-        ):
+        if thread is None or task.interrupted or not _is_plain(thread):
             return False
         machine, tid = self._machine, task.tid
-        context = machine.context(ptrace.get_register_set(tid, ptrace.NT_PRSTATUS))
+        try:
+            context = machine.context(ptrace.get_register_set(tid, ptrace.NT_PRSTATUS))
+        except struct.error:  # It runs code of another word size.
+            return False
         shortcut = self._shortcuts.get(context.pc)
         if shortcut is None or shortcut.version != self._sites.version:
             return False
-        if machine.classify_trap(code_of(ptrace.get_siginfo(tid))) is not Trap.INSTRUCTION:
+        if machine.classify_trap(ptrace.signal_code(tid)) is not Trap.INSTRUCTION:
             return False
         for condition in shortcut.conditions:
             if not condition.is_false(context):
@@ -81,8 +88,11 @@ class Reflex:
                 thread.copy.users -= 1
             thread.copy = copy
             copy.users += 1
-        context.set_pc(copy.address)
-        ptrace.set_register_set(tid, ptrace.NT_PRSTATUS, context.pack())
+        if machine.pc_in_user_area is None:
+            context.set_pc(copy.address)
+            ptrace.set_register_set(tid, ptrace.NT_PRSTATUS, context.pack())
+        else:
+            ptrace.poke_user(tid, machine.pc_in_user_area, copy.address)
         ptrace.resume(tid)
         return True
 

@@ -1,7 +1,7 @@
 """ptrace(2) requests. A failure is an OSError: ProcessLookupError if the thread was killed.
 
-python-ptrace makes the call. Its own debugger classes are not used: they attach with SIGSTOP,
-miss existing threads and poll.
+python-ptrace makes the call, but for the few requests that every stop needs. Its own debugger
+classes are not used: they attach with SIGSTOP, miss existing threads and poll.
 """
 
 import ctypes
@@ -58,6 +58,19 @@ _vector_address = ctypes.addressof(_vector)
 _U64 = struct.Struct("Q")
 _SYSCALL_INFO = struct.Struct("32x6Q")
 _SECCOMP_STOP = struct.pack("iii", 5, 0, 7 << 8 | 5).ljust(SIGINFO_SIZE, b"\0")
+_SIGNAL_CODE = struct.Struct("8xi")
+
+# With its arguments converted beforehand, and the GIL kept, a request takes a third of the time.
+# None of those that go this way blocks.
+_bare = ctypes.PyDLL(None, use_errno=True).ptrace
+_bare.restype = ctypes.c_long
+_word = ctypes.c_ulong
+_to_buffer, _to_vector = _word(_address), _word(_vector_address)
+
+
+def _failure() -> OSError:
+    number = ctypes.get_errno()
+    return OSError(number, os.strerror(number))
 
 
 def _request(request: int, tid: int, address: int = 0, data: int = 0, peek: bool = False) -> int:
@@ -90,7 +103,8 @@ def listen(tid: int) -> None:
 
 
 def resume(tid: int, how: Run = Run.FREELY, signal: int = 0) -> None:
-    _request(how, tid, 0, signal)
+    if _bare(how, tid, None, _word(signal) if signal else None):
+        raise _failure()
 
 
 def detach(tid: int, signal: int = 0) -> None:
@@ -108,8 +122,17 @@ def event_message(tid: int) -> int:
 
 
 def get_siginfo(tid: int) -> bytes:
-    _request(_GETSIGINFO, tid, 0, _address)
+    if _bare(_GETSIGINFO, tid, None, _to_buffer):
+        raise _failure()
     return _view[:SIGINFO_SIZE].tobytes()
+
+
+def signal_code(tid: int) -> int:
+    """The `si_code` of the signal that it has stopped for."""
+    if _bare(_GETSIGINFO, tid, None, _to_buffer):
+        raise _failure()
+    code: int = _SIGNAL_CODE.unpack_from(_view)[0]
+    return code
 
 
 def set_siginfo(tid: int, info: bytes) -> None:
@@ -157,14 +180,16 @@ def set_signal_mask(tid: int, mask: int) -> None:
 def get_register_set(tid: int, note: int) -> bytes:
     """The whole set, whose size is the kernel's to say."""
     _vector.len = len(_view)
-    _request(_GETREGSET, tid, note, _vector_address)
+    if _bare(_GETREGSET, tid, _word(note), _to_vector):
+        raise _failure()
     return _view[: _vector.len].tobytes()
 
 
 def set_register_set(tid: int, note: int, data: bytes) -> None:
     _view[: len(data)] = data
     _vector.len = len(data)
-    _request(_SETREGSET, tid, note, _vector_address)
+    if _bare(_SETREGSET, tid, _word(note), _to_vector):
+        raise _failure()
 
 
 def seccomp_filter(tid: int, index: int) -> bytes:
@@ -181,8 +206,11 @@ def poke_word(tid: int, address: int, word: bytes) -> None:
 
 
 def peek_user(tid: int, offset: int) -> int:
-    return _request(_PEEKUSER, tid, offset, peek=True)
+    value: int = _bare(_PEEKUSER, tid, _word(offset), None)
+    # All ones is either a failure or the word.
+    return _request(_PEEKUSER, tid, offset, peek=True) if value == -1 else value % (1 << 64)
 
 
 def poke_user(tid: int, offset: int, value: int) -> None:
-    _request(_POKEUSER, tid, offset, value)
+    if _bare(_POKEUSER, tid, _word(offset), _word(value)):
+        raise _failure()

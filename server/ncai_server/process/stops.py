@@ -29,6 +29,15 @@ class Trapped:
 
 
 @dataclass(frozen=True, slots=True)
+class Stepped:
+    """No stop at all: steps of an instruction trace, from which the threads have gone on."""
+
+    threads: list[int]
+    addresses: list[int]
+    """For each step, the thread's id and the pc that it reached."""
+
+
+@dataclass(frozen=True, slots=True)
 class Signalled:
     info: SignalInfo
 
@@ -81,6 +90,7 @@ class ProcessEnded:
 Stop = (
     Paused
     | Trapped
+    | Stepped
     | Signalled
     | HandlerEntered
     | SyscallEntered

@@ -32,6 +32,9 @@ _TRAPPED = signal.SIGTRAP << 8 | 0x7F
 _TRAP_BRKPT = 1
 # Threads that the reflex sends on may be back before the last is reaped. Requests get a turn.
 _MOST_AT_ONCE = 256
+_LONGEST_TURN = 0.004
+# One that is back within this time is waited for here, which saves a turn of the tracer's loop.
+_BRISK = 0.0005
 _IN_OR_AFTER_A_CALL = (stops.Paused, stops.Signalled, stops.SyscallEntered, stops.SyscallLeft)
 _RETRY = 0.002
 
@@ -45,6 +48,7 @@ class Tracees:
         self._poller = select.poll()
         self._poller.register(self.descriptor, select.POLLIN)
         self._timed: set[Task] = set()
+        self._sent_on_at = 0.0
         self._tasks: dict[int, Task] = {}
         # A new task's first stop may come before the event in which its parent announces it.
         self._unannounced: dict[int, int] = {}
@@ -64,14 +68,26 @@ class Tracees:
     def collect(self) -> None:
         with contextlib.suppress(BlockingIOError):
             os.read(self.descriptor, 1024)
+        waitpid, clock = os.waitpid, time.monotonic
+        patient, until, end = not self.queue, 0.0, clock() + _LONGEST_TURN
         for _ in range(_MOST_AT_ONCE):
             try:
-                tid, status = os.waitpid(-1, WAIT_OPTIONS)
+                tid, status = waitpid(-1, WAIT_OPTIONS)
+                while not tid and clock() < until:
+                    os.sched_yield()
+                    tid, status = waitpid(-1, WAIT_OPTIONS)
             except ChildProcessError:
                 return
             if not tid:
                 return
-            self.accept(tid, status)
+            if not self.accept(tid, status):
+                patient, until = False, 0.0
+                continue
+            before, now = self._sent_on_at, clock()
+            self._sent_on_at = now
+            if patient and now > end:
+                break
+            until = now + _BRISK if patient and now < before + _BRISK else 0.0
         # So that the descriptor says there is more.
         signal.raise_signal(signal.SIGCHLD)
 
@@ -166,13 +182,13 @@ class Tracees:
             task.run_to_pause()
             self.take(task, STOP_BOUND)
 
-    def accept(self, tid: int, status: int) -> None:
-        """Takes a status from waitpid."""
+    def accept(self, tid: int, status: int) -> bool:
+        """Takes a status from waitpid. Returns whether the reflex has dealt with it."""
         task = self._tasks.get(tid)
         event = status >> 16
         try:
             if status == _TRAPPED and task and task.process.reflex(task):
-                return
+                return True
             if not os.WIFSTOPPED(status):
                 self._unannounced.pop(tid, None)
                 if task:
@@ -189,6 +205,7 @@ class Tracees:
             # It was killed out of that stop; its exit comes next.
             if task and task.state is State.STOPPED:
                 task.state = State.RUNNING
+        return False
 
     def _stopped(self, task: Task, number: int, event: int) -> None:
         if event == Event.STOP and self._has_trap_queued(task):

@@ -57,6 +57,7 @@ MACHINE = Machine(
     extended=_XSave,
     extended_notes=(_NT_X86_XSTATE, _NT_PRXFPREG),
     # The user area has the tracer's layout, where the kernel looks the selectors up for us.
+    pc_in_user_area=16 * 8,
     peeked={"fs_base": 21 * 8, "gs_base": 22 * 8},
     group_features=X86_64.group_features,
     debug_registers=X86_64.debug_registers,

@@ -45,6 +45,7 @@ MACHINE = Machine(
     abi=ABI,
     calls=X86Calls(),
     trap=b"\xcc",
+    pc_in_user_area=16 * 8,
     trap_advance=1,
     classify_trap=lambda code: _TRAPS.get(code, Trap.OTHER),
     syscall=b"\x0f\x05",
