@@ -7,7 +7,8 @@ from ncai_protocol.schema import contract
 from ncai_server.control.method_events import Choice
 from ncai_server.control.reports import Policy
 
-_KINDS = contract().event_kinds
+# Past the cache, which would keep every schema in a tracer that needs none.
+_KINDS = contract.__wrapped__().event_kinds
 _STARTS_WITH = [name for name, kind in _KINDS.items() if kind.subscribed]
 
 
