@@ -121,6 +121,8 @@ class Text:
 
     address: Node
     size: int
+    whole: bool = False
+    """It is a doubt if there is no NUL within `size` bytes."""
 
 
 Field = Word | Block | Text

@@ -29,6 +29,14 @@ class Trigger:
     def parsed_condition(self) -> Expression | None:
         return self._condition
 
+    @property
+    def parsed_collect(self) -> list[Expression]:
+        return self._collect
+
+    @property
+    def parsed_log(self) -> Template | None:
+        return self._log
+
     def holds(self, scope: Scope) -> bool | str:
         """Text says why it cannot be evaluated."""
         try:

@@ -11,7 +11,7 @@ _DEEPEST_BASE = 32
 
 def most_derived(value: Value) -> Value:
     """The whole object that `value` is a base of; otherwise `value` itself."""
-    if not value.address or value.type.kind is not Kind.RECORD or not _has_vtable(value.type):
+    if not value.address or value.type.kind is not Kind.RECORD or not has_vtable(value.type):
         return value
     target = value.target
     try:
@@ -31,8 +31,8 @@ def most_derived(value: Value) -> Value:
     return Value.at(target, type, top)
 
 
-def _has_vtable(type: Type, depth: int = 0) -> bool:
+def has_vtable(type: Type, depth: int = 0) -> bool:
     return depth < _DEEPEST_BASE and any(
-        member.artificial or (member.is_base and _has_vtable(member.type, depth + 1))
+        member.artificial or (member.is_base and has_vtable(member.type, depth + 1))
         for member in type.members
     )

@@ -40,6 +40,8 @@ class Compiled(NamedTuple):
     """Its bytes, eight at a time. Those beyond its size mean nothing."""
     fixed: Value | None = None
     """What the interpreter gives at every hit: a constant, or a value that is optimised out."""
+    bit_size: int | None = None
+    """Set for a bit field, whose word is extended."""
 
     @property
     def value(self) -> ir.Node | None:
@@ -80,7 +82,9 @@ def _compiled(value: Value) -> Compiled:
     if isinstance(value.storage, storage.Missing):
         return Compiled(type, fixed=value)
     if value.bit_size:
-        return Compiled(type, words=(nodes.bounded(operands.contents(value)),))
+        return Compiled(
+            type, words=(nodes.bounded(operands.contents(value)),), bit_size=value.bit_size
+        )
     if type.size is None or type.size > _LARGEST_UNSTORED:
         raise ir.UnfitError(f"{type.name} is not in memory, and is too large")
     bits = 8 * type.size

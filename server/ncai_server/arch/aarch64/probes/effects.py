@@ -185,6 +185,8 @@ class Effects:
         code.add(beyond, beyond, 1)
         code.add(left, left, -1)
         code.jump_on_value(left, True, again)
+        if field.whole:
+            code.jump(values.doubt)
         code.bind(end)
 
     def _cursor(self, start: int, offset: int, free: int) -> int:
