@@ -47,13 +47,16 @@ class Values:
             self._survey(root)
         self._pool = sorted(_CANDIDATES, key=self._read.__contains__)[:_SCRATCH]
         self._used = 0
+        self._fetched = 0
+        """How far into the frame it has gone for the program's own values."""
         self.doubt = Label()
         """Where the code that is generated next goes to give up."""
 
     @property
     def saved(self) -> Sequence[int]:
         """The scratch registers so far, in whole pairs."""
-        return self._pool[: self._used + self._used % 2]
+        count = max(self._used, self._fetched)
+        return self._pool[: count + count % 2]
 
     def scratch(self, index: int) -> int:
         if index >= _SCRATCH:
@@ -209,7 +212,7 @@ class Values:
         code = self._code
         if dwarf in self._pool:
             index = self._pool.index(dwarf)
-            self.scratch(index)
+            self._fetched = max(self._fetched, index + 1)
             code.load(to, SP, 8 * index)
         elif dwarf == SP:
             code.add(to, SP, FRAME)
@@ -229,11 +232,7 @@ class Values:
             self.check(address, size, free + (address == to))
             code.load(to, address, 0, size)
             return
-        base, offset = node.address, 0
-        while isinstance(base, ir.Binary) and base.operator == "add":
-            if not isinstance(base.right, ir.Const):
-                break
-            base, offset = base.left, offset + _signed(base.right.value)
+        base, offset = _displaced(node.address)
         if base == ir.Reg(SP) and assembler.is_offset(offset + FRAME, size):
             code.load(to, SP, offset + FRAME, size)
         elif assembler.is_offset(offset, size):
@@ -319,6 +318,14 @@ def _ordered(node: ir.Binary) -> tuple[ir.Node, ir.Node]:
     if isinstance(node.left, ir.Const) and node.operator in _COMMUTATIVE:
         return node.right, node.left
     return node.left, node.right
+
+
+def _displaced(address: ir.Node) -> tuple[ir.Node, int]:
+    match address:
+        case ir.Binary("add", inner, ir.Const(amount)):
+            base, offset = _displaced(inner)
+            return base, offset + _signed(amount)
+    return address, 0
 
 
 def _signed(number: int) -> int:
