@@ -1,6 +1,7 @@
 """The record that ties the x86-64 parts together."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from ncai_server.arch.machine import Machine, Trap
 from ncai_server.arch.x86_64 import relocation
@@ -12,6 +13,9 @@ from ncai_server.arch.x86_64.frames import FRAMES
 from ncai_server.arch.x86_64.instructions import LONGEST, disassemble, stub_slot
 from ncai_server.arch.x86_64.registers import X86_64
 from ncai_server.arch.x86_64.xsave import XSave
+
+if TYPE_CHECKING:
+    from ncai_server.arch.probes import Prober
 
 _NT_PRSTATUS, _NT_PRFPREG, _NT_X86_XSTATE = 1, 2, 0x202
 _R_64, _R_GLOB_DAT, _R_JUMP_SLOT, _R_IRELATIVE = 1, 6, 7, 37
@@ -31,6 +35,12 @@ def _dumped(sets: Mapping[int, bytes]) -> dict[str, bytes]:
         area = XSave(raw)
         values |= {each.name: area.get(each.name) for each in X86_64.registers if area.holds(each)}
     return values
+
+
+def _prober() -> "Prober":
+    from ncai_server.arch.x86_64.probes.prober import X86Prober  # Most sessions never want one.
+
+    return X86Prober()
 
 
 MACHINE = Machine(
@@ -56,4 +66,5 @@ MACHINE = Machine(
     slot_relocations=frozenset({_R_64, _R_GLOB_DAT, _R_JUMP_SLOT}),
     ifunc_relocation=_R_IRELATIVE,
     stub_slot=stub_slot,
+    prober=_prober,
 )

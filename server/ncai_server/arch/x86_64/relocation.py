@@ -37,6 +37,13 @@ def relocate(instruction: Instruction, address: int, jump: Jump | None = None) -
     return Relocated(code + jump(after, instruction.end), {after: instruction.end})
 
 
+def displacement_offset(instruction: Instruction) -> int:
+    """Where in it the displacement from rip is, or 0 if capstone does not know."""
+    # capstone's `disp_size` is sometimes wrong here; the displacement always has four bytes.
+    at: int = next(_detailed().disasm(instruction.raw, instruction.address)).disp_offset
+    return at if at and instruction.raw[at - 1] & 0xC7 == 0x05 else 0
+
+
 def _branch(instruction: Instruction, target: int, address: int, jump: Jump) -> Relocated | None:
     raw = instruction.raw
     if raw[0] in (0xE9, 0xEB):
@@ -58,8 +65,7 @@ def _with_same_operand(instruction: Instruction, address: int) -> bytes | None:
         return None
     if "[rip" not in instruction.text:
         return instruction.raw
-    # capstone's `disp_size` is sometimes wrong here; the displacement always has four bytes.
-    at = next(_detailed().disasm(instruction.raw, instruction.address)).disp_offset
+    at = displacement_offset(instruction)
     displacement = struct.unpack_from("<i", instruction.raw, at)[0] + instruction.address - address
     if not at or not _fits(displacement):
         return None
