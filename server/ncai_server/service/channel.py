@@ -24,6 +24,11 @@ class Channel:
     pollable: bool = True
     """Epoll refuses regular files and /dev/null, which are always ready."""
 
+    @property
+    def is_direct(self) -> bool:
+        """Whether `receive_now` serves, whenever `input` is readable."""
+        return self.pollable
+
     async def receive_into(self, space: memoryview) -> int:
         """The count of bytes, which is 0 once the peer has no more to say or is gone."""
         while True:
@@ -31,12 +36,16 @@ class Channel:
                 await trio.lowlevel.wait_readable(self.input)
             else:
                 await trio.lowlevel.checkpoint()
-            try:
-                return os.readv(self.input, (space,))
-            except BlockingIOError:
-                continue
-            except OSError:
-                return 0
+            if (count := self.receive_now(space)) is not None:
+                return count
+
+    def receive_now(self, space: memoryview) -> int | None:
+        try:
+            return os.readv(self.input, (space,))
+        except BlockingIOError:
+            return None
+        except OSError:
+            return 0
 
     def send(self, pieces: Sequence[Buffer]) -> int:
         """Sends what fits now. Raises OSError if the peer is gone."""

@@ -125,6 +125,18 @@ class Connection:
     async def _read(self) -> None:
         reader, heartbeat = self._reader, self._client.heartbeat
         more = True
+
+        def take(count: int) -> bool:
+            nonlocal more
+            if not count:
+                reader.finish()
+                more = False
+                return False
+            reader.received(count)
+            heartbeat.heard = True
+            with self._loop:
+                return self._take_frames()
+
         try:
             while True:
                 with self._loop:
@@ -135,12 +147,8 @@ class Connection:
                     await self._wait_for_room()
                 elif not more:
                     return
-                elif count := await self._channel.receive_into(reader.space()):
-                    reader.received(count)
-                    heartbeat.heard = True
                 else:
-                    reader.finish()
-                    more = False
+                    await self._loop.read(self._channel, reader.space, take, self._scope)
         except BrokenFraming as error:
             log.info("closing client %d: %s", self._client.id, error.message)
             self._client.output.refuse(error)

@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 import trio
 
+from ncai_server.service.readers import Readers
+
 
 class Loop:
     """`with loop:` is one *turn*: the handling of all that one read brought.
@@ -14,6 +16,7 @@ class Loop:
 
     def __init__(self, nursery: trio.Nursery) -> None:
         self.start_soon = nursery.start_soon
+        self.read = Readers().read
         self._in_turn = False
         self._deferred: list[Callable[[], None]] = []
 

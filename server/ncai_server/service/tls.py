@@ -126,6 +126,10 @@ class TlsChannel(Channel):
         names += certificate.get("subjectAltName", ())
         return ", ".join("=".join(pair) for pair in names)
 
+    @property
+    def is_direct(self) -> bool:
+        return False
+
     async def receive_into(self, space: memoryview) -> int:
         return await self._cipher.receive_into(space)
 

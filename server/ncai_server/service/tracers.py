@@ -162,20 +162,21 @@ class Tracer:
     async def relay(self, on_message: "Callable[[Tracer, Any, memoryview], None]") -> None:
         """Serves the link until either side hangs up."""
         decoder = codec.Decoder()
+
+        def take(count: int) -> bool:
+            with self._loop:
+                for message, payload in decoder.received(count):
+                    if type(message) is messages.Reply:
+                        self._pending.pop(message.ticket).replied(payload, message.failed)
+                    else:
+                        on_message(self, message, payload)
+            return count > 0 and self.in_use
+
         with self._socket, self._scope:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._outbox.drain)
                 try:
-                    while count := await self._channel.receive_into(decoder.space()):
-                        with self._loop:
-                            for message, payload in decoder.received(count):
-                                if type(message) is messages.Reply:
-                                    pending = self._pending.pop(message.ticket)
-                                    pending.replied(payload, message.failed)
-                                else:
-                                    on_message(self, message, payload)
-                        if not self.in_use:
-                            break
+                    await self._loop.read(self._channel, decoder.space, take, self._scope)
                 except Exception:
                     log.exception("hanging up on tracer %d after a fault", self.pid)
                 finally:
