@@ -78,14 +78,15 @@ class Family:
                 poked.left_a_stop = False
                 self.tracees.collect()
         for _ in range(_ROUNDS):
+            if not self.busy:
+                break
             self.tracees.dispatch()
             for controller in self._controllers:
                 # Settling one may collect another's stops, which come before its running.
                 if controller.scheduler.ready and not self.tracees.queue:
                     self._settle(controller)
-            if not self.busy:
-                break
-        self.tracees.dispatch()
+        else:
+            self.tracees.dispatch()
         for controller in self._controllers:
             if controller.scheduler.releasing and not controller.process.live:
                 self._remove(controller)
@@ -97,9 +98,9 @@ class Family:
             parking = controller.scheduler.parking
             if parking.due and parking.due <= monotonic():
                 parking.park(controller.program.space)
-            polled = self._poll(controller)
-            dues = (soonest, polled, parking.due)
-            soonest = min(filter(None, dues), default=None)
+            for due in (self._poll(controller), parking.due):
+                if due and (not soonest or due < soonest):
+                    soonest = due
         return soonest
 
     def repair(self, records: Iterable[Record]) -> None:
@@ -108,7 +109,10 @@ class Family:
     @property
     def busy(self) -> bool:
         """Whether `advance` has more to do without waiting."""
-        return bool(self.tracees.queue) or any(c.scheduler.ready for c in self._controllers)
+        for controller in self._controllers:
+            if controller.scheduler.ready:
+                return True
+        return bool(self.tracees.queue)
 
     @property
     def needed(self) -> bool:

@@ -180,9 +180,7 @@ class Scheduler:
         task, markers = thread.task, self.program.markers
         step = thread.plan and thread.plan.step
         if thread.copy:
-            context = task.context
-            context.set_pc(thread.copy.address)
-            task.store(context)
+            task.set_pc(thread.copy.address)
             thread.passed = None
             if step or task.signal:
                 self._step(thread, thread.copy.instruction, shielded=True)

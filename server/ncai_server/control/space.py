@@ -31,6 +31,7 @@ class Space:
         """Those that are being detached, and so take no more copies."""
         self.recover: Callable[[Thread, Stop], Stop | None] | None = None
         """Moves a thread out of a probe's trampoline."""
+        self._latest: tuple[tuple[int, int, bytes], Instruction] | None = None
 
     def join(self, process: Process) -> None:
         self.processes.append(process)
@@ -75,8 +76,15 @@ class Space:
             self.sites.probes.divert(self, len(self.processes) > 1)
 
     def instruction(self, address: int) -> Instruction:
-        code = self.sites.read(address, self.machine.longest_instruction)
-        return _first_instruction(self.machine, code, address)
+        sites, size = self.sites, self.machine.longest_instruction
+        if sites.probes:
+            return _first_instruction(self.machine, sites.read(address, size), address)
+        # A loop asks for the same one at each stop, and uncovering it costs more than reading it.
+        seen = address, sites.version, sites.memory.read(address, size)
+        if self._latest is None or self._latest[0] != seen:
+            code = sites.read(address, size)
+            self._latest = seen, _first_instruction(self.machine, code, address)
+        return self._latest[1]
 
 
 @lru_cache(maxsize=4096)

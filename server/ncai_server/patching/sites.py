@@ -38,6 +38,8 @@ class Sites:
         # A thread may have hit a site, or forked with it, just before it was removed.
         self.retired: dict[int, bytes] = {}
         self._borrowed: dict[int, bytes] = {}
+        # Around all that was ever patched. Most reads are of a stack, which lies beyond.
+        self._lowest, self._highest = 1 << 64, 0
         self.probes: Probes | None = None
         """The sites that have a jump in place of their trap, once any is wanted."""
 
@@ -57,6 +59,7 @@ class Sites:
             if len(original) < len(self.trap):
                 raise unmapped(address)
             self.note(Entry.TRAP, address, original)
+            self._include(address, len(original))
             if not self.memory.write(address, self.trap):
                 self.erase(Entry.TRAP, address)
                 raise _unwritable(address)
@@ -104,6 +107,7 @@ class Sites:
             return False
         self.version += 1
         self._borrowed[address] = original
+        self._include(address, len(original))
         self.note(Entry.PADDING, address, original)
         return self.memory.write(address, code) == len(code)
 
@@ -165,6 +169,8 @@ class Sites:
     def read(self, address: int, size: int) -> bytes:
         """Up to `size` bytes: as many as are mapped."""
         data = self.memory.read(address, size)
+        if not self.probes and not self._lowest - size < address < self._highest:
+            return data
         patched = any(self._within(address, len(data))) or self._loans(address, len(data))
         if not patched and not (self.probes and self.probes.within(address, len(data))):
             return data
@@ -212,6 +218,10 @@ class Sites:
 
     def erase(self, kind: Entry, address: int) -> None:
         self._journal.erase((self, kind, address))
+
+    def _include(self, address: int, size: int) -> None:
+        self._lowest = min(self._lowest, address)
+        self._highest = max(self._highest, address + size)
 
     def _restore(self, memory: Memory, address: int, original: bytes) -> bool:
         patched = memory.read(address, len(self.trap)) == self.trap

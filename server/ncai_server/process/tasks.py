@@ -7,6 +7,7 @@ task's end is reported afterwards, like any other.
 from __future__ import annotations
 
 import struct
+from collections import deque
 from collections.abc import Callable, Sized
 from enum import Enum, auto
 from signal import SIGTRAP
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
     from ncai_server.process.strides import Strider
 
 _T = TypeVar("_T", bound=Sized)
+
+_STINTS_KEPT = 16
 
 
 class OtherCpuError(Exception):
@@ -121,6 +124,8 @@ class Task:
         self.resumed_at = monotonic()
         self.ran = 0.0
         """The seconds, up to its latest stop, for which we have not held it."""
+        self.stints: deque[tuple[float, float]] = deque(maxlen=_STINTS_KEPT)
+        """`resumed_at` and `ran` during its latest runs, for what probes recorded in those."""
         self._context: Context | None = None
         self._own_mask: int | None = None
         self.rewinder: Rewinder | None = None
@@ -161,6 +166,16 @@ class Task:
         else:
             ptrace.set_register_set(self.tid, ptrace.NT_PRSTATUS, context.pack())
         self._context = context
+
+    def set_pc(self, pc: int) -> None:
+        """As `Context.set_pc` and `store`, but without writing the rest, where that can be."""
+        context, offset = self.context, self.process.machine.pc_in_user_area
+        if offset is None:
+            context.set_pc(pc)
+            self.store(context)
+        else:
+            ptrace.poke_user(self.tid, offset, pc)
+            context.set_pc(pc)
 
     def keep(self, context: Context) -> None:
         """Caches registers that have just been read."""

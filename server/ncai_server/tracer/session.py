@@ -8,7 +8,7 @@ from typing import Any
 
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.control.controller import Controller
-from ncai_server.control.method_events import METHOD_KINDS
+from ncai_server.control.method_choices import METHOD_KINDS
 from ncai_server.control.operations import before_arming, call_resolver
 from ncai_server.control.reports import Observer, Policy, Report, Series, strongest
 from ncai_server.control.thread import Thread
@@ -136,7 +136,8 @@ class Session(Observer):
 
     def tend(self) -> float | None:
         """Does what has fallen due, and returns when something next will."""
-        soonest = min(filter(None, (self.events.waits.expire(), self.calling.tend())), default=None)
+        waited, called = self.events.waits.expire(), self.calling.tend()
+        soonest = min(waited, called) if waited and called else waited or called
         if self.longest_pause is None or self.ending:
             return soonest
         since = [thread.suspended_at for thread in self.control.threads.live if thread.suspended]
@@ -170,6 +171,8 @@ class Session(Observer):
                 choice = member.subscriptions.methods.get(kind) if wanted else None
                 call = partial(call_resolver, control)
                 control.tracing.methods.choose(member.id, kind, choice, call)
+            suspending = [kind for kind in METHOD_KINDS if member.subscriptions.suspends(kind)]
+            control.tracing.methods.equip(member.id, suspending)
         control.reconsider_syscalls()
 
     # What run control tells us.

@@ -72,6 +72,8 @@ class Waits:
 
     def expire(self) -> float | None:
         """Ends those whose time is up, and returns when the next one's will be."""
+        if not self._waits:
+            return None
         for wait in list(self._waits):
             if wait.deadline is not None and wait.deadline <= time.monotonic():
                 message = f"no event came within {wait.timeout} s; the target is left as it is"
