@@ -6,11 +6,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <ucontext.h>
 #include <unistd.h>
 
 #define SHARED 0x20000000L
 #define SHARED_SIZE 0x80000
+#define TAGGED 0x28000000L
 #define CODE 0x30000000L
 #define CODE_SIZE 0x10000
 
@@ -57,6 +59,8 @@ int main(int argc, char **argv) {
     int file = open(argv[1], O_RDWR), access = PROT_READ | PROT_WRITE;
     if (mmap(shared, SHARED_SIZE, access, MAP_SHARED, file, 0) != shared) abort();
     if (mmap((void *)CODE, CODE_SIZE, access | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != (void *)CODE) abort();
+    if (prctl(PR_SET_TAGGED_ADDR_CTRL, PR_TAGGED_ADDR_ENABLE | PR_MTE_TCF_SYNC, 0, 0, 0)) abort();
+    if (mmap((void *)TAGGED, 4096, access | PROT_MTE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != (void *)TAGGED) abort();
     sigaltstack(&(stack_t){.ss_sp = signal_stack, .ss_size = sizeof signal_stack}, NULL);
     struct sigaction action = {.sa_sigaction = on_stop, .sa_flags = SA_SIGINFO | SA_ONSTACK};
     int stops[] = {SIGTRAP, SIGSEGV, SIGBUS, SIGILL};

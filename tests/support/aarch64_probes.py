@@ -10,7 +10,8 @@ from ncai_server.arch.probes import Surroundings
 from support.aarch64_runner import CODE, FREE
 
 AT_HWCAP, AT_HWCAP2 = 16, 26
-LSE, GCS, BTI = {AT_HWCAP: 1 << 8}, {AT_HWCAP: 1 << 32}, {AT_HWCAP2: 1 << 17}
+LSE, GCS = {AT_HWCAP: 1 << 8}, {AT_HWCAP: 1 << 32}
+BTI, MTE = {AT_HWCAP2: 1 << 17}, {AT_HWCAP2: 1 << 18}
 NOP, RET = 0xD503_201F, 0xD65F_03C0
 
 SITE, TRAMPOLINE = CODE + 0x40, CODE + 0x1000
@@ -72,4 +73,4 @@ def context_with(registers, flags=0):
 def state(context):
     """What a probe must not change."""
     names = [*(f"x{n}" for n in range(31)), "sp"]
-    return {name: context.get(name) for name in names} | {"flags": context.get("pstate") >> 28}
+    return {name: context.get(name) for name in names} | {"status": context.get("pstate") >> 24}

@@ -10,6 +10,8 @@ from ncai_server.arch.aarch64.context import Arm64Context
 from support.programs import build
 
 SHARED, SHARED_SIZE, CODE = 0x2000_0000, 0x80000, 0x3000_0000
+TAGGED = 0x2800_0000
+"""A page whose memory tags are checked. They are all zero."""
 FREE = SHARED + 0x20000
 """From here on, the shared memory is the test's."""
 

@@ -23,6 +23,7 @@ from support.aarch64_probes import (
     GCS,
     LSE,
     MARK,
+    MTE,
     NOP,
     OVERFLOWS,
     PROBER,
@@ -39,7 +40,7 @@ from support.aarch64_probes import (
     reset_board,
     state,
 )
-from support.aarch64_runner import FREE, Runner
+from support.aarch64_runner import FREE, TAGGED, Runner
 from support.ir import OPERATORS, DoubtError, Examples, World, random_word
 
 pytestmark = pytest.mark.heavy
@@ -204,6 +205,19 @@ def test_a_pointers_tag_is_ignored(runner):
     assert recorded(runner, fields, 1 << 55 | at) is None
 
 
+def test_memory_tags_are_not_checked(runner):
+    script, start = ir.Script(ir.Load(X0, 8, checked=False)), context(3 << 56 | TAGGED)
+    put_probe(runner, script)
+    assert runner.run(start)[1] == SIGSEGV
+    trampoline = put_probe(runner, script, hardware=MTE)
+    assert not traps(runner, trampoline, start)
+    stops = list(boundaries(runner, trampoline, start, lambda: None))
+    assert len({state(each)["status"] for each in stops}) == 2
+    for stopped in stops:
+        trampoline.leave(stopped, runner.read)
+        assert state(stopped) == state(start)
+
+
 @atomics
 def test_a_full_ring_traps_or_counts_the_loss(runner, hardware):
     for overflows in (None, OVERFLOWS):
@@ -294,7 +308,7 @@ GOOD = READABLE[1].start
 )
 def test_a_thread_can_leave_at_every_instruction(runner, hardware, what, pointer, room, stages):
     script = ir.Script(ir.Binary("slt", X0, ir.Const(7)), X1, what)
-    trampoline = put_probe(runner, script, hardware=hardware)
+    trampoline = put_probe(runner, script, hardware=hardware and hardware | MTE)
     start, head = context(GOOD, GOOD, pointer), 3 * BOARD.capacity - 16
 
     def prepare():

@@ -12,7 +12,8 @@ ZERO = 31
 """Where an instruction does not take this number for the sp."""
 
 NOP, ISB, BRANCH = 0xD503_201F, 0xD503_3FDF, 0x1400_0000
-NZCV, THREAD_POINTER, COUNTER = 0x5A10, 0x5E82, 0x5F02
+NZCV, TCO, THREAD_POINTER, COUNTER = 0x5A10, 0x5A17, 0x5E82, 0x5F02
+IGNORE_TAGS = 0xD503_419F  # msr tco, #1
 IMMEDIATES = range(-4095, 4096)
 
 # As far as `tbz` reaches.
@@ -54,7 +55,7 @@ class Assembler:
         self.history: list[Progress] = []
         """For each word."""
         self.progress = Progress()
-        self.sets_flags = False
+        self.sets_flags = self.loads = False
         self._branches: list[tuple[int, Label]] = []
         self._asides: list[tuple[Label, Progress, Callable[[], None]]] = []
 
@@ -156,6 +157,7 @@ class Assembler:
         self.emit(0x9E66_0000 | vector << 5 | to)
 
     def load(self, to: int, base: int, offset: int = 0, size: int = 8) -> None:
+        self.loads = True
         self.emit(_access(base, offset, size) | 1 << 22 | to)
 
     def store(self, source: int, base: int, offset: int = 0, size: int = 8) -> None:
@@ -163,6 +165,7 @@ class Assembler:
 
     def load_next(self, to: int, cursor: int, size: int) -> None:
         """And moves the cursor past it."""
+        self.loads = True
         self.emit(_sized(size) | 0x3840_0400 | size << 12 | cursor << 5 | to)
 
     def store_next(self, source: int, cursor: int, size: int) -> None:

@@ -10,6 +10,7 @@ from ncai_server.arch.aarch64.encoding import LR, SIZE, pack
 from ncai_server.arch.aarch64.exclusives import exclusive_at
 from ncai_server.arch.aarch64.instructions import disassemble
 from ncai_server.arch.aarch64.probes.assembler import BRANCH
+from ncai_server.arch.aarch64.probes.features import features
 from ncai_server.arch.frames import Read
 from ncai_server.arch.ir import UnfitError
 from ncai_server.arch.machine import Flow, Instruction, Relocated
@@ -17,8 +18,6 @@ from ncai_server.arch.probes import Patch, Surroundings
 
 BRANCH_REACH, _LITERAL_REACH = 128 << 20, 1 << 20
 
-_AT_HWCAP, _AT_HWCAP2 = 16, 26
-_HWCAP_ATOMICS, _HWCAP_GCS, _HWCAP2_BTI = 1 << 8, 1 << 32, 1 << 17
 _LANDING_PADS = (0xD503_245F, 0xD503_249F, 0xD503_24DF)  # bti c, j and jc
 _SIGNING_PADS = (0xD503_233F, 0xD503_237F)  # paciasp and pacibsp
 _PACM = 0xD503_24FF
@@ -26,14 +25,10 @@ _SIGRETURN = (0xD280_1168, encoding.SVC)
 _LOADS_LINK = 0x5800_0000 | 2 << 5 | LR
 
 
-def has_lse(around: Surroundings) -> bool:
-    return bool(around.hardware.get(_AT_HWCAP, 0) & _HWCAP_ATOMICS)
-
-
 def patch_at(read: Read, site: int, around: Surroundings) -> Patch:
     instructions = [_instruction(read, site, around)]
     # Without branch target identification, a landing pad can be moved like anything else.
-    if around.hardware.get(_AT_HWCAP2, 0) & _HWCAP2_BTI:
+    if features(around.hardware).bti:
         if _word(instructions[0]) in _LANDING_PADS:
             instructions.append(_instruction(read, site + SIZE, around))
             if site + SIZE in around.targets or _word(instructions[1]) in _LANDING_PADS:
@@ -97,7 +92,7 @@ def _obstacle(read: Read, instruction: Instruction, around: Surroundings) -> str
     if instruction.flow is Flow.CALL:
         if instruction.target is None:
             return "an indirect call cannot be moved"
-        if around.shadow_stack or around.hardware.get(_AT_HWCAP, 0) & _HWCAP_GCS:
+        if around.shadow_stack or features(around.hardware).gcs:
             return "a call cannot be moved where there may be a guarded control stack"
     if instruction.target is not None and abs(instruction.target - address) > BRANCH_REACH:
         return "the branch there leads out of the address space"

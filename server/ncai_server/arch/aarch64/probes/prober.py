@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from ncai_server.arch import ir, native
 from ncai_server.arch.aarch64.encoding import pack
 from ncai_server.arch.aarch64.probes.assembler import ISB, NOP
-from ncai_server.arch.aarch64.probes.patches import has_lse, patch_at
+from ncai_server.arch.aarch64.probes.features import features
+from ncai_server.arch.aarch64.probes.patches import patch_at
 from ncai_server.arch.aarch64.probes.trampoline import Blueprint
 from ncai_server.arch.frames import Read
 from ncai_server.arch.probes import Patch, Surroundings
@@ -24,7 +25,7 @@ class Arm64Prober:
         self, patch: Patch, script: ir.Script, board: ir.Board | None, around: Surroundings
     ) -> Blueprint:
         try:
-            return Blueprint(patch, script, board, has_lse(around))
+            return Blueprint(patch, script, board, features(around.hardware))
         except RecursionError:
             raise ir.UnfitError("the expression is nested too deeply") from None
 

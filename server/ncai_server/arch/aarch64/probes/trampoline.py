@@ -1,6 +1,6 @@
 """Lays out a trampoline, and takes a thread back out of it.
 
-prologue    pushes a frame with the scratch registers, and keeps the flags in one of them
+prologue    pushes a frame with the scratch registers, and keeps the status in some of them
 script      falls through if there is nothing to trap for
 epilogue
 copies      of the patch's instructions, and the jump back
@@ -15,41 +15,47 @@ from enum import IntEnum
 from ncai_server.arch import ir
 from ncai_server.arch.aarch64 import encoding, relocation
 from ncai_server.arch.aarch64.encoding import SIZE, SP, pack
-from ncai_server.arch.aarch64.probes import patches
-from ncai_server.arch.aarch64.probes.assembler import NZCV, ZERO, Assembler, Label, Progress
+from ncai_server.arch.aarch64.probes import assembler, patches
+from ncai_server.arch.aarch64.probes.assembler import NZCV, TCO, ZERO, Assembler, Label, Progress
 from ncai_server.arch.aarch64.probes.effects import Effects, nodes_of
+from ncai_server.arch.aarch64.probes.features import Features
 from ncai_server.arch.aarch64.probes.values import FRAME, Values
 from ncai_server.arch.frames import Read
 from ncai_server.arch.machine import Context
 from ncai_server.arch.probes import Exit, Patch
 
 _ALIGNMENT = 16
-_FLAGS = 0xF << 28
+_STATUS_BITS = {NZCV: 0xF << 28, TCO: 1 << 25}
 
 
 class _Changed(IntEnum):
     """What a thread no longer has as the program left it. Each includes those before it."""
 
-    NOTHING, STACK_POINTER, REGISTERS, FLAGS = range(4)
+    NOTHING, STACK_POINTER, REGISTERS, STATUS = range(4)
 
 
 class Blueprint:
     def __init__(
-        self, patch: Patch, script: ir.Script, board: ir.Board | None, has_lse: bool
+        self, patch: Patch, script: ir.Script, board: ir.Board | None, cpu: Features
     ) -> None:
         self._patch = patch
         self._script = script
         self._board = board
         code, passed, copies = Assembler(), Label(), Label()
         values = Values(code, patch.site, board, nodes_of(script))
-        self._run_script(code, values, Effects(code, values, has_lse), passed)
-        self._flags = values.unused() if code.sets_flags else None
+        self._run_script(code, values, Effects(code, values, cpu.lse), passed)
+        if not code.words:
+            # Otherwise a step through the jump would seem to be one of the displaced instruction.
+            code.emit(assembler.NOP)
+        # A stale pointer's tag is no error to the interpreter, and its fault may be raised later.
+        changes = {NZCV: code.sets_flags, TCO: code.loads and cpu.mte}
+        self._status = {name: values.unused() for name, changed in changes.items() if changed}
+        """The register that keeps each part of the status."""
         self._saved = values.saved
+        self._changes: list[_Changed] = []
+        """For each instruction."""
         prologue = self._prologue()
         self._entry = len(prologue)
-        self._changes = [
-            _Changed.STACK_POINTER if n else _Changed.NOTHING for n in range(self._entry)
-        ]
 
         code.progress = Progress(done=True)
         self._epilogue(code, passed)
@@ -96,9 +102,9 @@ class Blueprint:
     def leave(self, offset: int, context: Context, read: Read) -> Exit:
         outcome = self._outcome(self._history[offset // SIZE], context)
         changed = self._changes[offset // SIZE]
-        if changed >= _Changed.FLAGS and self._flags is not None:
-            flags = _get(context, self._flags) & _FLAGS
-            context.set("pstate", context.get("pstate") & ~_FLAGS | flags)
+        for name, register in self._status.items() if changed >= _Changed.STATUS else ():
+            bits = _STATUS_BITS[name]
+            context.set("pstate", context.get("pstate") & ~bits | _get(context, register) & bits)
         if changed >= _Changed.REGISTERS:
             frame = read(context.sp, 8 * len(self._saved))
             # It is short only if the process has died, or has unmapped this thread's stack.
@@ -136,18 +142,23 @@ class Blueprint:
         code, saved = Assembler(), self._saved
         if saved:
             code.push(saved[0], saved[1], FRAME)
+            self._changes.append(_Changed.NOTHING)
         for index in range(2, len(saved), 2):
             code.store_pair(saved[index], saved[index + 1], SP, 8 * index)
-        if self._flags is not None:
-            code.read_system(self._flags, NZCV)
+            self._changes.append(_Changed.STACK_POINTER)
+        for name, register in self._status.items():
+            code.read_system(register, name)
+        if TCO in self._status:
+            code.emit(assembler.IGNORE_TAGS)
+        self._changes += [_Changed.REGISTERS] * (len(code.words) - len(self._changes))
         return code.words
 
     def _epilogue(self, code: Assembler, label: Label) -> None:
         saved = self._saved
         code.bind(label)
-        if self._flags is not None:
-            code.write_system(NZCV, self._flags)
-        self._note(code, _Changed.FLAGS)
+        for name, register in self._status.items():
+            code.write_system(name, register)
+        self._note(code, _Changed.STATUS)
         for index in range(2, len(saved), 2):
             code.load_pair(saved[index], saved[index + 1], SP, 8 * index)
         if saved:
