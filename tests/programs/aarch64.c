@@ -48,6 +48,23 @@ static void moved(void) {
     say("relative %ld %ld\n", first, second);
 }
 
+/* Code on a page of its own, where an indirect branch must come to a landing pad. */
+
+#define PAGE 65536
+#define OWN_PAGE ".text; .balign " NUMBER(PAGE)
+long landing(long), signs(long);
+__asm__(OWN_PAGE);
+FUNCTION(landing, ".cfi_startproc; hint #34; add x0, x0, #1; ret; .cfi_endproc");
+FUNCTION(signs, "hint #25;" LABEL(has_signed) "add x0, x0, #2; hint #29; ret");
+__asm__(OWN_PAGE);
+
+static void guarded(void) {
+    long (*volatile first)(long) = landing, (*volatile second)(long) = signs, sum = 0;
+    if (mprotect(landing, PAGE, PROT_READ | PROT_EXEC | PROT_BTI)) abort();
+    for (long n = 0; n < 5; n++) sum += first(n) + second(n);
+    say("guarded %ld\n", sum);
+}
+
 /* One instruction that touches two watched words. */
 
 struct { long first, second; } __attribute__((aligned(16))) pair;
@@ -153,6 +170,7 @@ int main(void) {
         switch (scene) {
         case 'x': exclusive(); break;
         case 'm': moved(); break;
+        case 'b': guarded(); break;
         case 'w': watched(); break;
         case 'v': vectors(); break;
         case 's': signing(); break;

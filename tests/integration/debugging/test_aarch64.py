@@ -88,11 +88,14 @@ def test_instructions_that_know_their_address_run_the_same_under_breakpoints(tar
         "aligned to 4"
         in target.fails("INVALID_LOCATION", "breakpoint.set", address=start + 2).message
     )
-    points = [target.break_at(at, suspend="none") for at in range(start, end, 4)]
-    play(target, "m")
-    assert "relative 6120 1120\n" in target.output()
-    assert target.hits() == [2] * 13 + [1, 2, 1, 2, 2, 1, 2, 0] + [2] * 5
-    clear(target, *points)
+    for mechanism in ("trap", "auto"):
+        places = range(start, end, 4)
+        points = [target.break_at(at, suspend="none", mechanism=mechanism) for at in places]
+        play(target, "m")
+        assert target.hits() == [2] * 13 + [1, 2, 1, 2, 2, 1, 2, 0] + [2] * 5
+        clear(target, *points)
+    assert target.output().count("relative 6120 1120\n") == 2
+    assert [each["mechanism"] for each in points] == ["probe"] * 20 + ["trap"] + ["probe"] * 5
 
     target.call("signal.setPolicy", signal="SIGTRAP", **{"pass": False})
     target.call("console.write", data=b"t")

@@ -1,6 +1,7 @@
 """The record that ties the AArch64 parts together."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from ncai_server.arch.aarch64 import encoding, relocation, vectors
 from ncai_server.arch.aarch64.abi import ABI
@@ -13,6 +14,9 @@ from ncai_server.arch.aarch64.instructions import disassemble, stub_slot
 from ncai_server.arch.aarch64.registers import AARCH64
 from ncai_server.arch.machine import Machine, Trap
 from ncai_server.arch.register_sets import join_sets
+
+if TYPE_CHECKING:
+    from ncai_server.arch.probes import Prober
 
 _NT_PRSTATUS, _PRSTATUS_SIZE = 1, 34 * 8
 _R_ABS64, _R_GLOB_DAT, _R_JUMP_SLOT, _R_IRELATIVE = 257, 1025, 1026, 1032
@@ -34,6 +38,13 @@ def _dumped(sets: Mapping[int, bytes]) -> dict[str, bytes]:
         elif rest.holds(each):
             values[each.name] = rest.get(each.name)
     return values
+
+
+def _prober() -> "Prober":
+    # Most sessions never want one.
+    from ncai_server.arch.aarch64.probes.prober import Arm64Prober
+
+    return Arm64Prober()
 
 
 MACHINE = Machine(
@@ -67,4 +78,5 @@ MACHINE = Machine(
     # Branch protection puts instructions before and after these, and so shifts the entries.
     stub_sizes=(16,),
     untagged=encoding.untagged,
+    prober=_prober,
 )
