@@ -55,8 +55,7 @@ def recover(space: Space, probes: Probes, thread: Thread, stop: Stop) -> Stop | 
 
 
 def _is_at_trap(space: Space, probe: Probe, pc: int) -> bool:
-    advance = space.machine.trap_advance
-    return bool(advance) and pc == probe.trampoline.trap + advance
+    return pc == probe.trampoline.trap + space.machine.trap_advance
 
 
 def _before_jump(probes: Probes, thread: Thread, stop: Paused | Signalled | Trapped) -> Stop | None:
