@@ -65,7 +65,7 @@ class Probing:
         self._stale: set[int] = set()
         self._due: float | None = None
         self._retry = _CALM
-        self._applying = False
+        self._applying = self._is_pacing = False
         self._next_drain = self._next_survey = 0.0
         self._interval = _BRISK
 
@@ -147,6 +147,8 @@ class Probing:
         if "clock" in self.__dict__ and self.probes.board and self.probes.board.waiting:
             self.clock.adjust()
         taken = self.records.drain(final, whole)
+        if taken:
+            self._pace()
         for gauge in self.gauges:
             gauge()
         return taken
@@ -154,6 +156,8 @@ class Probing:
     def tend(self) -> float | None:
         """Does what has fallen due, and returns when something next will."""
         now = monotonic()
+        if self._is_pacing:
+            self._pace()
         if self._due is not None and self._due <= now and not self._control.tracees.queue:
             self.apply()
         due = None if self._due is None else max(self._due, now)
@@ -328,6 +332,11 @@ class Probing:
     def _note_handlers(self) -> None:
         with suppress(NoThreadError):
             self.program.trap_signal.note_faults(self._mapper.borrow())
+
+    def _pace(self) -> None:
+        """Other events empty the ring too, so it may never fill. A trap waits for a slow client."""
+        self._is_pacing = self.observer.is_any_behind(self.records.patient_clients)
+        self.probes.divert(self, self._is_pacing)
 
     def _is_held_up(self) -> bool:
         return self.observer.is_any_behind(self.records.clients)

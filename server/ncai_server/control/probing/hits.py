@@ -14,6 +14,8 @@ from ncai_server.values import compiling
 from ncai_server.values.compiling.captures import Capture, Captured
 from ncai_server.values.description import describe
 from ncai_server.values.expressions import Expression
+from ncai_server.values.text import LONGEST_TEXT
+from ncai_server.values.types import SCALAR
 
 if TYPE_CHECKING:
     from ncai_server.control.breakpoints import Breakpoint
@@ -21,7 +23,9 @@ if TYPE_CHECKING:
 
 _POINTER, _FIELDS = 8, 16
 _SERIES_BYTES = 128 << 10
-"""Of records and of a log's own text. Escapes and members' names make an event far longer."""
+_GROWTH = 16
+"""About how much longer an event may be than its record. This bounds what a full ring becomes."""
+_EVENT_BYTES = _VARIABLE_BYTES = 100
 
 
 class _Wanted(NamedTuple):
@@ -52,11 +56,12 @@ class _Hits:
         for part in (*request.trigger.parsed_collect, *(log.parts if log else ())):
             if not isinstance(part, str) and part.text not in self._wanted:
                 self._want(part, locus)
+        if (padding := (self._event_bytes() // _GROWTH - self._stride) & ~7) > 0:
+            self.fields.append(ir.Text(ir.FALSE, padding))
 
     def deliver(self, run: Run) -> None:
         stride = run.stride
-        weight = stride + (len(self._log.text) if self._log else 0)
-        step = stride * min(max(_SERIES_BYTES // weight, 1), LONGEST_SERIES)
+        step = stride * min(_SERIES_BYTES // stride, LONGEST_SERIES)
         for start in range(0, len(run.data), step):
             data, threads = self._own(run, run.data[start : start + step])
             if threads:
@@ -74,9 +79,22 @@ class _Hits:
             capture = Capture(locus.target, compiling.operand(expression, locus))
         except ir.UnfitError as error:
             raise ir.UnfitError(f"in `{expression.text}`, {error}") from None
-        offset = _FIELDS + sum(field.size for field in self.fields)
-        self._wanted[expression.text] = _Wanted(capture, offset)
+        self._wanted[expression.text] = _Wanted(capture, self._stride)
         self.fields += capture.fields
+
+    @property
+    def _stride(self) -> int:
+        return _FIELDS + sum(field.size for field in self.fields)
+
+    def _event_bytes(self) -> int:
+        size = _EVENT_BYTES
+        for part in (*self._collect, *(self._log.parts if self._log else ())):
+            name = part if isinstance(part, str) else part.text
+            size += len(name)
+            if wanted := self._wanted.get(name):
+                type = wanted.capture.type
+                size += len(type.name) + (_VARIABLE_BYTES if type.kind in SCALAR else LONGEST_TEXT)
+        return size
 
     def _own(self, run: Run, data: bytes) -> tuple[bytes, list[int]]:
         """The records that are hits, and the thread of each."""
@@ -128,7 +146,7 @@ class _Hits:
             ("thread",): threads,
             ("message",): texts,
         }
-        fields = {"breakpoint": self._breakpoint.id}
+        fields = {"address": self._address, "breakpoint": self._breakpoint.id}
         return Series("debugOutput", len(threads), fields, columns, {self.client})
 
     def _texts(self, name: str, data: bytes, stride: int) -> list[str]:

@@ -46,6 +46,11 @@ class Records:
     def __bool__(self) -> bool:
         return bool(self._outlets)
 
+    @property
+    def is_draining(self) -> bool:
+        """Some of what has been taken from the ring may not have been delivered yet."""
+        return self._draining
+
     def open(self, board: Board, recorder: Recorder) -> ir.Record:
         fields = (ir.Word(ir.Reg(self._register)), *recorder.fields)
         header = board.new_header(ir.Record(0, fields).size)
@@ -61,6 +66,10 @@ class Records:
 
     def clients(self) -> set[int]:
         return {each.recorder.client for each in self._outlets.values()}
+
+    def patient_clients(self) -> set[int]:
+        """Those for whom threads wait."""
+        return {each.recorder.client for each in self._outlets.values() if not each.recorder.drops}
 
     def drain(self, final: bool = False, whole: bool = True) -> int:
         """Returns how many bytes it took.

@@ -65,7 +65,7 @@ class Capture:
         self.size = 0
         self._target = target
         self._compiled = compiled
-        self._type = type = compiled.type
+        self.type = type = compiled.type
         self._regions: list[_Region] = []
         self._vtables: list[int] = []
         self._contents = 0
@@ -82,7 +82,7 @@ class Capture:
 
     def value(self, data: bytes, offset: int = 0) -> Value:
         """The fields start at `offset`."""
-        type, compiled = self._type, self._compiled
+        type, compiled = self.type, self._compiled
         if not self.size:
             return compiled.fixed or Value.of_bytes(self._target, type, b"")
         data = data[offset : offset + self.size]
@@ -114,7 +114,7 @@ class Capture:
 
     def _numbers(self, captured: Captured) -> list[int] | None:
         """Of an integer or a pointer whose description says nothing more."""
-        type = self._type
+        type = self.type
         is_integer = type.kind is Kind.INT and not type.is_character
         is_plain = self.size == self._contents + 8 and type.size in _CODES
         if is_plain and (is_integer or type.kind is Kind.POINTER):
@@ -122,11 +122,11 @@ class Capture:
         return None
 
     def _spelt(self, numbers: list[int]) -> list[str]:
-        if self._type.kind is Kind.INT:
+        if self.type.kind is Kind.INT:
             return list(map(str, numbers))
         target = self._target
         texts = {
-            each: text_of(Value.of_int(target, self._type, each))
+            each: text_of(Value.of_int(target, self.type, each))
             if target.modules.at(each)
             else hex(each)
             for each in set(numbers)
@@ -156,7 +156,7 @@ class Capture:
 
     def _held_word(self, offset: int) -> ir.Node:
         if offset % 8:
-            raise ir.UnfitError(f"{self._type.name} is packed, and is not in memory")
+            raise ir.UnfitError(f"{self.type.name} is packed, and is not in memory")
         return self._compiled.words[offset // 8]
 
     def _record_memory(self, type: Type, address: ir.Node, checked: bool) -> None:
