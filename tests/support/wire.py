@@ -7,6 +7,7 @@ import base64
 import json
 import socket
 from collections.abc import Iterable
+from copy import deepcopy
 from itertools import count
 from typing import Any, Self
 
@@ -41,6 +42,20 @@ def dial(address: str) -> socket.socket:
         raise
     sock.settimeout(PATIENCE)
     return sock
+
+
+def _events_in(method: str, params: Message) -> list[Message]:
+    if method != "session.series":
+        assert method in ("session.event", "session.events"), method
+        return [params] if method == "session.event" else params["events"]
+    events = [deepcopy(params["event"]) for _ in range(params["count"])]
+    for column in params["columns"]:
+        for holder, value in zip(events, column["values"], strict=True):
+            for step in column["path"][:-1]:
+                holder = holder[step]
+            holder[column["path"][-1]] = value
+    assert events[0] == params["event"]
+    return [event | {"seq": event["seq"] + index} for index, event in enumerate(events)]
 
 
 class Wire:
@@ -198,9 +213,7 @@ class Wire:
             return
         if "method" in message:
             assert message.keys() == {"jsonrpc", "method", "params"}, message
-            assert message["method"] in ("session.event", "session.events"), message
-            params = message["params"]
-            for event in [params] if message["method"] == "session.event" else params["events"]:
+            for event in _events_in(message["method"], message["params"]):
                 conformance.check_event(event, json=is_json)
                 self.events.append(event)
             return
