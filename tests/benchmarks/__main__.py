@@ -76,17 +76,27 @@ def compare(workload, contenders, rounds):
     rates = {contenders.ncai: [], contenders.gdb: [], contenders.libdebug: []}
     for _ in range(rounds):
         for contender, seen in rates.items():
-            seen.append(workload.AMOUNT / contender(workload))
+            own = workload
+            if contender != contenders.ncai and hasattr(workload, "PEERS_RUN"):
+                own = import_module(f"benchmarks.workloads.{workload.PEERS_RUN}")
+            seen.append(own.AMOUNT / contender(own))
     for contender, seen in rates.items():
         each = " ".join(f"{rate:,.0f}" for rate in seen)
         print(f"{workload.TITLE}, {contender.__name__}: {each}", file=sys.stderr)
     ours, gdb, libdebug = map(median, rates.values())
-    verdict = "met" if ours >= (workload.GOAL or 0) * gdb else "MISSED"
+    goals = [
+        (workload.GOAL, "gdb", gdb),
+        (getattr(workload, "GOAL_LIBDEBUG", None), "libdebug", libdebug),
+    ]
     return [
         workload.TITLE,
         *(f"{rate:,.0f} {workload.UNIT}/s" for rate in (ours, gdb, libdebug)),
         *(f"{ours / theirs:.2f}" for theirs in (gdb, libdebug)),
-        f"{workload.GOAL} x gdb: {verdict}" if workload.GOAL else "",
+        "; ".join(
+            f"{goal} x {peer}: {'met' if ours >= goal * theirs else 'MISSED'}"
+            for goal, peer, theirs in goals
+            if goal
+        ),
     ]
 
 

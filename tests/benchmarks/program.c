@@ -14,6 +14,13 @@ BREAKABLE void count_up(void) {
         tick(number);
 }
 
+BREAKABLE void pair(uint64_t number, uint64_t triple) { latest = number + triple; }
+
+BREAKABLE void count_pairs(void) {
+    for (uint64_t number = 0;; number++)
+        pair(number, 3 * number);
+}
+
 void spin(uint64_t turns);
 __asm__(".pushsection .text\n"
         ".globl spin\n"
@@ -36,6 +43,8 @@ int main(int argc, char **argv) {
     const char *start = argc > 1 ? argv[1] : "";
     if (!strcmp(start, "count_up"))
         count_up();
+    else if (!strcmp(start, "count_pairs"))
+        count_pairs();
     else if (!strcmp(start, "spin"))
         spin(0);
     else if (!strcmp(start, "filled"))
