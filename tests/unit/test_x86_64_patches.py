@@ -116,6 +116,17 @@ def test_a_trampoline_without_its_trap_runs_on(rig):
     assert registers(rig.context) == registers(before) | {"rax": 0x12345678}
 
 
+def test_a_string_instruction_can_be_left_between_rounds(rig):
+    rig.write(SITE, bytes.fromhex("f3aa 4889e5 cc"))  # rep stosb
+    trampoline = rig.install(NEVER, x86.surroundings(6))
+    context = rig.scramble(Random(1), rdi=SP + 512, rcx=2)
+    context.jump(trampoline.relocated[SITE])
+    rig.context = context
+    for left, pc in ((1, SITE), (0, SITE + 2)):
+        rig.step()
+        assert (rig.context.get("rcx"), trampoline.originals[rig.context.pc]) == (left, pc)
+
+
 def patches(text, size=None, site=SITE, **more):
     code = bytes.fromhex(text)
     around = x86.surroundings(size or len(code), **more)
@@ -156,6 +167,11 @@ def patches(text, size=None, site=SITE, **more):
 def test_a_site_that_cannot_take_a_jump_says_why(code, more, why):
     with pytest.raises(ir.UnfitError, match=why):
         patches(code, **more)
+
+
+def test_a_jump_to_a_missing_weak_function_is_unfit():
+    with pytest.raises(ir.UnfitError, match="no code"):
+        patches("e9fbefbfff", site=0x401000)
 
 
 def test_a_site_that_cannot_be_read_is_unfit():

@@ -7,6 +7,8 @@ from signal import SIGSEGV, SIGTRAP
 import pytest
 
 from ncai_server.arch import ir
+from ncai_server.arch.x86_64.instructions import disassemble
+from ncai_server.arch.x86_64.registers import X86_64
 from support import x86_64_rig as x86
 from support.ir import DoubtError, Examples
 from support.x86_64_rig import BOARD, COUNTER, DATA, MARK, OVERFLOWS, PROBER, SITE, SP, registers
@@ -209,6 +211,26 @@ def test_an_address_outside_the_ranges_is_named_and_not_read(rig):
         rig.scramble(Random(1), rdi=address)
         assert (rig.run(), rig.context.pc) == (SIGTRAP, case.trampoline.trap + 1)
         assert rig.word(BOARD.missed) == missed
+
+
+def test_a_range_that_an_earlier_pass_found_is_not_trusted(rig):
+    loads = ir.Choice(ir.Reg(4), ir.Load(ir.Reg(5), 1), ir.Load(ir.Reg(5), 2))
+    case = Case(rig, 1, ir.Script(ir.Binary("and", loads, ir.FALSE)))
+    passes = (([(DATA, END)], 1, SITE + len(CODE)), ([], 0, case.trampoline.trap + 1))
+    for ranges, which, end in passes:
+        rig.scramble(Random(1), rdi=DATA, rsi=which)
+        rig.world(ranges)
+        assert (rig.run(), rig.context.pc) == (SIGTRAP, end)
+
+
+def test_the_vector_registers_of_avx512_are_read(rig):
+    """By the disassembler's word, as the CPU may not have them."""
+    rig.write(SITE, CODE)
+    [patch] = PROBER.patches(rig.read, SITE, AROUND)
+    for name in (f"xmm{number}" for number in range(16, 32)):
+        blueprint = PROBER.assemble(patch, ir.Script(ir.Reg(X86_64.dwarf(name))), None, AROUND)
+        code = blueprint.place(blueprint.first(0)).code
+        assert f"vmovq rax, {name}" in [each.text for each in disassemble(code, 0, "intel")]
 
 
 def test_a_search_ends_whatever_the_table_holds(rig):

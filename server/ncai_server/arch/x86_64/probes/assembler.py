@@ -126,6 +126,10 @@ class Assembler:
         opcode, prefix = b"\x88" if size == 1 else b"\x89", b"\x66" if size == 2 else b""
         self.encode(opcode, register, place, wide=size in (1, 8), prefix=prefix)
 
+    def store_constant(self, place: At, number: int) -> None:
+        self.encode(b"\xc7", 0, place)
+        self._code += _number(number, 4)
+
     def constant(self, register: int, value: int) -> None:
         """It leaves the flags alone."""
         value &= MASK

@@ -59,6 +59,8 @@ def objection(instruction: Instruction, shadow_stack: bool) -> str | None:
         return (
             None if _branch(instruction) else f"`{text.rpartition(' ')[0]}`, which cannot be moved"
         )
+    if flow is Flow.JUMP and _branch(instruction):
+        return "a branch to no code"
     if "eip" in text or ("[rip" in text and not displacement_offset(instruction)):
         return "an operand that cannot be moved"
     return None

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from ncai_server.arch import ir
 from ncai_server.arch.x86_64.probes import assembler as x86
-from ncai_server.arch.x86_64.probes import frame
+from ncai_server.arch.x86_64.probes import frame, ranges
 from ncai_server.arch.x86_64.probes.assembler import (
     RAX,
     RCX,
@@ -24,7 +24,7 @@ from ncai_server.arch.x86_64.probes.assembler import (
     signed,
 )
 
-LONGEST_CODE = 48 << 10
+_LONGEST_CODE = 48 << 10
 TOO_LARGE = "its code would be too large"
 
 # Those that hold no argument are taken first, which is from the end.
@@ -80,6 +80,7 @@ class Expressions:
         self._spare = list(_SPARE)
         self._needs: dict[int, int] = {}
         self.used = {RAX}
+        self.checks = 0
         self.doubts = Doubts()
 
     @property
@@ -173,47 +174,21 @@ class Expressions:
         return At(RAX, offset)
 
     def check(self, size: int) -> None:
-        """Searches the readable ranges for so many bytes at rax, and leaves their end in rcx.
-
-        The count at least halves in each round, whatever is in the table.
-        """
-        code, missed = self._code, self.doubts.miss()
-        lower, look, inside, whole = Label(), Label(), Label(), Label()
+        """That so many bytes at rax are in a readable range. It leaves the range's end in rcx."""
+        code, missed, found = self._code, self.doubts.miss(), Label()
         self.used |= {RCX, RDX}
-        with self.held() as middle:
-            start, end = At(RCX, 8, middle), At(RCX, 16, middle)
-            code.constant(RCX, self.board.ranges)
-            code.move(RDX, At(RCX))
-            code.compute(x86.ADD, RDX, RDX)
-            code.bind(lower)
-            code.shift(x86.SHR, RDX, 1)
-            code.jump(missed, When.EQUAL)
-            code.bind(look)
-            code.move(middle, RDX)
-            code.shift(x86.SHR, middle, 1)
-            code.shift(x86.SHL, middle, 4)
-            code.compute(x86.CMP, RAX, start)
-            code.jump(lower, When.BELOW, short=True)
-            code.compute(x86.CMP, RAX, end)
-            code.jump(inside, When.BELOW, short=True)
-            code.address(RCX, end)
-            code.compute_with(x86.SUB, RDX, 1)
-            code.shift(x86.SHR, RDX, 1)
-            code.jump(look, When.NOT_EQUAL, short=True)
-            code.jump(missed)
-            code.bind(inside)
-            code.move(RCX, end)
+        self.checks += 1
+        if self.checks > 1:
+            ranges.recall(code, found)
+        with self.held() as spare:
+            ranges.search(code, self.board.ranges, spare, missed)
+        code.bind(found)
         if size > 1:
-            code.address(RDX, At(RAX, size))
-            code.compute(x86.CMP, RDX, RCX)
-            code.jump(whole, When.NOT_ABOVE, short=True)
-            code.move(RAX, RCX)
-            code.jump(missed)
-            code.bind(whole)
+            ranges.require_room(code, size, missed)
 
     def _check_size(self) -> None:
         """Nodes may be shared, so a small graph can stand for a vast tree."""
-        if len(self._code) > LONGEST_CODE:
+        if len(self._code) > _LONGEST_CODE:
             raise ir.UnfitError(TOO_LARGE)
 
     def _ready(self, node: ir.Node) -> Operand | None:
@@ -273,7 +248,8 @@ class Expressions:
             return RCX
         if self._ready(right) is not None:
             self.value(left)
-            self.used |= {RDX} & {self._ready(right)}
+            if self._ready(right) == RDX:
+                self.used.add(RDX)
             ready = self._ready(right)
             assert ready is not None
             return ready

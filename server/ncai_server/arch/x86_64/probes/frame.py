@@ -16,7 +16,8 @@ from ncai_server.arch.x86_64.probes.assembler import NAMES, RAX, RSP, Assembler,
 
 _RED_ZONE = 128
 _SLOTS = 8 * len(NAMES)
-DEPTH = _RED_ZONE + _SLOTS
+RANGE_START, RANGE_END = At(RSP, _SLOTS), At(RSP, _SLOTS + 8)
+DEPTH = _SLOTS + 16 + _RED_ZONE
 
 _FLAGS = RSP
 _FLAGS_TO_AX = b"\x9f\x0f\x90\xc0"  # lahf; seto al

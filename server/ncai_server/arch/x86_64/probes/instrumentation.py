@@ -14,7 +14,7 @@ from ncai_server.arch.frames import Read
 from ncai_server.arch.machine import Context
 from ncai_server.arch.probes import Exit
 from ncai_server.arch.x86_64.probes import assembler as x86
-from ncai_server.arch.x86_64.probes import frame
+from ncai_server.arch.x86_64.probes import frame, ranges
 from ncai_server.arch.x86_64.probes.assembler import RAX, RCX, RDX, Assembler, At, Label, When
 from ncai_server.arch.x86_64.probes.expressions import TOO_LARGE, Doubts, Expressions
 from ncai_server.arch.x86_64.probes.frame import Progress, State
@@ -113,6 +113,8 @@ class _Writer:
 
         entry = Assembler()
         states, slots = list(frame.save(entry, others)), frame.all_slots(others)
+        if self._values.checks > 1:
+            ranges.forget(entry)
         ahead = len(entry)
         states += (
             State(ahead + offset, slots if in_frame else None, progress)
