@@ -46,3 +46,4 @@ class AttachOptions(TypedDict, total=False):
     after: int
     max_pause: float
     follow_forks: bool
+    probes: bool

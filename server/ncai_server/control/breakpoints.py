@@ -7,7 +7,7 @@ from ncai_protocol.errors import Code, RpcError
 from ncai_server.control import placement, probed
 from ncai_server.control.compiled_code import NO_TRAPS, CompiledCode
 from ncai_server.control.hooks import Action
-from ncai_server.control.intents import Breakpoint, Request
+from ncai_server.control.intents import Breakpoint, Request, Rigging
 from ncai_server.control.placement import Placement
 from ncai_server.control.places import Place
 from ncai_server.control.probe_policy import ProbePolicy
@@ -129,6 +129,10 @@ class Breakpoints:
         breakpoint.action = action
         self._internal.append(breakpoint)
         return breakpoint
+
+    def rig(self, breakpoint: Breakpoint, rigging: Rigging) -> None:
+        breakpoint.rigging = rigging
+        self._arm(breakpoint)
 
     def _install(self, request: Request, call: Caller | None) -> Breakpoint:
         modules, address = self.program.loader.current(), request.place.address
@@ -300,6 +304,8 @@ class Breakpoints:
         """Makes the target match the breakpoint's placement."""
         breakpoint.inlines = dict(breakpoint.placement.inlines)
         wanted = breakpoint.placement if breakpoint.enabled else Placement()
+        if breakpoint.rigging:
+            wanted = replace(wanted, locations=breakpoint.rigging.sites(wanted.locations))
         for address, mechanism in list(breakpoint.armed.items()):
             if wanted.locations.get(address) != mechanism:
                 self.program.sites.release(address, breakpoint)
@@ -321,6 +327,8 @@ class Breakpoints:
                 breakpoint.armed[address] = mechanism
                 self._at.setdefault(address, []).append(breakpoint)
         probed.wish(self._probes, self.program, breakpoint)
+        if breakpoint.rigging:
+            breakpoint.rigging.armed(breakpoint)
         while breakpoint.resolver_hooks:
             self.program.hooks.remove(breakpoint.resolver_hooks.pop())
         for resolver in wanted.resolvers:

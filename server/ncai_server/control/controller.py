@@ -94,7 +94,7 @@ class Controller:
         self.suspension = Suspension(
             self.tracees, process, self.threads, self.scheduler, self._send
         )
-        self.tracing = Tracing(self.program, self.breakpoints, self._event_for)
+        self.tracing = Tracing(self.program, self.breakpoints, self.probes, self._event_for)
         self.syscall_events = SyscallEvents(self._syscall_interest)
         self.interceptions = Interceptions(self._ids["interception"])
         space.join(process)
@@ -284,6 +284,7 @@ class Controller:
     def _thread_ended(self, thread: Thread, alone: bool) -> None:
         if self.program.probing and alone:
             self.program.probing.ended(thread)
+            self.tracing.methods.forget(thread)
         thread.end_plan()
         if thread.excursion and alone:
             thread.excursion.gone(RpcError(Code.THREAD_NOT_ALIVE, f"thread {thread.id} has ended"))

@@ -1,7 +1,7 @@
 """A breakpoint: what it was set with, where it is, and how often it has been hit."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from ncai_server.control.hooks import Action, Hook
 from ncai_server.control.placement import Anchor, Placement
@@ -36,6 +36,16 @@ class Request:
     """Its probes lose records rather than wait for room."""
 
 
+class Rigging(Protocol):
+    """Lets the owner of one of the server's own breakpoints have probes in place of its traps."""
+
+    def sites(self, locations: dict[int, str]) -> dict[int, str]:
+        """Where it is to be armed, for those places."""
+
+    def armed(self, breakpoint: "Breakpoint") -> None:
+        """After any change to `Breakpoint.armed`, or to the modules."""
+
+
 @dataclass(eq=False, slots=True)
 class Breakpoint:
     id: int
@@ -49,6 +59,7 @@ class Breakpoint:
     resolver_hooks: list[Hook] = field(default_factory=list)
     action: Action | None = None
     """Set if it is the server's own. Such a one has no id, and no client sees it."""
+    rigging: Rigging | None = None
     inlines: dict[int, int] = field(default_factory=dict)
     """For an address, how many inlined calls there lie within the place that was asked for."""
     counter: "Counter | None" = None

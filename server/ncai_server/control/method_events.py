@@ -1,78 +1,47 @@
 """`methodEntry` and `methodExit`: the calls of chosen functions, with their values and times."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Collection
 from functools import partial
 from time import monotonic
 from typing import Any
 
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.control import placement
-from ncai_server.control.breakpoints import Breakpoint, Breakpoints
-from ncai_server.control.hooks import Hook
+from ncai_server.control.breakpoints import Breakpoints
+from ncai_server.control.method_choices import ENTRY, EXIT, METHOD_KINDS, Choice
+from ncai_server.control.method_taps import MakeReport, Tap
+from ncai_server.control.probe_policy import ProbePolicy
 from ncai_server.control.program import Program
 from ncai_server.control.reports import Report
 from ncai_server.control.returns import Returns, return_value
 from ncai_server.control.stacks import stack_of
 from ncai_server.control.stepping.whereabouts import chain_of, real_caller
 from ncai_server.control.thread import Thread
-from ncai_server.control.triggers import Trigger
 from ncai_server.stacks import Frame
 from ncai_server.target.lookup import Caller
 from ncai_server.values.scope import Scope
 
-MakeReport = Callable[[str, Thread, set[int] | None, dict[str, Any]], Report]
-"""Takes a kind, a thread, the only clients that it is for, and fields."""
-
-ENTRY, EXIT = METHOD_KINDS = ("methodEntry", "methodExit")
-
-
-@dataclass(frozen=True, slots=True)
-class Choice:
-    """The calls that a client wants to hear of; without functions, all those of the module."""
-
-    functions: tuple[str, ...]
-    module: str | None
-    trigger: Trigger = field(default_factory=Trigger)
-    variables: bool = False
-
-    @property
-    def calls(self) -> object:
-        """Equal for choices that differ only in what they say of each call."""
-        return self.functions, self.module, self.trigger.condition
-
-    @property
-    def reads_arguments(self) -> bool:
-        return bool(self.variables or self.trigger.condition or self.trigger.collect)
-
-
-@dataclass(eq=False, slots=True)
-class _Tap:
-    """One set of traps. Both kinds share it where they can, so that they agree on a condition."""
-
-    client: int
-    breakpoints: dict[str | None, Breakpoint] = field(default_factory=dict)
-    choices: dict[str, Choice] = field(default_factory=dict)
-    prologues: dict[tuple[Thread, int], Hook] = field(default_factory=dict)
-    """The calls that have yet to store their arguments, by thread and frame address."""
-
 
 class MethodEvents:
-    def __init__(self, breakpoints: Breakpoints, report: MakeReport) -> None:
+    def __init__(self, breakpoints: Breakpoints, probes: ProbePolicy, report: MakeReport) -> None:
         self._breakpoints = breakpoints
+        self._probes = probes
         self._report = report
-        self._taps: dict[tuple[int, str], _Tap] = {}
+        self._taps: dict[tuple[int, str], Tap] = {}
 
     def move_in(self, program: Program, returns: Returns) -> None:
         self._program, self._returns = program, returns
         for tap in self._taps.values():
-            tap.prologues.clear()
+            tap.move_in(program)
 
     def choose(self, client: int, kind: str, choice: Choice | None, call: Caller | None) -> None:
+        """Its sites are traps until `equip`."""
         old = self._taps.get((client, kind))
         if choice == (old.choices[kind] if old else None):
             return
         new = self._tap_for(client, choice, call) if choice else None
+        for tap in filter(None, (old, new)):
+            tap.withdraw()
         if new and choice:
             self._taps[client, kind], new.choices[kind] = new, choice
         else:
@@ -83,25 +52,54 @@ class MethodEvents:
                 self._remove(old)
         if kind == EXIT:
             self._returns.cancel(lambda _, purpose: purpose[:2] == (kind, client))
+            if old and old.probed:
+                old.probed.exits.unlearn()
+                old.probed.exits.forget()
 
-    def shortfalls(self, client: int, kind: str) -> dict[str, list[str]]:
-        """The chosen names that have no calls to see, and those with calls that cannot be seen."""
+    def equip(self, client: int, suspending: Collection[str]) -> None:
+        """Puts probes where they can serve. Those kinds suspend, and so need traps."""
+        for tap in {self._taps[client, k] for k in METHOD_KINDS if (client, k) in self._taps}:
+            asked = {"trap" if k in suspending else c.mechanism for k, c in tap.choices.items()}
+            mechanism = next(each for each in ("trap", "probe", "auto") if each in asked)
+            if mechanism != "trap" and self._probes.refusal(self._program, mechanism):
+                mechanism = "trap"
+            if mechanism == tap.mechanism:
+                continue
+            tap.withdraw()
+            tap.mechanism = mechanism
+            tap.entries.clear()
+            if tap.probed and not tap.wants_probes:
+                tap.probed.exits.unlearn()
+            for breakpoint in tap.breakpoints.values():
+                self._breakpoints.rig(breakpoint, tap)
+
+    def forget(self, thread: Thread) -> None:
+        for tap in self._taps.values():
+            if tap.probed:
+                tap.probed.forget(thread)
+
+    def shortfalls(self, client: int, kind: str) -> dict[str, list[Any]]:
+        """The chosen names that have no calls to see, or calls that cannot be seen or that stop."""
         tap = self._taps[client, kind]
-        found: dict[str, list[str]] = {}
+        self._breakpoints.apply_probes()
+        found: dict[str, list[Any]] = {}
         for function, breakpoint in tap.breakpoints.items():
             name, placed = function or tap.choices[kind].module, breakpoint.placement
             if name and not (placed.locations or placed.resolvers):
                 found.setdefault("pending", []).append(name)
             if name and placed.skipped_inlines:
                 found.setdefault("inlined", []).append(name)
+        for address, name, why in tap.traps():
+            named = {"function": name} if name else {}
+            found.setdefault("traps", []).append({"address": address, **named, "reason": why})
         return found
 
-    def _tap_for(self, client: int, choice: Choice, call: Caller | None) -> _Tap:
+    def _tap_for(self, client: int, choice: Choice, call: Caller | None) -> Tap:
         for kind in METHOD_KINDS:
             tap = self._taps.get((client, kind))
             if tap and tap.choices[kind].calls == choice.calls:
                 return tap
-        tap = _Tap(client)
+        tap = Tap(client, self._program, self._probes, self._report)
         try:
             for function in choice.functions or (None,):
                 tap.breakpoints[function] = self._breakpoints.set_internal(
@@ -112,25 +110,27 @@ class MethodEvents:
             raise
         return tap
 
-    def _remove(self, tap: _Tap) -> None:
+    def _remove(self, tap: Tap) -> None:
         for breakpoint in tap.breakpoints.values():
             self._breakpoints.clear(breakpoint)
         while tap.prologues:
             self._program.hooks.remove(tap.prologues.popitem()[1])
 
-    def _entered(self, tap: _Tap, function: str | None, thread: Thread) -> list[Report]:
-        entry = thread.task.context.pc
-        # Two of the names may be aliases.
-        if function != next((n for n, each in tap.breakpoints.items() if entry in each.armed), ""):
+    def _entered(self, tap: Tap, function: str | None, thread: Thread) -> list[Report]:
+        site = thread.task.context.pc
+        if tap.owner_of(site) is not tap.breakpoints.get(function):
             return []
-        if any(choice.reads_arguments for choice in tap.choices.values()):
+        if tap.probed:
+            tap.probed.probing.drain()
+        entry = tap.entries.get(site, site)
+        if tap.reads_arguments and site == entry:
             body = placement.after_prologue(self._program.loader.known, entry)
             if body != entry and (cfa := stack_of(self._program, thread).top.cfa):
                 self._await_body(tap, thread, entry, body, cfa)
                 return []
         return self._begun(tap, thread, entry)
 
-    def _await_body(self, tap: _Tap, thread: Thread, entry: int, body: int, cfa: int) -> None:
+    def _await_body(self, tap: Tap, thread: Thread, entry: int, body: int, cfa: int) -> None:
         """A lasting trap at `body` would save a stop, but a loop may start there."""
         hooks = self._program.hooks
 
@@ -138,6 +138,9 @@ class MethodEvents:
             if arrived is not thread or stack_of(self._program, thread).top.cfa != cfa:
                 return []
             hooks.remove(tap.prologues.pop((thread, cfa)))
+            if body in tap.entries:
+                # The function's own site has moved here meanwhile.
+                return []
             return self._begun(tap, thread, entry)
 
         for owner, frame in list(tap.prologues):
@@ -145,10 +148,12 @@ class MethodEvents:
                 hooks.remove(tap.prologues.pop((owner, frame)))
         tap.prologues[thread, cfa] = hooks.add(body, reached)
 
-    def _begun(self, tap: _Tap, thread: Thread, entry: int) -> list[Report]:
+    def _begun(self, tap: Tap, thread: Thread, entry: int) -> list[Report]:
         if not tap.choices:
             return []
         now, stack = monotonic(), stack_of(self._program, thread)
+        if tap.probed:
+            now = tap.probed.moments.at_least(thread, now)
         fields = identify(stack.top)
         choice = tap.choices.get(ENTRY) or tap.choices[EXIT]
         scope = None
@@ -163,7 +168,7 @@ class MethodEvents:
         reports: list[Report] = []
         if EXIT in tap.choices and caller and "frameAddress" in fields:
             try:
-                self._await_exit(tap.client, thread, entry, caller, fields)
+                self._await_exit(tap, thread, entry, caller, fields)
             except RpcError as error:
                 # What starts a thread or the program has no return address to put a trap on.
                 if error.code is Code.NO_HARDWARE_SLOT:
@@ -179,8 +184,14 @@ class MethodEvents:
         return [*reports, self._report(ENTRY, thread, {tap.client}, fields)]
 
     def _await_exit(
-        self, client: int, thread: Thread, entry: int, caller: Frame, fields: dict[str, Any]
+        self, tap: Tap, thread: Thread, entry: int, caller: Frame, fields: dict[str, Any]
     ) -> None:
+        if probed := tap.probed:
+            probed.exits.entered_by_trap(
+                thread, probed.callee(entry), caller.pc, caller.sp, fields, tap.wants_probes
+            )
+            return
+        client = tap.client
         function = chain_of(stack_of(self._program, thread).top)[0].function
         began = thread.task.ran
 

@@ -2,7 +2,10 @@
 
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.control.breakpoints import Breakpoint, Breakpoints
-from ncai_server.control.method_events import METHOD_KINDS, MakeReport, MethodEvents, identify
+from ncai_server.control.method_choices import METHOD_KINDS
+from ncai_server.control.method_events import MethodEvents, identify
+from ncai_server.control.method_taps import MakeReport
+from ncai_server.control.probe_policy import ProbePolicy
 from ncai_server.control.program import Program
 from ncai_server.control.reports import Report
 from ncai_server.control.returns import Returns, return_value
@@ -22,10 +25,12 @@ _DEEPEST_SEARCH = 100_000
 
 
 class Tracing:
-    def __init__(self, program: Program, breakpoints: Breakpoints, report: MakeReport) -> None:
+    def __init__(
+        self, program: Program, breakpoints: Breakpoints, probes: ProbePolicy, report: MakeReport
+    ) -> None:
         self._breakpoints = breakpoints
         self._report = report
-        self.methods = MethodEvents(breakpoints, report)
+        self.methods = MethodEvents(breakpoints, probes, report)
         self._throws: Breakpoint | None = None
         self.move_in(program)
 

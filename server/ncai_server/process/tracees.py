@@ -220,6 +220,7 @@ class Tracees:
             task.rewinder.pass_exit()
             return
         task.state, task.interrupted = State.STOPPED, False
+        task.stints.append((task.resumed_at, task.ran))
         task.ran += time.monotonic() - task.resumed_at
         task.in_syscall = task.can_listen = task.vforking = False
         task.release_signals()

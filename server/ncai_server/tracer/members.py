@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from ncai_protocol.schema import contract
-from ncai_server.control.method_events import Choice
+from ncai_server.control.method_choices import Choice
 from ncai_server.control.reports import Policy
 
 # Past the cache, which would keep every schema in a tracer that needs none.
@@ -36,6 +36,12 @@ class Subscriptions:
     def wants(self, kind: str) -> bool:
         for_a_thread = (policy for (own, _), policy in self._by_thread.items() if own == kind)
         return kind in self._general or any(for_a_thread)
+
+    def suspends(self, kind: str) -> bool:
+        """For any thread."""
+        for_a_thread = [policy for (own, _), policy in self._by_thread.items() if own == kind]
+        policies = {self._general.get(kind), *for_a_thread}
+        return not policies <= {None, Policy.NONE}
 
     def replace(self, kinds: list[str]) -> None:
         self._general = {kind: self._general.get(kind, default_policy(kind)) for kind in kinds}

@@ -58,6 +58,8 @@ class Session(Observer):
 
     def connect(self, console: Console) -> None:
         def output(stream: str, data: bytes) -> bool:
+            if probing := self.control.program.probing:
+                probing.drain()
             return self.events.publish(self.events.new("consoleOutput", stream=stream, data=data))
 
         self.streams = Streams(console, self._host.poller, output)

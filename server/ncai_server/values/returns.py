@@ -11,7 +11,7 @@ from ncai_server.target.module import Module
 from ncai_server.values import floats, in_registers, types
 from ncai_server.values.scope import Scope
 from ncai_server.values.storage import Computed, Missing, Part, Pieces
-from ncai_server.values.target import NoValue
+from ncai_server.values.target import NoValue, Target
 from ncai_server.values.types import Kind, Type
 from ncai_server.values.value import Value
 
@@ -23,6 +23,7 @@ _MOST_LEAVES = 512
 _DEEPEST = 32
 _OWN_CONVENTION = "the compiler has given this function a calling convention of its own"
 _RUST_CONVENTION = "Rust's calling convention does not say where this type is returned"
+ADDRESS_IS_LOST = "it was returned in memory, at an address that is no longer known"
 
 _Place = tuple[int, int | None, int]
 """An offset in the value, a register, and a size, in bytes."""
@@ -30,10 +31,15 @@ _Place = tuple[int, int | None, int]
 
 def returned_value(scope: Scope, function: Die) -> Value | None:
     """In the innermost frame, just after the return. None if the function returns nothing."""
-    target = scope.target
     module = _home(scope, function)
-    if module is None:
-        return None
+    declared = declared_result(scope.target, module, function) if module else None
+    return result_of(scope, *declared) if isinstance(declared, tuple) else declared
+
+
+def declared_result(
+    target: Target, module: Module, function: Die
+) -> tuple[Type, bool] | Value | None:
+    """Its type and whether Rust's convention places it, or else a value that says why not."""
     type = target.catalogue.reader(module).type_of(function)
     if type.kind is Kind.VOID or (type.size == 0 and function.language == "rust"):
         return None
@@ -41,8 +47,7 @@ def returned_value(scope: Scope, function: Die) -> Value | None:
         return Value.missing(target, type, "an inlined call has no fixed place for its result")
     if has_own_convention(module, function):
         return Value.missing(target, type, _OWN_CONVENTION)
-    is_rust = function.language == "rust" and is_mangled(function.linkage_name or "")
-    return result_of(scope, type, is_rust)
+    return type, function.language == "rust" and is_mangled(function.linkage_name or "")
 
 
 def places_of(abi: Abi, type: Type, is_rust: bool) -> Sequence[_Place] | None:
@@ -83,7 +88,7 @@ def _address(scope: Scope) -> int:
     register = scope.target.machine.abi.returned_address
     data = scope.frame.register(register) if scope.frame and register is not None else None
     if data is None:
-        raise NoValue("it was returned in memory, at an address that is no longer known")
+        raise NoValue(ADDRESS_IS_LOST)
     return int.from_bytes(data, scope.target.byte_order)
 
 

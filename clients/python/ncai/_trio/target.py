@@ -120,7 +120,8 @@ class Target(EventSource):
         ignore: int | None = None,
         temporary: bool | None = None,
         suspend: Suspend | None = None,
-        mechanism: Literal["auto", "trap", "hardware"] | None = None,
+        mechanism: Literal["auto", "trap", "hardware", "probe"] | None = None,
+        overflow: Literal["wait", "drop"] | None = None,
     ) -> Breakpoint:
         """Sets a breakpoint at an address, a function or `"file.c:12"`, which may load later.
 
@@ -138,6 +139,7 @@ class Target(EventSource):
             temporary=temporary,
             suspend=suspend,
             mechanism=mechanism,
+            overflow=overflow,
         )
         return Breakpoint(self._session, info.breakpoint)
 

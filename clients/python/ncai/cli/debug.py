@@ -100,6 +100,10 @@ def attach(
     ] = None,
     server: Server = None,
     token_file: TokenFile = None,
+    probes: Annotated[
+        bool,
+        typer.Option("--probes", help="Compile breakpoints' conditions into the process."),
+    ] = False,
 ) -> None:
     """Pause a running process, or join its session, under a prompt with gdb's commands.
 
@@ -113,7 +117,7 @@ def attach(
         fail("give a PID, --container or both, or else --session", Status.USAGE)
     from ncai.cli.prompt.loop import converse
 
-    which = {"pid": pid, "container": container, "session": session}
+    which = {"pid": pid, "container": container, "session": session, "probes": probes or None}
     with connected(server, token_file, shared=session is not None, client="ncai attach") as link:
         status = converse(link, lambda runner: runner.attach(which), commands or (), batch)
     raise typer.Exit(status)

@@ -16,6 +16,8 @@ from ncai.cli.connecting import Server, Status, TokenFile, connected, fail, warn
 if TYPE_CHECKING:
     from ncai.cli.link import Link
 
+_MOST_WARNINGS = 3
+
 
 def trace(
     first: Annotated[
@@ -78,10 +80,14 @@ def trace(
     as_json: Annotated[
         bool, typer.Option("--json", help="Print one event a line, as the protocol's JSON.")
     ] = False,
+    no_probes: Annotated[
+        bool,
+        typer.Option("--no-probes", help="Stop each call with traps; map no code in the process."),
+    ] = False,
 ) -> None:
     """Show a process's calls, with arguments, results and durations.
 
-    The process runs on, but each call stops its thread briefly. Ctrl-C detaches.
+    The process runs on, and probes record its calls. Ctrl-C detaches.
 
     \b
     Examples:
@@ -100,8 +106,10 @@ def trace(
     overflow = "slow" if lossless else "drop"
     with connected(server, token_file, client=CLIENT_NAME, overflow=overflow) as link:
         choice = {"functions": functions or None, "module": module, "condition": condition}
-        session, found = _start(link, {"pid": pid, "container": container}, choice, collect)
+        target = {"pid": pid, "container": container}
+        session, found = _start(link, target, choice, collect, probes=not no_probes)
         _check(found, session["pid"], module if functions else None, pending)
+        _warn_of_traps(found.get("traps", []))
         try:
             last = _follow(link, session, as_json, perfetto, count, duration)
         except BrokenPipeError:
@@ -123,6 +131,25 @@ def _split(words: list[str], container: str | None) -> tuple[int | None, list[st
 
 
 def _start(
+    link: "Link",
+    target: dict[str, Any],
+    choice: dict[str, Any],
+    collect: list[str] | None,
+    probes: bool,
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    from ncai.errors import InvalidParams
+
+    try:
+        if probes:
+            return _subscribe(link, target | {"probes": True}, choice, collect)
+        # A session that is joined may allow them.
+        return _subscribe(link, target, choice | {"mechanism": "trap"}, collect)
+    except InvalidParams:
+        # A server that is older than probes knows neither key.
+        return _subscribe(link, target, choice, collect)
+
+
+def _subscribe(
     link: "Link", target: dict[str, Any], choice: dict[str, Any], collect: list[str] | None
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     from ncai.cli.tracing.stream import KINDS
@@ -157,6 +184,14 @@ def _check(found: dict[str, Any], pid: int, module: str | None, wait: bool) -> N
         if not wait:
             fail(f"{absent}; if a library will bring it, add --pending")
         warn(f"{absent} yet")
+
+
+def _warn_of_traps(traps: list[dict[str, Any]]) -> None:
+    for each in traps[:_MOST_WARNINGS]:
+        name = each.get("function") or f"the function at {each['address']:#x}"
+        warn(f"calls of {name} stop their thread: {each['reason']}")
+    if more := traps[_MOST_WARNINGS:]:
+        warn(f"so do those of {len(more):,} more")
 
 
 def _follow(

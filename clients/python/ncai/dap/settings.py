@@ -17,7 +17,7 @@ _SHARED = (
 )
 NAMES = {
     "launch": ("program", "args", "cwd", "env", "tty", *_SHARED),
-    "attach": ("pid", "session", "maxPause", "coreFile", "program", "sysroot", *_SHARED),
+    "attach": ("pid", "session", "maxPause", "probes", "coreFile", "program", "sysroot", *_SHARED),
 }
 LIFELINE = "__ncaiLifeline"
 """What an adapter tells those of its child sessions; see `shared_server`."""
@@ -120,7 +120,9 @@ def _attach(given: Arguments, container: str | None, server: str | None) -> Json
         raise Refusal("`session` goes without `pid` and `container`")
     if session is not None and server is None:
         raise Refusal("`session` needs `server`: a private server has no session to join")
-    return {"pid": pid, "session": session, "maxPause": given.raw.get("maxPause")}
+    # False would take probes from the other clients of a session, and an older server refuses it.
+    probes = given.flag("probes") or None
+    return {"pid": pid, "session": session, "maxPause": given.raw.get("maxPause"), "probes": probes}
 
 
 def _core(given: Arguments, container: str | None) -> Json:

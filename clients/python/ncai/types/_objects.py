@@ -167,6 +167,17 @@ class Subscription(Record):
     suspend: Field[str] = Field("suspend")
 
 
+class TrappedCalls(Record):
+    """A place at which `methodEntry` or `methodExit` has to stop a thread."""
+
+    __slots__ = ()
+
+    address: Field[int] = Field("address")
+    """In the function, or where it returns to."""
+    function: Field[str | None] = Field("function")
+    reason: Field[str] = Field("reason")
+
+
 class SyscallArgument(Record):
     """One argument of a system call."""
 

@@ -56,6 +56,12 @@ class EventSetModeResult(Record):
     """
     inlined: Field[list[str] | None] = Field("inlined")
     """Those of `functions` that have inlined copies, whose calls are not reported."""
+    traps: Field[list[types.TrappedCalls] | None] = Field(
+        "traps", lambda raw: [types.TrappedCalls(item) for item in raw]
+    )
+    """Where calls stop their thread although probes were allowed. A place that calls return to
+    is judged at the first such call, so repeating the request may list more.
+    """
 
 
 class ExpressionCompleteResult(Record):

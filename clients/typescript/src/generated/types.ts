@@ -142,6 +142,14 @@ export interface Subscription {
   suspend: "all" | "thread" | "none" | (string & {});
 }
 
+/** A place at which `methodEntry` or `methodExit` has to stop a thread. */
+export interface TrappedCalls {
+  /** In the function, or where it returns to. */
+  address: bigint;
+  function?: string;
+  reason: string;
+}
+
 /** One argument of a system call. */
 export interface SyscallArgument {
   name: string;
@@ -1315,6 +1323,13 @@ export interface EventSetModeParams {
   variables?: boolean | undefined;
   /** For `methodEntry`: expressions whose values to send. */
   collect?: ReadonlyArray<string> | undefined;
+  /**
+   * For `methodEntry` and `methodExit` that suspend nothing: `auto` uses probes where the
+   * session allows them, and `probe` in any session. A function that cannot take one gets a
+   * trap. Where both kinds choose the same calls, `trap` on either holds for both. Default:
+   * `"auto"`.
+   */
+  mechanism?: "auto" | "trap" | "probe" | undefined;
   /** The session; by default the connection's latest attach or launch. */
   session?: number | undefined;
 }
@@ -1328,6 +1343,11 @@ export interface EventSetModeResult {
   pending?: Array<string>;
   /** Those of `functions` that have inlined copies, whose calls are not reported. */
   inlined?: Array<string>;
+  /**
+   * Where calls stop their thread although probes were allowed. A place that calls return to is
+   * judged at the first such call, so repeating the request may list more.
+   */
+  traps?: Array<TrappedCalls>;
 }
 
 /**

@@ -1,7 +1,8 @@
 from functools import partial
 
 from ncai_protocol.errors import Code, RpcError
-from ncai_server.control.method_events import ENTRY, METHOD_KINDS, Choice
+from ncai_server.control import probed
+from ncai_server.control.method_choices import ENTRY, METHOD_KINDS, Choice
 from ncai_server.control.operations import call_resolver
 from ncai_server.control.reports import Policy
 from ncai_server.control.triggers import Trigger
@@ -15,7 +16,7 @@ _CAN_SUSPEND = (
     *_TAKE_STOPS,
 )
 _GOES_WITH = {
-    **dict.fromkeys(("functions", "module", "condition"), METHOD_KINDS),
+    **dict.fromkeys(("functions", "module", "condition", "mechanism"), METHOD_KINDS),
     **dict.fromkeys(("variables", "collect"), (ENTRY,)),
     "syscalls": ("syscall",),
     "series": ("breakpoint", "debugOutput", "step", *METHOD_KINDS),
@@ -80,7 +81,13 @@ def _choose(request: Request, kind: str) -> None:
             params.get("module"),
             Trigger(params.get("condition") or None, tuple(params.get("collect", ()))),
             params.get("variables", False),
+            params.get("mechanism", "auto"),
         )
+        if choice.mechanism == "probe":
+            if params.get("suspend", "none") != "none":
+                message = f"a probe cannot suspend at {kind}; leave out `mechanism` or `suspend`"
+                raise RpcError(Code.INVALID_PARAMS, message, path=["mechanism"])
+            probed.require_possible(request.control.probes, request.control.program)
         call = partial(call_resolver, request.control)
         request.control.tracing.methods.choose(request.member.id, kind, choice, call)
         subscriptions.methods[kind] = choice

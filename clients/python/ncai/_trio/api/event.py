@@ -114,6 +114,7 @@ class EventMethods:
         condition: str | None = None,
         variables: bool | None = None,
         collect: Sequence[str] | None = None,
+        mechanism: Literal["auto", "trap", "probe"] | None = None,
         session: int | None = None,
     ) -> types.EventSetModeResult:
         """Turns one kind on or off for this client, and says what it suspends. Suspending needs
@@ -134,6 +135,10 @@ class EventMethods:
           `message`.
         - `variables`: For `methodEntry`: send the function's arguments.
         - `collect`: For `methodEntry`: expressions whose values to send.
+        - `mechanism`: For `methodEntry` and `methodExit` that suspend nothing: `auto` uses
+          probes where the session allows them, and `probe` in any session. A function that
+          cannot take one gets a trap. Where both kinds choose the same calls, `trap` on either
+          holds for both. Default: `"auto"`.
         - `session`: The session; by default the connection's latest attach or launch.
         """
         return types.EventSetModeResult(
@@ -151,6 +156,7 @@ class EventMethods:
                     "condition": condition,
                     "variables": variables,
                     "collect": collect,
+                    "mechanism": mechanism,
                     "session": session,
                 },
             )

@@ -196,7 +196,9 @@ def _what(point: Point) -> Part:
     if state.get("ignore"):
         what = text(what, f", ignoring {state['ignore']}")
     remark = state.get("message") if state else "from the next run"
-    return text(what, (f" ({remark})", FAINT)) if remark else what
+    if not remark:
+        return what
+    return text(what, (f" ({remark.replace('`probes: true`', '`ncai attach --probes`')})", FAINT))
 
 
 def _foreign(state: Record) -> Point:
@@ -218,7 +220,10 @@ def _row(point: Point, label: str) -> list[Part]:
     kind = {"write": "watch", "read": "rwatch", "access": "awatch"}.get(point.mode or "", kind)
     if point.catches:
         return [label, "catch", _yes(point.enabled), "", _what(point)]
-    return [label, kind, _yes(point.enabled), str(point.state.get("hits", 0)), _what(point)]
+    what = _what(point)
+    if any(each["mechanism"] == "probe" for each in point.state.get("locations", ())):
+        what = text(what, (" (probe)", FAINT))
+    return [label, kind, _yes(point.enabled), str(point.state.get("hits", 0)), what]
 
 
 def _signals(debugger: Debugger, found: list[Record]) -> None:
