@@ -3,7 +3,8 @@
 TITLE = "False condition"
 UNIT = "hits"
 AMOUNT = 40_000
-GOAL = 1
+GOAL = 2
+GOAL_LIBDEBUG = 1
 START = "count_up"
 
 CONDITION = f"number == {AMOUNT}"

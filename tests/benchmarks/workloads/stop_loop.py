@@ -3,7 +3,7 @@
 TITLE = "Stop loop"
 UNIT = "stops"
 AMOUNT = 5_000
-GOAL = 2
+GOAL = 3
 START = "count_up"
 
 
