@@ -18,7 +18,7 @@ static void *work(void *unused) {
     if (set_in_library)
         set_in_library(200);
     errno = 33;
-    stop();
+    stop(); // all set
     return unused;
 }
 

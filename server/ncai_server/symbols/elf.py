@@ -12,7 +12,7 @@ PF_X, PF_W, PF_R = 1, 2, 4
 SHT_SYMTAB, SHT_RELA, SHT_NOTE, SHT_NOBITS, SHT_REL, SHT_DYNSYM = 2, 4, 7, 8, 9, 11
 SHT_VERDEF, SHT_VERNEED, SHT_VERSYM = 0x6FFFFFFD, 0x6FFFFFFE, 0x6FFFFFFF
 SHF_ALLOC, SHF_EXECINSTR = 2, 4
-DT_SONAME, DT_DEBUG = 14, 21
+DT_NEEDED, DT_SONAME, DT_DEBUG = 1, 14, 21
 EM_MIPS, EM_S390, EM_ARM, EM_AARCH64 = 8, 22, 40, 183
 
 _LARGEST_HEADER = 64
@@ -153,9 +153,20 @@ class Elf:
         offset = self.dynamic_entries(self.contents(dynamic)).get(DT_SONAME)
         return string_at(self.contents(self.section(dynamic.link)), offset) if offset else None
 
+    def needed(self) -> list[bytes]:
+        """The libraries that it was linked against. Without sections, none are known."""
+        dynamic = self.named_sections.get(b".dynamic")
+        if dynamic is None:
+            return []
+        strings, entries = self.contents(self.section(dynamic.link)), self.contents(dynamic)
+        return [string_at(strings, at) for tag, at in self._tagged(entries) if tag == DT_NEEDED]
+
     def dynamic_entries(self, table: bytes) -> dict[int, int]:
+        return dict(self._tagged(table))
+
+    def _tagged(self, table: bytes) -> Iterator[tuple[int, int]]:
         record = self.layout.record("wW")
-        return dict(record.iter_unpack(table[: len(table) - len(table) % record.size]))
+        return record.iter_unpack(table[: len(table) - len(table) % record.size])
 
     def notes(self, data: bytes, alignment: int) -> Iterator[tuple[int, bytes, bytes]]:
         """The type, name and value of each. `alignment` is that of their segment or section."""

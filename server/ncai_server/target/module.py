@@ -127,6 +127,10 @@ class Module:
             return True
         return self._from_file(lambda image: image and image.soname) == name.encode()
 
+    def needed(self) -> list[str]:
+        names = self._from_file(lambda image: image.needed() if image else [])
+        return [decode(name) for name in names]
+
     def dynamic_entries(self) -> dict[int, int]:
         for segment in self._in_memory.segments:
             if segment.type == elf.PT_DYNAMIC:

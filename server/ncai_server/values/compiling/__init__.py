@@ -59,9 +59,7 @@ def operand(expression: Expression, locus: Locus) -> Compiled:
     with refusals():
         tree = expression.tree(locus.scope)
         result = Translator(locus).operand(tree)
-        if result.type is operands.EITHER:
-            raise ir.UnfitError("the branches of `?:` have different types")
-        if any(isinstance(node, syntax.Conditional) for node in syntax.walk(tree)):
+        if _shows_a_branch(tree):
             raise ir.UnfitError("the type and the address of `?:` are those of the branch taken")
         return _compiled(operands.as_value(result, locus.target))
 
@@ -75,6 +73,18 @@ def arguments(locus: Locus) -> list[tuple[str, Compiled]]:
     return found
 
 
+def _shows_a_branch(node: syntax.Node) -> bool:
+    """Whether more than its number could tell which way a `?:` went."""
+    match node:
+        case syntax.Conditional():
+            return True
+        case syntax.Binary(_, "," | "+" | "-") | syntax.Unary(_, "*" | "&"):
+            pass
+        case syntax.Binary() | syntax.Unary() | syntax.Cast():
+            return False
+    return any(map(_shows_a_branch, syntax.operands(node)))
+
+
 def _compiled(value: Value) -> Compiled:
     type = value.type
     if memory := places.memory_of(value):
@@ -83,7 +93,7 @@ def _compiled(value: Value) -> Compiled:
         return Compiled(type, fixed=value)
     if value.bit_size:
         return Compiled(
-            type, words=(nodes.bounded(operands.contents(value)),), bit_size=value.bit_size
+            type, words=(nodes.bounded(places.contents(value)),), bit_size=value.bit_size
         )
     if type.size is None or type.size > _LARGEST_UNSTORED:
         raise ir.UnfitError(f"{type.name} is not in memory, and is too large")

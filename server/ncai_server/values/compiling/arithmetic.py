@@ -5,16 +5,8 @@ from collections.abc import Sequence
 from ncai_server.arch import ir
 from ncai_server.values import storage, types
 from ncai_server.values.compiling import floats, nodes
-from ncai_server.values.compiling.operands import (
-    EITHER,
-    Number,
-    Operand,
-    Word,
-    as_number,
-    bits_of,
-    referent,
-    word_of,
-)
+from ncai_server.values.compiling.operands import Number, Operand, Word, as_number, word_of
+from ncai_server.values.compiling.places import EITHER, bits_of, referent
 from ncai_server.values.expressions import arithmetic, operands, operators
 from ncai_server.values.expressions.arithmetic import COMPARISONS, Domain, Undefined
 from ncai_server.values.expressions.operands import Scalar, domain_of

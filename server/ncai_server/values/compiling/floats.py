@@ -7,7 +7,8 @@ from ncai_server.arch import ir
 from ncai_server.values import floats
 from ncai_server.values.compiling import nodes
 from ncai_server.values.compiling.nodes import binary
-from ncai_server.values.compiling.operands import Word, bits_of
+from ncai_server.values.compiling.operands import Word
+from ncai_server.values.compiling.places import bits_of
 from ncai_server.values.expressions.arithmetic import Number
 from ncai_server.values.expressions.operands import domain_of
 from ncai_server.values.types import Kind
@@ -27,14 +28,17 @@ def negated(word: Word) -> ir.Node:
 
 
 def widened(single: Word) -> ir.Node:
-    """As a double. Subnormal numbers, infinities and NaNs are doubts."""
+    """As a double. A subnormal number is a doubt."""
     size, shift = magnitude(single), floats.DOUBLE.stored - floats.SINGLE.stored
     rebias = floats.DOUBLE.bias - floats.SINGLE.bias << floats.DOUBLE.stored
-    is_normal = nodes.within(size, 1 << floats.SINGLE.stored, _infinity(32) - 1)
+    # Twice the difference takes the highest exponent, of infinities and NaNs, to the highest.
+    raised = nodes.choice(
+        binary("ult", size, _infinity(32)), ir.Const(rebias), ir.Const(2 * rebias)
+    )
     unsigned = nodes.choice(
-        is_normal,
-        nodes.add(binary("shl", size, shift), rebias),
+        binary("ult", size, 1 << floats.SINGLE.stored),
         nodes.choice(size, nodes.DOUBT, ir.FALSE),
+        nodes.add(binary("shl", size, shift), raised),
     )
     return binary("or", unsigned, binary("shl", binary("shr", single.node, 31), 63))
 

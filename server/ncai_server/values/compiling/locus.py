@@ -41,7 +41,14 @@ class Locus:
 
     def keeps(self, module: Module) -> bool:
         """Whether that library is loaded for as long as this code is."""
-        return module is self.module
+        modules = self.target.modules
+        kept = [each for each in (self.module, modules.at(modules.entry_point)) if each]
+        for each in kept:
+            if each is module:
+                return True
+            names = each.needed()
+            kept += [m for m in modules if m not in kept and any(map(m.is_called, names))]
+        return False
 
     def register(self, dwarf: int) -> ir.Node:
         """Of a vector register, the low word."""

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from ncai_server.arch import ir
 from ncai_server.values import storage, types
-from ncai_server.values.compiling import nodes, places
+from ncai_server.values.compiling import library, nodes, places
+from ncai_server.values.compiling.places import bits_of, contents, referent
 from ncai_server.values.expressions import operands
 from ncai_server.values.expressions.operands import Scalar
 from ncai_server.values.target import Target
@@ -21,16 +22,6 @@ class Word(NamedTuple):
 
 Number = Word | Scalar
 Operand = Word | Scalar | Value
-
-EITHER = types.pointer_to(types.Basic("either branch's type", Kind.RECORD, None))
-"""The type of a `?:` between unlike pointers, which the interpreter takes from the branch."""
-
-
-def bits_of(type: Type) -> int:
-    bits = operands.domain_of(type).bits
-    if bits > 64 or (type.kind is Kind.FLOAT and bits < 32):
-        raise ir.UnfitError(f"a probe cannot compute with {type.name}")
-    return bits
 
 
 def word_of(number: Number, target: Target) -> ir.Node:
@@ -55,39 +46,20 @@ def as_number(operand: Operand) -> Number:
     if not isinstance(operand, Value):
         return operand
     value = referent(operand)
+    if (handle := library.handle_in(value)) and handle.pointer:
+        value = handle.pointer
     type = value.type
     if type.kind is Kind.ARRAY:
         return address_of(value.part(type.target, 0))
     if type.kind is Kind.FUNCTION:
         return address_of(value)
     if type.kind not in types.SCALAR:
-        raise ir.UnfitError(f"{type.name} is not a number or a plain pointer")
+        raise ir.UnfitError(f"{type.name} is not a number or a pointer")
     if isinstance(value.storage, storage.Computed):
         constant = operands.as_scalar(value)
         if constant.number is not None:
             return constant
     return Word(operands.operand_type(value), contents(value))
-
-
-def contents(value: Value) -> ir.Node:
-    """Of a scalar or a reference."""
-    bits = value.bit_size or bits_of(value.type)
-    if bits > 64:
-        raise ir.UnfitError(f"a probe cannot compute with {value.type.name}")
-    signed = value.type.signed and value.type.kind is not Kind.FLOAT
-    return nodes.extend(places.read(value, 0, bits), bits, signed)
-
-
-def referent(value: Value) -> Value:
-    return pointee(value) if value.type.kind is Kind.REFERENCE else value
-
-
-def pointee(pointer: Value) -> Value:
-    if pointer.type is EITHER:
-        raise ir.UnfitError("the branches of `?:` have different types")
-    if isinstance(pointer.storage, storage.ImplicitPointer):
-        return pointer.dereference()
-    return places.at(pointer.target, pointer.type.target, contents(pointer))
 
 
 def address_of(value: Value) -> Word:

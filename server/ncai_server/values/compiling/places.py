@@ -8,12 +8,17 @@ from dataclasses import dataclass
 
 from ncai_server.arch import ir
 from ncai_server.arch.registers import ByteOrder
-from ncai_server.values import storage
+from ncai_server.symbols.table import OBJECT
+from ncai_server.values import storage, types
 from ncai_server.values.compiling import nodes
+from ncai_server.values.expressions.operands import domain_of
 from ncai_server.values.storage import Storage
 from ncai_server.values.target import Target
-from ncai_server.values.types import Type
+from ncai_server.values.types import Kind, Type
 from ncai_server.values.value import Value
+
+EITHER = types.pointer_to(types.Basic("either branch's type", Kind.RECORD, None))
+"""The type of a `?:` between unlike pointers, which the interpreter takes from the branch."""
 
 
 class _Future(Storage):
@@ -60,9 +65,46 @@ def read(value: Value, offset: int, size: int) -> ir.Node:
     return _bits(value.storage, value.offset + offset, size)
 
 
+def bits_of(type: Type) -> int:
+    bits = domain_of(type).bits
+    if bits > 64 or (type.kind is Kind.FLOAT and bits < 32):
+        raise ir.UnfitError(f"a probe cannot compute with {type.name}")
+    return bits
+
+
+def contents(value: Value) -> ir.Node:
+    """Of a scalar or a reference."""
+    bits = value.bit_size or bits_of(value.type)
+    if bits > 64:
+        raise ir.UnfitError(f"a probe cannot compute with {value.type.name}")
+    signed = value.type.signed and value.type.kind is not Kind.FLOAT
+    return nodes.extend(read(value, 0, bits), bits, signed)
+
+
+def referent(value: Value) -> Value:
+    return pointee(value) if value.type.kind is Kind.REFERENCE else value
+
+
+def pointee(pointer: Value) -> Value:
+    if pointer.type is EITHER:
+        raise ir.UnfitError("the branches of `?:` have different types")
+    if isinstance(pointer.storage, storage.ImplicitPointer):
+        return pointer.dereference()
+    target, address = pointer.target, contents(pointer)
+    if isinstance(address, ir.Const) and pointer.type.target.kind is not Kind.FUNCTION:
+        module = target.modules.at(address.value)
+        symbol = module.symbol_at(address.value - module.bias) if module else None
+        if module and symbol and module.has_code_at(address.value) and symbol.type != OBJECT:
+            raise ir.UnfitError("it reads code, where a probe would see traps and jumps")
+    return at(target, pointer.type.target, address)
+
+
 def prerequisite(value: Value) -> ir.Node:
     """What the interpreter has read, and may have failed to, by the time that it has the value."""
-    return value.storage.address if isinstance(value.storage, Memory) else ir.TRUE
+    match value.storage:
+        case Memory(node) | Held(node):
+            return node
+    return ir.TRUE
 
 
 def _bits(place: Storage, offset: int, size: int) -> ir.Node:

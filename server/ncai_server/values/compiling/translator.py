@@ -6,7 +6,7 @@ from typing import assert_never
 
 from ncai_protocol.errors import RpcError
 from ncai_server.arch import ir
-from ncai_server.values import types
+from ncai_server.values import containers, types
 from ncai_server.values.compiling import (
     access,
     arithmetic,
@@ -45,6 +45,8 @@ class Translator:
         self._scope = locus.scope
         self._target = locus.target
         self._truth = evaluator.truth_type(locus.scope)
+        self._containers = 0
+        """How many operands so far have been a library's objects, or have led to them."""
 
     def test(self, node: syntax.Node) -> ir.Node:
         return arithmetic.nonzero(self._number(node))
@@ -52,6 +54,10 @@ class Translator:
     def operand(self, node: syntax.Node) -> Operand:
         result = self._translate(node)
         nodes.bounded(operands.prerequisite(result))
+        type = result.type
+        while type.kind in (Kind.POINTER, Kind.REFERENCE, Kind.ARRAY):
+            type = type.target
+        self._containers += containers.reader_for(type) is not None
         return result
 
     def _translate(self, node: syntax.Node) -> Operand:
@@ -64,7 +70,7 @@ class Translator:
             case syntax.Register(_, name):
                 return self._register(name)
             case syntax.Member(_, holder, name, arrow):
-                return access.member(self._value(holder), name, arrow)
+                return access.member(self._value(holder), name, arrow, self._name)
             case syntax.Length(_, holder):
                 return access.length(self._value(holder))
             case syntax.Index(_, holder, index):
@@ -116,7 +122,11 @@ class Translator:
                 return value
             return places.at(self._target, value.type, ir.Const(value.address), checked=False)
         value = locations.variable(self._locus, *meaning.variable)
-        return access.member(value, name, arrow=True) if meaning.is_member else value
+        if not meaning.is_member:
+            return value
+        member = access.field(places.pointee(value), name)
+        assert member is not None
+        return member
 
     def _register(self, name: str) -> Value:
         machine, model = self._target.machine, register_value(self._target, None, name)
@@ -149,10 +159,18 @@ class Translator:
 
     def _conditional(self, node: syntax.Conditional) -> Operand:
         test, target = self.test(node.condition), self._target
-        branches = [self.operand(branch) for branch in (node.then, node.otherwise)]
-        branches = [operands.referent(b) if isinstance(b, Value) else b for b in branches]
+        branches, may_lack_type = [], []
+        for branch in (node.then, node.otherwise):
+            before = self._containers
+            branches.append(self.operand(branch))
+            may_lack_type.append(self._containers > before)
+        branches = [places.referent(b) if isinstance(b, Value) else b for b in branches]
         first, second = own = [_type_of(branch) for branch in branches]
         wanted = operators.either(first, second), operators.either(second, first)
+        # An element of an empty container has no type to convert the other branch to.
+        for lacks, old, type in zip(reversed(may_lack_type), own, wanted, strict=True):
+            if lacks and not _same(old, type):
+                raise ir.UnfitError(f"the branches of `?:` are {first.name} and {second.name}")
         then, otherwise = (
             branch if type is old else arithmetic.converted(branch, type, target)
             for branch, old, type in zip(branches, own, wanted, strict=True)
@@ -167,14 +185,14 @@ class Translator:
         if not {first.kind, second.kind} <= types.SCALAR:
             raise ir.UnfitError(f"`?:` chooses between {first.name} and {second.name}")
         a, b = (operands.word_of(operands.as_number(each), target) for each in (then, otherwise))
-        return Word(wanted[0] if _same(*wanted) else operands.EITHER, nodes.choice(test, a, b))
+        return Word(wanted[0] if _same(*wanted) else places.EITHER, nodes.choice(test, a, b))
 
     def _size_of(self, node: syntax.SizeOf) -> Operand:
         if isinstance(node.operand, syntax.TypeName):
             return self._interpret(node)
-        if any(_is_choice(each) for each in syntax.walk(node)):
+        before, type = self._containers, self.operand(node.operand).type
+        if self._containers > before or any(map(_is_choice, syntax.walk(node))):
             raise ir.UnfitError("what `sizeof` measures depends on the data")
-        type = self.operand(node.operand).type
         return evaluator.size_of(type, node.position, self._target)
 
 

@@ -108,13 +108,16 @@ def comparable(key: Value) -> int | float | bytes | None:
     return string_of(key)
 
 
-def string_of(value: Value) -> bytes | None:
-    """The bytes of a string of any kind, without a closing NUL; None if it is not a string."""
-    found = characters(value.referent(), LONGEST_STRING)
+def string_of(value: Value, enough: int | None = None) -> bytes | None:
+    """The bytes of a string of any kind, without a closing NUL; None if it is not a string.
+
+    With `enough`, one that has more characters is cut short, and the rest is not read.
+    """
+    found = characters(value.referent(), LONGEST_STRING if enough is None else enough)
     if found is None:
         return None
     data, width, whole = found
-    if not whole:
+    if not whole and enough is None:
         raise RpcError(
             Code.LIMIT_EXCEEDED, f"the string is longer than {LONGEST_STRING} characters"
         )

@@ -29,20 +29,20 @@ _DEQUE_BLOCK = 512
 _DOUBLE = 8
 
 
-def _characters(string: Value) -> Value:
+def characters(string: Value) -> Value:
     """By offset, since clang may only declare the struct around the pointer."""
     pointer = types.pointer_to(argument(string.type, 0), string.target.word_size)
     return reach(string, "_M_dataplus").part(pointer, 0)
 
 
 def _string(value: Value) -> Items:
-    data = _characters(value)
+    data = characters(value)
     return run(data, data.type.target, reach(value, "_M_string_length").to_int(), is_text=True)
 
 
 def _old_string(value: Value) -> Items:
     """Before the C++11 ABI, a length, a capacity and a count precede the characters."""
-    data, target = _characters(value), value.target
+    data, target = characters(value), value.target
     length = target.word(data.to_int() - 3 * target.word_size & target.address_mask)
     return run(data, data.type.target, length, is_text=True)
 
@@ -198,7 +198,7 @@ def _tuple(value: Value) -> Items:
     return Items(len(heads), heads.__getitem__)
 
 
-def _unique_pointer(value: Value) -> Owner:
+def unique_pointer(value: Value) -> Owner:
     inner = reach(value, "_M_t")
     pointer = _tuple(inner.member("_M_t") or inner).at(0)
     if pointer.type.kind is not Kind.POINTER:
@@ -206,12 +206,18 @@ def _unique_pointer(value: Value) -> Owner:
     return Owner(pointer)
 
 
-def _shared_pointer(value: Value) -> Owner:
-    pointer, counts = reach(value, "_M_ptr"), reach(value, "_M_refcount", "_M_pi")
+def shared(value: Value) -> Value:
+    """What a shared or weak pointer holds."""
+    pointer = reach(value, "_M_ptr")
     # The member's type is spelt as a typedef deep in the library.
     declared = value.type.layout.arguments[:1]
     if declared and declared[0].plain is pointer.type.target.plain:
-        pointer = pointer.part(types.pointer_to(declared[0], value.target.word_size), 0)
+        return pointer.part(types.pointer_to(declared[0], value.target.word_size), 0)
+    return pointer
+
+
+def _shared_pointer(value: Value) -> Owner:
+    pointer, counts = shared(value), reach(value, "_M_refcount", "_M_pi")
     if counts.unavailable or not counts.to_int():
         return Owner(pointer)
     # By offset, behind the vtable pointer: clang leaves this class to the library's own DWARF.
@@ -249,7 +255,7 @@ READERS: dict[str, Reader] = {
     **{f"std::{name}": _tree for name in ("map", "multimap", "set", "multiset")},
     **{f"std::unordered_{name}": _hash_table for name in ("map", "multimap", "set", "multiset")},
     "std::tuple": _tuple,
-    "std::unique_ptr": _unique_pointer,
+    "std::unique_ptr": unique_pointer,
     "std::shared_ptr": _shared_pointer,
     "std::weak_ptr": _shared_pointer,
     "std::optional": _optional,

@@ -12,7 +12,7 @@ from ncai_server.values.value import Value
 LONGEST_WALK = 1_000_000
 """The most nodes that are followed in one linked container."""
 
-_ABSURD_COUNT = 1 << 36
+ABSURD_COUNT = 1 << 36
 
 
 class Unfamiliar(Exception):
@@ -78,7 +78,7 @@ def size_of(type: Type) -> int:
 
 
 def plausible(count: int) -> int:
-    if not 0 <= count < _ABSURD_COUNT:
+    if not 0 <= count < ABSURD_COUNT:
         raise Corrupt(f"its length is {count}")
     return count
 

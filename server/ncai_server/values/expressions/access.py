@@ -6,11 +6,12 @@ from ncai_server.values import containers
 from ncai_server.values.dynamic import most_derived
 from ncai_server.values.expressions.operands import Operand, as_scalar, as_value
 from ncai_server.values.scope import Scope
+from ncai_server.values.storage import Missing
 from ncai_server.values.target import NoValue
 from ncai_server.values.types import INTEGRAL, Kind, Type
 from ncai_server.values.value import Mismatch, Value
 
-_MOST_INDIRECTIONS = 8
+MOST_INDIRECTIONS = 8
 
 
 def dereference(value: Value) -> Value:
@@ -42,12 +43,17 @@ def member(value: Value, name: str, arrow: bool, scope: Scope) -> Value:
 
 
 def _static_member(type: Type, name: str, scope: Scope) -> Value | None:
+    qualified = static_name(type, name)
+    return scope.lookup(qualified) if qualified else None
+
+
+def static_name(type: Type, name: str) -> str | None:
     """Only a name that a class declares is looked up, since a miss reads every library."""
     classes = [type.plain]
     for owner in classes:
         die = owner.layout.die
         if die and any(child.name == name for child in die.children()):
-            return scope.lookup(f"{owner.name}::{name}")
+            return f"{owner.name}::{name}"
         classes += [
             m.type.plain for m in owner.members if m.is_base and m.type.plain not in classes
         ]
@@ -56,7 +62,7 @@ def _static_member(type: Type, name: str, scope: Scope) -> Value | None:
 
 def _holders(value: Value) -> Iterator[Value]:
     """The value, what it points to, what that points to, and so on."""
-    for _ in range(_MOST_INDIRECTIONS):
+    for _ in range(MOST_INDIRECTIONS):
         yield value
         if value.type.kind in (Kind.POINTER, Kind.ARRAY):
             value = value.dereference().referent()
@@ -80,6 +86,8 @@ def element(value: Value, index: Operand) -> Value:
         raise Mismatch(f"an index is an integer, not {index.type.name}")
     if position.number is None:
         return Value.missing(value.target, value.type.target, position.why)
+    if isinstance(value.storage, Missing):
+        return Value.missing(value.target, value.type.target, value.storage.why)
     count = value.type.count
     if value.type.language == "rust" and count is not None and not 0 <= position.number < count:
         raise Mismatch(f"index {position.number} is out of range: the length is {count}")
@@ -102,12 +110,12 @@ def length(value: Value) -> int:
     raise _lacks(value, "length")
 
 
-def string(value: Value) -> bytes | None:
+def string(value: Value, enough: int | None = None) -> bytes | None:
     """None for a null pointer, which equals no string."""
     value = value.referent()
     if value.type.kind is Kind.POINTER and not value.unavailable and not value.to_int():
         return None
-    found = containers.string_of(value)
+    found = containers.string_of(value, enough)
     if found is None:
         raise _lacks(value, "characters to compare")
     return found

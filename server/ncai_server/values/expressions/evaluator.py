@@ -99,7 +99,7 @@ class Compiler:
         except Mismatch as error:
             raise BadExpression(error.message, node.position) from None
         except Unreadable as error:
-            return self._fault(error, node, lambda: scalar_form(value).type)
+            return self._fault(error, node, lambda: _unread_type(value))
 
     def _fault(
         self, error: Undefined | Unreadable, node: syntax.Node, type: Callable[[], Type]
@@ -191,12 +191,15 @@ class Compiler:
     def _compare_strings(
         self, node: syntax.Binary, left: Operand, right: Operand, scope: Scope
     ) -> Scalar:
+        # Beyond a literal's length, only that there is more can matter.
+        literals = (side for side in (node.left, node.right) if isinstance(side, syntax.String))
+        enough = next((len(literal.value) + 1 for literal in literals), None)
         try:
             # A literal is taken from the tree, since it may have a NUL inside.
             strings = [
                 side.value
                 if isinstance(side, syntax.String)
-                else access.string(as_value(operand, scope.target))
+                else access.string(as_value(operand, scope.target), enough)
                 for side, operand in ((node.left, left), (node.right, right))
             ]
         except Mismatch as error:
@@ -265,6 +268,13 @@ class Compiler:
             raise BadExpression(error.message, node.position) from None
         except (Undefined, Unreadable) as error:
             return self._fault(error, node, lambda: type)
+
+
+def _unread_type(value: Value) -> Type:
+    """What it would have as a scalar."""
+    if value.bit_size:
+        return operand_type(value)
+    return scalar_form(Value.missing(value.target, value.type, "it cannot be read")).type
 
 
 def _literal(node: syntax.Integer | syntax.Constant, negated: bool = False) -> ScalarStep:
