@@ -94,6 +94,9 @@ class Observer:
         """The same for many at once, at a small part of the cost."""
         return True
 
+    def report_recorded(self, kind: str, client: int, fields: dict[str, Any]) -> None:
+        """One thread's event from a probe's record, with its fields as the wire has them."""
+
     def is_any_behind(self, clients: Callable[[], set[int]]) -> bool:
         """Whether one of them is not keeping up with its events."""
         return False

@@ -65,6 +65,20 @@ class Events:
         self.waits.answer(record, named_only)
         return not self._behind or self._keep_up(members)
 
+    def publish_recorded(self, kind: str, client: int, fields: dict[str, Any]) -> None:
+        """As `publish` would for that client, at less cost when many follow each other."""
+        self.seq = seq = self.seq + 1
+        event = {"session": self._session, "seq": seq, "kind": kind, "suspended": "none", **fields}
+        payload = pack(event)
+        record = Record(seq, event, {client}, len(payload))
+        self.history.add(record)
+        member = self._members.get(client)
+        if member and member.subscriptions.get(kind, fields["thread"]) is not None:
+            self._outbox.send_in_run(
+                self._session, seq, client, member.subscriptions.batch, payload
+            )
+        self.waits.answer(record)
+
     def publish_series(self, series: Series) -> bool:
         """As `publish` would for each of its events."""
         kind, count, fields, columns, audience = series

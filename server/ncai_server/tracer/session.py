@@ -211,6 +211,9 @@ class Session(Observer):
                 member.forget_thread(thread.id)
         return keeping_up
 
+    def report_recorded(self, kind: str, client: int, fields: dict[str, Any]) -> None:
+        self.events.publish_recorded(kind, client, fields)
+
     def report_series(self, series: Series) -> bool:
         if probing := self.control.program.probing:
             probing.drain()

@@ -11,7 +11,7 @@ from ncai_server.arch.machine import Flow
 from ncai_server.control import placement
 from ncai_server.control.method_choices import ENTRY, EXIT, Choice
 from ncai_server.control.probing.actions import Action, Run, UncompiledError
-from ncai_server.control.probing.exits import Callee, Exits
+from ncai_server.control.probing.exits import Callee, Describer, Exits
 from ncai_server.control.probing.moments import Moments
 from ncai_server.control.probing.surroundings import function_at, module_of
 from ncai_server.control.program import Program
@@ -111,7 +111,7 @@ class _Recorder:
         self.mark: ir.Node | None = None
         words = (compiling.frame_address(locus), compiling.return_address(locus), ir.Clock())
         self.fields: list[ir.Field] = [ir.Word(each) for each in words]
-        self._lists: dict[str, list[tuple[str, Capture, int]]] = {}
+        self._lists: dict[str, list[tuple[Describer, int]]] = {}
         choice = choices.get(ENTRY)
         if choice and choice.variables and locus.position.function:
             self._include("variables", compiling.arguments(locus))
@@ -120,7 +120,7 @@ class _Recorder:
 
     def deliver(self, run: Run) -> None:
         calls, data, observer = self._calls, run.data, self._calls.probing.observer
-        words, owners = memoryview(data).cast("Q"), {self.client}
+        words = memoryview(data).cast("Q")
         for at in range(0, len(words), run.stride // 8):
             pointer, frame_address, return_address, ticks = words[at + 1 : at + 5]
             if (thread := run.thread_of(pointer)) is None:
@@ -133,14 +133,16 @@ class _Recorder:
                     thread, self._callee, return_address, frame_address, identity, now
                 )
             if self._reports:
-                fields: dict[str, Any] = identity | {"time": now.time}
+                fields: dict[str, Any] = {
+                    **identity,
+                    "time": now.time,
+                    "returnAddress": return_address,
+                    "address": self._locus.address,
+                    "thread": thread.id,
+                }
                 for key, members in self._lists.items():
-                    fields[key] = [
-                        (name, capture.value(data, 8 * at + offset))
-                        for name, capture, offset in members
-                    ]
-                fields["returnAddress"], fields["address"] = return_address, self._locus.address
-                observer.report(Report(ENTRY, thread, fields=fields, owners=owners))
+                    fields[key] = [describe(data, 8 * at + offset) for describe, offset in members]
+                observer.report_recorded(ENTRY, self.client, fields)
 
     def dropped(self, count: int) -> None:
         lost = Report("lost", None, fields={"count": count}, owners={self.client})
@@ -151,7 +153,8 @@ class _Recorder:
         for name, compiled in values:
             capture = Capture(self._locus.target, compiled)
             # A record starts with its header and the thread pointer.
-            self._lists[key].append((name, capture, 16 + sum(each.size for each in self.fields)))
+            offset = 16 + sum(each.size for each in self.fields)
+            self._lists[key].append((capture.describer(name), offset))
             self.fields += capture.fields
 
 

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ncai_server.arch import ir
 from ncai_server.control.hooks import Hook
+from ncai_server.control.method_choices import EXIT
 from ncai_server.control.probing.actions import Action, Run
 from ncai_server.control.probing.call_tables import Marks, Routes
 from ncai_server.control.probing.moments import Moment, Moments
@@ -37,12 +38,15 @@ _SHUNNED_FOR = 2.0
 _FIXED_FIELDS = 32
 """The bytes of a record's header, thread pointer, sp and time."""
 
+Describer = Callable[[bytes, int], dict[str, Any]]
 
-class Callee(NamedTuple):
+
+@dataclass(frozen=True, slots=True)
+class Callee:
     entry: int
     module: Module | None
-    name: str | None
-    function: Function | None
+    name: str | None = field(compare=False)
+    function: Function | None = field(compare=False)
 
 
 @dataclass(eq=False, slots=True)
@@ -255,7 +259,7 @@ class _Recorder:
         self.client = exits.client
         self.fields: list[ir.Field] = [ir.Word(_sp(locus)), ir.Word(ir.Clock())]
         self._offsets: dict[tuple[ir.Field, ...], int] = {}
-        self._results: dict[Callee, tuple[Capture | None, int]] = {}
+        self._results: dict[Callee, tuple[Describer | None, int]] = {}
         """Each with its offset. Without debug information, that is of the result register."""
         for callee in site.callees:
             if not (callee.function and callee.module):
@@ -263,10 +267,13 @@ class _Recorder:
                 self._results[callee] = None, self._include((raw,))
             elif compiled := result(locus, callee.module, callee.function.die):
                 capture = Capture(locus.target, compiled)
-                self._results[callee] = capture, self._include(tuple(capture.fields))
+                self._results[callee] = (
+                    capture.describer("returnValue"),
+                    self._include((*capture.fields,)),
+                )
 
     def deliver(self, run: Run) -> None:
-        site, observer, owners = self._site, self._exits.probing.observer, {self.client}
+        site, observer = self._site, self._exits.probing.observer
         words = memoryview(run.data).cast("Q")
         for at in range(0, len(words), run.stride // 8):
             if not site.awaited:
@@ -274,13 +281,13 @@ class _Recorder:
             if (thread := run.thread_of(words[at + 1])) is None:
                 continue
             for callee, fields in self._exits.returned(thread, site, words[at + 2], words[at + 3]):
-                fields["address"] = site.hook.address
-                match self._results.get(callee):
-                    case (Capture() as capture, offset):
-                        fields["returnValue"] = capture.value(run.data, 8 * at + offset)
-                    case (None, offset):
-                        fields["result"] = words[at + offset // 8]
-                observer.report(Report("methodExit", thread, fields=fields, owners=owners))
+                fields["address"], fields["thread"] = site.hook.address, thread.id
+                describe, offset = self._results.get(callee, (None, 0))
+                if describe:
+                    fields["returnValue"] = describe(run.data, 8 * at + offset)
+                elif offset:
+                    fields["result"] = words[at + offset // 8]
+                observer.report_recorded(EXIT, self.client, fields)
 
     def dropped(self, count: int) -> None:
         raise AssertionError("it waits for room")

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from copy import copy
+from struct import Struct
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from ncai_server.arch import ir
@@ -101,6 +102,26 @@ class Capture:
         }
         return columns | ({("address",): captured.numbers("Q")} if self._contents else {})
 
+    def describer(self, name: str) -> Callable[[bytes, int], dict[str, Any]]:
+        """For records that come one at a time: from `value`'s arguments to the variable."""
+        type, start = self.type, self._contents
+        usual: dict[str, Any] = {}
+        if not self._is_number:
+            return lambda data, offset: describe(self.value(data, offset), name)
+        unpack = Struct(f"<{_CODES[type.size][type.signed]}").unpack_from
+
+        def described(data: bytes, offset: int) -> dict[str, Any]:
+            if not usual:
+                usual.update(describe(self.value(data, offset), name))
+            [number] = unpack(data, offset + start)
+            text = str(number) if type.kind is Kind.INT else self._spelt([number])[0]
+            variable = usual | {"text": text, "value": number}
+            if start:
+                variable["address"] = _word(data, offset)
+            return variable
+
+        return described
+
     def texts(self, captured: Captured) -> list[str]:
         numbers = self._numbers(captured)
         return self._each(captured, text_of) if numbers is None else self._spelt(numbers)
@@ -112,13 +133,17 @@ class Capture:
         shown = {each: show(self.value(each)) for each in set(own)}
         return list(map(shown.__getitem__, own))
 
-    def _numbers(self, captured: Captured) -> list[int] | None:
-        """Of an integer or a pointer whose description says nothing more."""
+    @property
+    def _is_number(self) -> bool:
+        """Whether it is an integer or a pointer whose description says nothing more."""
         type = self.type
         is_integer = type.kind is Kind.INT and not type.is_character
         is_plain = self.size == self._contents + 8 and type.size in _CODES
-        if is_plain and (is_integer or type.kind is Kind.POINTER):
-            return captured.numbers(_CODES[type.size][type.signed], self._contents)
+        return is_plain and (is_integer or type.kind is Kind.POINTER)
+
+    def _numbers(self, captured: Captured) -> list[int] | None:
+        if self._is_number:
+            return captured.numbers(_CODES[self.type.size][self.type.signed], self._contents)
         return None
 
     def _spelt(self, numbers: list[int]) -> list[str]:
