@@ -66,8 +66,10 @@ class Tracees:
         del self._tasks[task.tid], task.process.tasks[task.tid]
 
     def collect(self) -> None:
-        with contextlib.suppress(BlockingIOError):
+        try:  # noqa: SIM105 - `suppress` costs three calls at every stop.
             os.read(self.descriptor, 1024)
+        except BlockingIOError:
+            pass
         waitpid, clock = os.waitpid, time.monotonic
         patient, until, end = not self.queue, 0.0, clock() + _LONGEST_TURN
         for _ in range(_MOST_AT_ONCE):
@@ -142,6 +144,11 @@ class Tracees:
 
     def halt_process(self, process: Process, seconds: float = STOP_BOUND) -> None:
         """Stops every thread, those that start meanwhile too."""
+        for task in process.tasks.values():
+            if task.state is not State.STOPPED:
+                break
+        else:
+            return
         seen: set[Task] = set()
         while fresh := [task for task in process.tasks.values() if task not in seen]:
             seen.update(fresh)
@@ -265,10 +272,13 @@ class Tracees:
 
     def _has_trap_queued(self, task: Task) -> bool:
         infos = map(SignalInfo.parse, ptrace.queued_siginfos(task.tid))
-        if not any(info.number == signal.SIGTRAP and info.code > 0 for info in infos):
+        ours = signals.FAULTS if task.process.probed else (signal.SIGTRAP,)
+        raised = [info.number for info in infos if info.number in ours and info.code > 0]
+        if not raised:
             return False
         # The kernel unblocks a trap that it raises. A blocked one would never be delivered.
-        return not ptrace.get_signal_mask(task.tid) & signals.bit(signal.SIGTRAP)
+        blocked = ptrace.get_signal_mask(task.tid)
+        return any(not blocked & signals.bit(number) for number in raised)
 
     def _signalled(self, task: Task) -> Stop:
         info = SignalInfo.parse(ptrace.get_siginfo(task.tid))

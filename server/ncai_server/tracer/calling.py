@@ -50,6 +50,10 @@ class Calling:
         self._held.append(request)
         return True
 
+    @property
+    def holds_any(self) -> bool:
+        return bool(self._held)
+
     def release(self) -> Call | None:
         return self._held.popleft() if self._held and not self._call else None
 

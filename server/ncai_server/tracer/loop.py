@@ -49,6 +49,7 @@ class Loop:
         self._core: CoreSession | None = None
         self._serving = True
         self._has_input = False
+        self._holds_calls = False
         host.poller.watch(link.fileno(), READABLE, self._note_input)
         host.poller.watch(host.family.tracees.descriptor, READABLE, host.family.tracees.collect)
         self._leave_on(signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -72,7 +73,8 @@ class Loop:
         # Stops come after the console, so that output precedes the stop that followed it; and
         # before requests, which must not find a stop that is collected but not handled.
         host.family.advance()
-        self._answer_held()
+        if self._holds_calls:
+            self._answer_held()
         if self._has_input:
             self._has_input = False
             self._receive()
@@ -89,7 +91,8 @@ class Loop:
         for message, _ in self._decoder.received(count):
             self._on_message(message)
             self._host.family.advance()
-            self._answer_held()
+            if self._holds_calls:
+                self._answer_held()
             self._host.outbox.flush()
 
     def _answer_held(self) -> None:
@@ -97,13 +100,16 @@ class Loop:
             while call := session.calling.release():
                 self._answer(call)
                 self._host.family.advance()
+        self._holds_calls = any(each.calling.holds_any for each in self._host.sessions.values())
 
     def _on_message(self, message: ToTracer) -> None:
         host = self._host
         match message:
             case Call():
                 own = host.sessions.get(message.session)
-                if not (own and own.calling.holds(message)):
+                if own and own.calling.holds(message):
+                    self._holds_calls = True
+                else:
                     self._answer(message)
             case messages.Cancel(ticket) if self._core:
                 self._core.events.waits.cancel(ticket=ticket)
