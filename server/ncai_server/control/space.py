@@ -35,7 +35,7 @@ class Space:
 
     def join(self, process: Process) -> None:
         self.processes.append(process)
-        process.unpatched = self.sites.read
+        process.unpatched, process.probed = self.sites.read, self.sites.probes is not None
         self._note_sharing()
         if self.poked:
             self.poked.share_with(process)
@@ -51,6 +51,9 @@ class Space:
         self._note_sharing()
         self.released.discard(process)
         if not self.processes:
+            if self.sites.probes:
+                # After an exit or an exec, the journal would still name their trampolines.
+                self.sites.probes.vacate()
             self.sites.give_back()
             self.sites.memory.close()
 

@@ -67,6 +67,8 @@ class Process:
         self.on_collect: Callable[[Task, Stop], Stop] = lambda task, stop: stop
         """Sees each stop before it is queued, and may say better what it is."""
         self.on_stop: Callable[[Task, Stop], None] = lambda task, stop: None
+        self.probed = False
+        """Whether code of ours runs in it, whose faults are not the program's."""
         self.unpatched: Callable[[int, int], bytes] | None = None
         """Reads its memory, while that may have traps of ours in it."""
 

@@ -20,8 +20,11 @@ from ncai_server.control.probing.records import Records
 from ncai_server.control.probing.surroundings import LONGEST_PATCH
 from ncai_server.control.reports import Observer
 from ncai_server.control.thread import Thread
+from ncai_server.linux import procfs
 from ncai_server.patching.board import CAPACITY, Board
 from ncai_server.patching.probes import Probe, Probes
+from ncai_server.process.tasks import State, Task
+from ncai_server.process.tracees import STOP_BOUND
 
 if TYPE_CHECKING:
     from ncai_server.control.controller import Controller
@@ -47,7 +50,7 @@ class Probing:
         self._control = control
         self.program = program = control.program
         self._prober = prober
-        self._execs = control.process.execs
+        self._execs, control.process.probed = control.process.execs, True
         self.probes = program.sites.probes = probes = Probes(program.sites, prober.nop, self.pause)
         probes.on_change, probes.on_removal = self._changed, self._removed
         program.space.recover = lambda *stop: recovery.recover(program.space, probes, *stop)
@@ -83,7 +86,12 @@ class Probing:
         return Clock(self._prober.clock)
 
     def pause(self) -> None:
-        self.program.space.pause(self._control.tracees)
+        """A thread that only waits for a CPU is waited for: it may be in a trampoline."""
+        space, tracees = self.program.space, self._control.tracees
+        space.pause(tracees)
+        tasks = (task for process in space.processes for task in process.live)
+        if late := [task for task in tasks if _is_about_to_stop(task)]:
+            tracees.wait(lambda: all(t.state is not State.RUNNING for t in late), STOP_BOUND)
 
     def wish(self, address: int, claim: Hashable, wish: Wish) -> None:
         """The claim must have that site already. The wish lapses when it is released."""
@@ -240,8 +248,10 @@ class Probing:
         if guarded:
             self._installer.survey_memory()
             self._note_handlers()
-        self._installer.tidy(keep_board=bool(self._wishes or self.gauges))
+        self._installer.vacate()
+        # This closes the outlets of probes that are gone, while their board is still there.
         self.drain()
+        self._installer.tidy(keep_board=bool(self._wishes or self.gauges or self.records))
         self._due = self._due if self._stale else None
         self._control.scheduler.parking.consider()
 
@@ -348,6 +358,12 @@ class Probing:
         except NoThreadError:
             tracees = self._control.tracees
             any(tracees.surface(each.task) for each in self._control.threads.live if each.stopped)
+
+
+def _is_about_to_stop(task: Task) -> bool:
+    with suppress(ProcessLookupError):
+        return task.state is State.RUNNING and procfs.status(task.tid).state in "Rt"
+    return False
 
 
 def _either(first: ir.Node, second: ir.Node) -> ir.Node:

@@ -93,16 +93,22 @@ class Installer:
                 if each.permissions[0] == "r" and not _is_special(each.path)
             )
 
-    def tidy(self, keep_board: bool) -> None:
-        """Unmaps what no probe uses, and no thread can be in. What cannot be unmapped stays."""
-        probes = self._probes
-        if not (probes.is_vacating or probes.arenas.unused() or (probes.board and not keep_board)):
+    def vacate(self) -> None:
+        """Frees the trampolines of removed probes, if no thread can be in one."""
+        if not self._probes.is_vacating:
             return
         self._pause()
         tasks = (task for each in self._program.space.processes for task in each.live)
         # A vfork parent is in the kernel, and so in no trampoline.
         if all(task.state is not State.RUNNING or task.vforking for task in tasks):
-            probes.vacate()
+            self._probes.vacate()
+
+    def tidy(self, keep_board: bool) -> None:
+        """Unmaps what no probe uses. What cannot be unmapped stays."""
+        probes = self._probes
+        if not (probes.arenas.unused() or (probes.board and not keep_board)):
+            return
+        self._pause()
         with suppress(ir.UnfitError):
             for span in probes.arenas.unused():
                 self._mapper.unmap(span)

@@ -137,6 +137,10 @@ class Records:
             self._strangers.add(pointer)
             self._pause()
             self.learn()
+            # A thread that had no pointer when we last saw it may have ended since it got one.
+            first = self._owners.get(0)
+            if first and not first.alive:
+                self._owners.setdefault(pointer, first)
         return self._owners.get(pointer)
 
     def _pointer(self, thread: Thread) -> int | None:
