@@ -18,6 +18,7 @@ SCENARIOS = (
     "cycles",
     "service-kills",
     "client-kills",
+    "probes",
     "random-clients",
     "fuzz",
     "tracer-kills",

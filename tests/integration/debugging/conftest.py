@@ -1,5 +1,6 @@
 """Targets: launched by the server, or started by the test for the server to attach to."""
 
+import contextlib
 import ctypes
 import os
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from support.debuggee import Debuggee, await_settled
+from support.probe_host import Host
 from support.programs import build
 from support.server import QUICK_SERVE, Server
 from support.subject import PR_SET_PTRACER
@@ -74,3 +76,10 @@ def start():
     for process in started:
         with process:
             process.kill()
+
+
+@pytest.fixture
+def start_host():
+    """Starts `probe_host.c`, or another program that obeys commands as it does."""
+    with contextlib.ExitStack() as hosts:
+        yield lambda program=None: hosts.enter_context(Host(program))
