@@ -11,6 +11,8 @@ import type { Event } from "./generated/types.js";
 import { explain } from "./link.js";
 import type { Link } from "./link.js";
 import { typed } from "./numbers.js";
+import { eventsOf } from "./series.js";
+import type { Series } from "./series.js";
 
 const BEATS = 4;
 
@@ -213,8 +215,10 @@ export class Connection {
   }
 
   #announce({ method, params }: Notification): void {
-    const events =
-      method === "session.event" ? [params] : method === "session.events" ? params.events : [];
+    let events: Iterable<unknown> | undefined;
+    if (method === "session.event") events = [params];
+    else if (method === "session.events") events = params.events;
+    else if (method === "session.series") events = eventsOf(params as Series);
     for (const event of events ?? []) {
       if (this.cause === undefined) this.#observer.event(typed(event, "Event") as Event);
     }

@@ -294,3 +294,22 @@ export async function aCoreFileIsATargetThatCanOnlyBeRead() {
   assert.equal((await target.call("expression.evaluate", { expression: "counter" })).value, 42n);
   await assert.rejects(run(target), /core file/);
 }
+
+export async function aSeriesComesAsItsEvents() {
+  await using client = await connect(rig.unix);
+  const target = await client.launch({ argv: [rig.subject, "count", "50"] });
+  const hits: types.Events["breakpoint"][] = [];
+  target.on("breakpoint", (hit) => hits.push(hit));
+  await target.call("event.setMode", { kind: "breakpoint", enabled: true, series: true });
+  await target.call("breakpoint.set", {
+    function: "add",
+    suspend: "none",
+    collect: ["amount"],
+    mechanism: "probe",
+  });
+  await run(target);
+  assert.deepEqual(
+    hits.map((hit) => [hit.seq - hits[0]!.seq, hit.collected![0]!.value]),
+    Array.from({ length: 50 }, (_, index) => [index, BigInt(index)]),
+  );
+}
