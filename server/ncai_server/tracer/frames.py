@@ -60,7 +60,7 @@ def page_with_trampoline(stack: Stack, visit: "Visit", start: int, depth: int) -
         place = {"pc": visit.pc, "stackAddress": visit.sp, "point": visit.probe.id}
         result["frames"].insert(0, place | kind)
     if "next" in result:
-        result["next"] = start + depth
+        result |= {"reason": f"it goes on beyond {depth:,} frames", "next": start + depth}
     return result
 
 
