@@ -80,9 +80,13 @@ def place(vocabulary):
 
 
 class Conditions:
-    """Nothing keeps them from dividing by zero, or from following a bad pointer."""
+    """Nothing keeps them from dividing by zero, or from following a bad pointer.
 
-    def __init__(self, vocabulary, seed):
+    Only `wild` ones index far beyond an array, where memory may differ from one lap to the next.
+    """
+
+    def __init__(self, vocabulary, seed, wild=False):
+        self._wild = wild
         self._words = vocabulary
         self._choose = Random(repr(seed)).choice
 
@@ -106,6 +110,9 @@ class Conditions:
         def real():
             return self._real(depth - 1)
 
+        def index():
+            return choose([f"{a()} & 1", "2", b() if self._wild else "0"])
+
         forms = [
             lambda: f"({a()} {choose('+-*&|^')} {b()})",
             lambda: f"({a()} {choose('+-*&|^')} {b()})",
@@ -119,7 +126,7 @@ class Conditions:
             lambda: f"({choose([b, node, real])()} ? {a()} : {b()})",
             lambda: f"({node()})->{choose(_MEMBERS)}",
             lambda: f"({node()} {choose([*_RELATIONS, '-'])} {node()})",
-            lambda: f"({choose(words.arrays)})[{choose([b(), f'{a()} & 1', '2'])}]",
+            lambda: f"({choose(words.arrays)})[{index()}]",
             lambda: f"({real()} {choose(_RELATIONS)} {choose([real(), choose(_REALS)])})",
             lambda: f"({choose(_REALS)} {choose(_RELATIONS)} {choose([a, real])()})",
             self._comparison_of_strings,

@@ -83,7 +83,8 @@ def test_what_cannot_be_compiled_gets_a_trap_and_a_reason(launch):
         (" || ".join(["row == 5"] * 150), "too long", [5]),
     ]:
         made, hits = laps.outcome(SUBJECT, condition, "auto")
-        assert made["mechanism"] == "trap" and reason in made["locations"][0]["reason"], made
+        assert made["mechanism"] == "trap", made
+        assert reason in made["locations"][0]["reason"], made
         assert hits == [(row, None) for row in rows]
 
 
@@ -100,4 +101,5 @@ def test_another_librarys_variable_is_compiled_only_if_it_cannot_be_unloaded(lau
     assert made["mechanism"] == ("probe" if linked else "trap"), made
     assert linked or "may be unloaded" in made["locations"][0]["reason"]
     event = target.run()
-    assert event["breakpoints"] == [made["breakpoint"]] and "message" not in event
+    assert event["breakpoints"] == [made["breakpoint"]]
+    assert "message" not in event

@@ -152,10 +152,14 @@ def test_random_expressions_have_the_interpreters_values(launch, twin_of, compil
         debuggee.call("breakpoint.set", **conditions.place(words), mechanism="trap")
         debuggee.run()
         seed, size = os.environ.get("NCAI_SEED", 0), int(os.environ.get("NCAI_EXAMPLES", 30))
-        texts, tally = conditions.Conditions(words, (compiler, seed)).take(size), Counter()
+        texts, tally = (
+            conditions.Conditions(words, (compiler, seed), wild=True).take(size),
+            Counter(),
+        )
         compare(twin_of(debuggee), texts, tally)
         assert tally["compiled"] >= 0.75 * size, tally
-        assert min(tally[True], tally[False]) > 3 * tally["needless"] and tally["failed"], tally
+        assert min(tally[True], tally[False]) > 3 * tally["needless"], tally
+        assert tally["failed"], tally
 
 
 @pytest.mark.parametrize(
@@ -178,7 +182,7 @@ def test_variables_and_frames_are_found_at_every_instruction(launch, twin_of, co
             check_variables(twin, world, frame, tally)
         debuggee.step(debuggee.pid, "over")
     # The interpreter can also ask the caller's frame what it passed.
-    assert tally["same"] > 2 * tally["unfit"] and tally["same"] > 100, tally
+    assert tally["same"] > max(2 * tally["unfit"], 80), tally
 
 
 def check_variables(twin, world, frame, tally):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from ncai_server.arch import ir
-from ncai_server.values import types
+from ncai_server.values import containers, types
 from ncai_server.values.compiling import library, nodes, operands, places
 from ncai_server.values.compiling.operands import Operand, Word
 from ncai_server.values.compiling.places import pointee, referent
@@ -32,8 +32,8 @@ def dereference(value: Value) -> Value:
 
 def member(value: Value, name: str, arrow: bool, lookup: Callable[[str], Value]) -> Operand:
     value = referent(value)
-    if arrow and (handle := library.handle_in(value)):
-        value = handle.pointee
+    if arrow and containers.reader_for(value.type):
+        value = dereference(value)
     for holder in _holders(value):
         if holder.type.kind is not Kind.RECORD:
             continue
@@ -100,7 +100,7 @@ def _subscript(container: Value, index: Value) -> Value:
     if run is None or run.type.size is None:
         raise ir.UnfitError(f"{container.type.name} has no elements")
     position = operands.word_of(_position(index), target)
-    inside = nodes.both(run.sound, nodes.binary("ult", position, run.count))
+    inside = nodes.both(run.sound, nodes.binary("ult", position, run.length))
     address = nodes.add(run.first, nodes.binary("mul", position, run.type.size))
     return places.at(target, run.type, nodes.provided(inside, address))
 
@@ -112,5 +112,5 @@ def length(value: Value) -> Operand:
             count = ir.Const(holder.type.count)
             return Word(size_t, nodes.after(places.prerequisite(holder), count))
         if run := library.run_in(holder):
-            return Word(size_t, nodes.provided(run.sound, run.count))
+            return Word(size_t, nodes.provided(run.sound, run.length))
     raise ir.UnfitError(f"{value.type.name} has no length")

@@ -22,7 +22,7 @@ class Run(NamedTuple):
 
     type: Type
     first: ir.Node
-    count: ir.Node
+    length: ir.Node
     sound: ir.Node = ir.TRUE
     """Zero, or a doubt, if the object is corrupt."""
     is_text: bool = False

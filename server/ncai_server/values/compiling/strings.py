@@ -49,10 +49,10 @@ def _counted(name: str, run: library.Run, literal: bytes, target: Target) -> ir.
     # A sound one's ends can be read, and so can all between them unless a whole page is there.
     text = places.at(target, run.type, run.first, checked=False)
     unequal = nodes.const(name == "!=")
-    is_short = nodes.binary("ule", run.count, _SMALLEST_PAGE)
+    is_short = nodes.binary("ule", run.length, _SMALLEST_PAGE)
     far = nodes.after(ir.Load(nodes.add(run.first, len(literal)), 1), unequal)
     outcome = nodes.choice(
-        nodes.binary("eq", run.count, len(literal)),
+        nodes.binary("eq", run.length, len(literal)),
         _matched(name, text, literal, nodes.const(name == "==")),
         nodes.choice(is_short, unequal, far),
     )
