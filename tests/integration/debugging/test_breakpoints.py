@@ -191,7 +191,8 @@ def test_an_awkward_instruction_runs_under_a_breakpoint_as_without_it(launch, pl
     assert len(target.events("breakpoint")) == 1
 
 
-def test_real_code_runs_the_same_with_a_breakpoint_on_every_instruction(launch):
+@pytest.mark.parametrize("mechanism", ["trap", "auto"])
+def test_real_code_runs_the_same_with_a_breakpoint_on_every_instruction(launch, mechanism):
     alone = subprocess.run([build("calls"), "2", "3"], capture_output=True, text=True).stdout
     target = launch("calls", 2, 3)
     calls = []
@@ -200,7 +201,8 @@ def test_real_code_runs_the_same_with_a_breakpoint_on_every_instruction(launch):
         code = target.call("code.disassemble", address=symbol["address"], count=symbol["size"])
         addresses = [each["address"] for each in code["instructions"]]
         inside = [at for at in addresses if at < symbol["address"] + symbol["size"]]
-        calls += [("breakpoint.set", {"address": at, "suspend": "none"}) for at in inside]
+        params = {"suspend": "none", "mechanism": mechanism}
+        calls += [("breakpoint.set", {"address": at, **params}) for at in inside]
     placed = {result["addresses"][0] for result in target.wire.batch(calls)}
     assert target.finish() == alone
     hit = {event["address"] for event in target.events("breakpoint")}

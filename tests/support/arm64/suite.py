@@ -5,7 +5,7 @@ _FOLDER = "tests/integration/debugging"
 _FILES = (
     *("aarch64", "attach", "awkward_moments", "births", "breakpoints", "children"),
     *("forced_returns", "function_calls", "launch", "memory", "races", "return_values"),
-    "profiles_in_guest",
+    *("aarch64_probing", "profiles_in_guest"),
     *("signals", "source_steps", "stacks", "steps", "threads", "tracer_failures"),
     *("unwinding_everywhere", "variables", "watchpoints", "yama"),
 )
@@ -63,7 +63,7 @@ _QUICK = {
         "one_hit_is_one_event_however_many_breakpoints_match",
         "a_temporary_breakpoint_fires_once_across_all_threads",
         "a_system_call_that_blocks_under_a_breakpoint_is_one_hit_however_often_it_restarts",
-        "real_code_runs_the_same_with_a_breakpoint_on_every_instruction",
+        "real_code_runs_the_same_with_a_breakpoint_on_every_instruction[trap]",
     ),
     "watchpoints": (
         "a_write_is_reported_with_the_old_and_the_new_value",
@@ -83,8 +83,9 @@ _QUICK = {
     "variables": ("each_thread_has_its_own_thread_locals[initial-exec]",),
     "function_calls": ("arguments_and_results_follow_the_abi[gcc]",),
 }
+_WHOLE = ("aarch64", "aarch64_probing", "profiles_in_guest", "yama")
 
 QUICK = [
     *(f"{_FOLDER}/test_{file}.py::test_{name}" for file, names in _QUICK.items() for name in names),
-    *(f"{_FOLDER}/test_{file}.py" for file in ("aarch64", "profiles_in_guest", "yama")),
+    *(f"{_FOLDER}/test_{file}.py" for file in _WHOLE),
 ]
