@@ -14,7 +14,7 @@ __attribute__((noipa)) void pair(long who, int number) { latest = who * 1000003 
 __attribute__((noipa)) void finished(void) { latest = 0; }
 
 static void *work(void *who) {
-    for (int number = 0; number < calls; number++)
+    for (long number = 0; number < calls; number++)
         pair((long)who, -number);
     return NULL;
 }

@@ -39,7 +39,7 @@ def events_by(launch, mechanism, level, **params):
     ("level", "params", "count", "doubts"),
     [
         ("-O0", {"collect": ARGUMENTS + DERIVED}, 12, 3),
-        ("-O2", {"collect": ARGUMENTS + FAILING}, 12, 4),
+        pytest.param("-O2", {"collect": ARGUMENTS + FAILING}, 12, 4, marks=pytest.mark.heavy),
         ("-O2", {"log": "{{{number}}} {text} {real} {code} {pair} {number}"}, 12, 2),
         ("-O0", {"log": "at {number}", "collect": ["wide"], "condition": "truth"}, 12, 0),
         ("-O2", {}, 12, 0),

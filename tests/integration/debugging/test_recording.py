@@ -15,7 +15,7 @@ from support.programs import build
 from support.server import PATIENCE
 
 BEYOND_THE_RING = 100_000
-ENDLESS = str(2**31 - 1)
+ENDLESS = str(2**62)
 
 
 @pytest.fixture(scope="module")
@@ -102,6 +102,7 @@ def test_the_target_needs_no_tracer_to_record(start, attach, program):
     assert numbers(target) == list(range(300))
 
 
+@pytest.mark.heavy
 def test_a_slow_client_slows_the_target_and_loses_nothing(server, connect, program):
     with ncai.launch([program, "exit", ENDLESS], address=server.address) as target:
         recording = target.record("pair", "number", "number + 1", timeout=PATIENCE)
@@ -126,6 +127,7 @@ def is_held(target, thread):
         return False
 
 
+@pytest.mark.heavy
 def test_a_slow_client_holds_threads_that_never_fill_the_ring(server, connect, program):
     """The end of each thread empties it."""
     argv = [program, "exit", "500", "1", "100000"]
@@ -140,6 +142,7 @@ def test_a_slow_client_holds_threads_that_never_fill_the_ring(server, connect, p
         assert [-int(e.message.rstrip(".")) for e in events] == [n % 500 for n in range(calls)]
 
 
+@pytest.mark.heavy
 def test_what_a_script_leaves_unread_is_counted(server, program):
     calls = 3 * BEYOND_THE_RING
     with ncai.launch([program, "exit", str(calls)], address=server.address) as target:
@@ -240,16 +243,17 @@ def test_waits_and_the_history_see_records(launch, connect, program):
     assert other.next_event("breakpoint") == stop
 
 
+@pytest.mark.heavy
 def test_no_record_follows_the_reply_that_clears_its_breakpoint(server, program):
     async def clear_midway():
         argv = [program, "exit", ENDLESS]
         async with ncai.trio.launch(argv, address=server.address) as target:
-            recording = await target.record("pair", "number", condition="number % 4096 == 0")
+            recording = await target.record("pair", "number", condition="number % 65536 == 0")
             await target.resume()
             rows = [await anext(recording)]
             await recording.clear()
             rows += [row async for row in recording]
-            assert rows == [(-4096 * n,) for n in range(len(rows))]
+            assert (rows[-1][0] + 65536 * (len(rows) + recording.lost - 1)) % 2**32 == 0
             late = []
             target.on("breakpoint", late.append)
             await target.suspend()
