@@ -103,7 +103,8 @@ class Tap:
         probed = self.probed
         if not (probed and self.wants_probes):
             return
-        for site in sorted({site for each in self.breakpoints.values() for site in each.armed}):
+        armed = {pair for each in self.breakpoints.values() for pair in each.armed.items()}
+        for site in sorted(site for site, mechanism in armed if mechanism == "trap"):
             problem = probed.probing.problem(site)
             why = f"its entry is a trap, because {problem}" if problem else None
             if why := why or probed.probing.shortfall(site):

@@ -193,3 +193,15 @@ def test_a_bare_name_is_a_file_in_the_working_directory(open_editor):
     editor.call("configurationDone")
     assert editor.ended() == 0
     assert "`followForks` is ignored" in editor.output("console")
+
+
+@pytest.mark.parametrize("probes", [False, True])
+def test_a_condition_in_an_attached_process_says_if_it_has_no_probe(editor, service, probes):
+    editor.start("attach", pid=service.pid, probes=probes)
+    [point] = editor.break_in({"name": "add", "condition": "total == 1"})
+    assert point["verified"]
+    assert point.get("message", "").endswith("only with `probes: true`") != probes
+    editor.call("configurationDone")
+    service.stdin.write(b"\n\n")
+    assert service.stdout.readline() == b"total 1\n"
+    assert editor.stopped()["reason"] == "function breakpoint"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.debuggee import has_trap
+from support.debuggee import raw_memory
 from support.programs import build
 
 
@@ -16,6 +16,11 @@ def play(target, script):
     target.call("console.write", data=script.encode(), close=True)
     target.finish(exit_code=5)
     return target.events("methodEntry"), target.events("methodExit")
+
+
+def is_patched(target, function):
+    address = target.address(function)
+    return raw_memory(target.pid, address, 16) != target.read(address, 16)
 
 
 def values(event, field="variables"):
@@ -81,7 +86,6 @@ def test_the_reply_names_what_cannot_be_seen_and_a_bad_choice_leaves_no_trap(lau
     target.call("session.resume")
     target.await_output("done")
     assert (len(target.events("methodEntry")), target.events("methodExit")) == (1, [])
-    assert has_trap(target.pid, target.address("fib"))
-    assert not has_trap(target.pid, target.address("spin"))
+    assert [is_patched(target, name) for name in ("fib", "spin")] == [True, False]
     target.call("event.setMode", kind="methodEntry", enabled=False)
-    assert not has_trap(target.pid, target.address("fib"))
+    assert not is_patched(target, "fib")

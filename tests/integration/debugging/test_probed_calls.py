@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+import ncai
 from support.debuggee import proc_status, raw_memory
 from support.programs import build, plugin
 
@@ -181,3 +182,10 @@ def test_probes_follow_libraries_that_come_and_go_and_an_exec(launch):
     target.call("session.wait", kinds=["exit"], after=0)
     results = [event["returnValue"]["value"] for event in target.events("methodExit")]
     assert results == [0, 2, 4, 0, 3, 6, 0, 2, 4, 1, 3, 1, 3]
+
+
+def test_the_python_client_asks_for_probes(start, server):
+    with ncai.attach(start(program()).pid, address=server.address, probes=True) as target:
+        assert target.break_at("leaf", condition="n < 0").info().mechanism == "probe"
+        info = target.break_at("other", suspend="none", mechanism="probe", overflow="drop").info()
+        assert (info.mechanism, info.overflow) == ("probe", "drop")

@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -220,3 +221,29 @@ def test_mistakes_are_one_line_each_and_leave_the_process_alone(process, server,
     assert "No such file" in refused(1, process.pid, "fib", "--perfetto", tmp_path / "a/b")
     assert "no process" in refused(1, 2**31 - 1, "fib")
     assert_free(process)
+
+
+@pytest.mark.parametrize("without", [None, "by the command", "by the server"])
+def test_it_maps_probes_unless_either_side_forbids_them(
+    process, trace, server, start_server, socket_dir, without
+):
+    if without == "by the server":
+        server = start_server("--listen", f"unix:{socket_dir}/own", "--no-probes")
+    options = ["--no-probes"] if without == "by the command" else []
+    before = Path(f"/proc/{process.pid}/maps").read_text()
+    command = trace(process, "fib", "spin", *options, address=server.address)
+    assert (Path(f"/proc/{process.pid}/maps").read_text() == before) == bool(without)
+    assert ("calls of spin stop their thread" in command.said) == (not without)
+    play(process, "fib 1")
+    assert calls(ended(command, signal.SIGINT)[0]) == ["fib(n=1) = 1"]
+
+
+@pytest.mark.heavy
+def test_lossless_shows_every_call_of_a_function_that_outruns_it(start, trace):
+    process = start(build("probed_calls.cpp", "-g", "-O2", "-w"))
+    print("loop 1000000000000", file=process.stdin, flush=True)
+    command = trace(process, "leaf", "--lossless", "--json", "--count", 20_000)
+    events = [json.loads(line) for line in ended(command)[0].splitlines()]
+    assert {event["kind"] for event in events} == {"methodEntry", "methodExit"}
+    results = [int(event["returnValue"]["value"]) for event in events if "returnValue" in event]
+    assert results == list(range(results[0], results[0] + 40_000, 2))

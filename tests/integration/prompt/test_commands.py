@@ -268,3 +268,10 @@ def test_every_command_is_in_the_help_and_the_manual(script):
     for name in COMMANDS.keys() - {"info"}:
         assert re.search(rf"^  {name}\b", shown, re.MULTILINE)
         assert re.search(rf"`{name}\b", manual), name
+
+
+def test_breakpoints_say_whether_they_have_a_probe(script, spinner):
+    condition = "b weigh if spinning == 2"
+    script((condition, "a trap, because .*attach --probes"), verb="attach", argv=(spinner.pid,))
+    listed = ("info breakpoints", r"spinning == 2, .* \(probe\)$")
+    script((condition,), listed, verb="attach", argv=(spinner.pid, "--probes"))

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from ncai._blocking.calls import Caller, Reply
 from ncai._blocking.connection import Connection
+from ncai._core.backlog import Backlog
 from ncai._destination import Destination
 from ncai._failures import ConnectionLost, Unreachable
 from ncai._transport import HELLO_SECONDS, dial, hello
@@ -45,6 +46,10 @@ class Link:
 
     def next_event(self, timeout: float) -> dict[str, Any] | None:
         return self._connection.wait(self._connection.exchange.backlog.take, timeout)
+
+    def keep_events(self, count: int) -> None:
+        """Before the first call: how many may wait, as all do that precede an awaited reply."""
+        self._connection.exchange.backlog = Backlog(count)
 
     @property
     def has_events(self) -> bool:

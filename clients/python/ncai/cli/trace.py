@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from ncai.cli.link import Link
 
 _MOST_WARNINGS = 3
+_KEPT_EVENTS = 250_000
+"""More than the probes' buffer and the server can have put ahead of a reply."""
 
 
 def trace(
@@ -105,6 +107,7 @@ def trace(
         fail("--duration is not a number", Status.USAGE)
     overflow = "slow" if lossless else "drop"
     with connected(server, token_file, client=CLIENT_NAME, overflow=overflow) as link:
+        link.keep_events(_KEPT_EVENTS)
         choice = {"functions": functions or None, "module": module, "condition": condition}
         target = {"pid": pid, "container": container}
         session, found = _start(link, target, choice, collect, probes=not no_probes)

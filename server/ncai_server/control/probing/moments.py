@@ -15,11 +15,10 @@ class Moment(NamedTuple):
 
     def since(self, earlier: "Moment", clock: Clock) -> float:
         """The seconds for which the thread was free to run."""
-        elapsed = self.time - earlier.time
-        if self.ticks is not None and earlier.ticks is not None:
-            # The clock is adjusted in between, by more than a short call takes.
-            elapsed = (self.ticks - earlier.ticks) * clock.period
-        return max(elapsed - max(self.held - earlier.held, 0.0), 0.0)
+        if self.ticks is not None and earlier.ticks is not None and self.held == earlier.held:
+            # The clock may be adjusted in between, by more than a short call takes.
+            return max(self.ticks - earlier.ticks, 0) * clock.period
+        return max(self.time - earlier.time - max(self.held - earlier.held, 0.0), 0.0)
 
 
 class Moments:

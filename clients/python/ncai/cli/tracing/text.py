@@ -15,6 +15,8 @@ _DEEPEST_INDENT = 32
 
 
 def span(seconds: float) -> str:
+    if seconds < 0.0000009995:
+        return f"{seconds * 1e9:.0f} ns"
     if seconds < 0.00099995:
         return f"{seconds * 1e6:.1f} us"
     return f"{seconds * 1e3:.1f} ms" if seconds < 0.99995 else f"{seconds:.2f} s"
