@@ -31,7 +31,8 @@ class ProbePolicy:
             return "an attached process gets probes only with `probes: true`"
         if space.poked:
             return "probes need /proc/PID/mem, which the server may not open"
-        if program.probing is None and (len(space.processes) > 1 or space.sites.probes):
+        is_guest = any(first is not program.process for first in space.processes[:1])
+        if program.probing is None and (is_guest or space.sites.probes):
             return "the process shares its memory with another"
         return None
 

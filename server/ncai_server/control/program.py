@@ -45,6 +45,7 @@ class Program:
         warn: Callable[[str], None],
     ) -> None:
         self._pid = process.pid
+        self.process = process
         self.space = space
         self.sites = space.sites
         self.slots = slots

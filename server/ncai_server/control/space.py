@@ -35,8 +35,8 @@ class Space:
 
     def join(self, process: Process) -> None:
         self.processes.append(process)
-        process.unpatched, process.probed = self.sites.read, self.sites.probes is not None
-        self._note_sharing()
+        process.unpatched, process.probed = self.sites.read, False
+        self.note_sharing()
         if self.poked:
             self.poked.share_with(process)
 
@@ -48,7 +48,7 @@ class Space:
     def leave(self, process: Process) -> None:
         self.processes.remove(process)
         process.unpatched = None
-        self._note_sharing()
+        self.note_sharing()
         self.released.discard(process)
         if not self.processes:
             if self.sites.probes:
@@ -73,10 +73,12 @@ class Space:
             if probes:
                 probes.retired.clear()
 
-    def _note_sharing(self) -> None:
+    def note_sharing(self) -> None:
         """A probe cannot tell a vfork child from its parent."""
         if self.sites.probes:
             self.sites.probes.divert(self, len(self.processes) > 1)
+            for process in self.processes:
+                process.probed = True
 
     def instruction(self, address: int) -> Instruction:
         sites, size = self.sites, self.machine.longest_instruction

@@ -59,7 +59,6 @@ class Probes:
         patch, trampoline, sites = probe.patch, probe.trampoline, self._sites
         if self._memory.write(trampoline.address, trampoline.code) < len(trampoline.code):
             return False
-        sites.rearm_all()
         sites.version += 1
         probe.original = sites.read(patch.start, len(trampoline.jump))
         sites.note(Entry.TRAP, trampoline.trap, self._nop)
@@ -67,7 +66,7 @@ class Probes:
         insort(self._inhabited, probe, key=_place)
         self.by_site[patch.site] = probe
         self._covering |= dict.fromkeys(range(patch.site, _end(probe)), probe)
-        sites.lift(patch.site)
+        sites.hand_over(patch.site)
         if (written := self._memory.write(patch.start, trampoline.jump)) < len(trampoline.jump):
             self._memory.write(patch.start, probe.original[:written])
             self.remove(probe)

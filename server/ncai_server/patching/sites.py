@@ -131,6 +131,11 @@ class Sites:
         """Uncovers the instruction, for as long as no other thread runs."""
         return self._restore(self.memory, address, self._sites[address].original)
 
+    def hand_over(self, address: int) -> None:
+        """Uncovers the instruction for a probe, until that rearms it."""
+        self.lift(address)
+        self._lifted.discard(address)
+
     def rearm(self, address: int) -> None:
         self.memory.write(address, self.trap)
 
@@ -138,7 +143,8 @@ class Sites:
         """For as long as no thread runs."""
         if self.probes:
             self.probes.lift_all()
-        self._lifted.update([at for at in self._sites.keys() - self._lifted if self.lift(at)])
+        traps = self._sites.keys() - self._lifted - {*(self.probes.by_site if self.probes else ())}
+        self._lifted.update([at for at in traps if self.lift(at)])
 
     def rearm_all(self) -> None:
         while self._lifted:

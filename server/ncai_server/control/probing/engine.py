@@ -50,9 +50,10 @@ class Probing:
         self._control = control
         self.program = program = control.program
         self._prober = prober
-        self._execs, control.process.probed = control.process.execs, True
+        self._execs = control.process.execs
         self.probes = program.sites.probes = probes = Probes(program.sites, prober.nop, self.pause)
         probes.on_change, probes.on_removal = self._changed, self._removed
+        program.space.note_sharing()
         program.space.recover = lambda *stop: recovery.recover(program.space, probes, *stop)
         self._mapper = Mapper(program, control.tracees, control.threads)
         self._installer = Installer(
