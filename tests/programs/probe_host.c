@@ -210,6 +210,10 @@ static void obey(char *command, char *word, char **argv) {
         if (!(child = vfork())) _exit(count_wrong(n));
         report_child("child", child);
     }
+    ON("share") {
+        if (!(child = vfork())) wait_inside(), _exit(count_wrong(n));
+        report_child("child", child);
+    }
     ON("system") say("%d\n", WEXITSTATUS(system("exit 7")));
     ON("exec") count_wrong(n), execv(argv[0], argv);
 #ifndef STATIC

@@ -61,7 +61,9 @@ class RandomClients(RuleBasedStateMachine):
         if client not in self.members:
             self.story.append(f"{client} joins")
             self.members[client] = member = Member(Wire(dial(self.server.address)))
-            member.wire.call("session.attach", pid=self.ledger.pid, suspend=client == 0)
+            member.wire.call(
+                "session.attach", pid=self.ledger.pid, suspend=client == 0, probes=True
+            )
         return self.members[client]
 
     def call(self, client, method, *allowed, **params):
@@ -112,6 +114,25 @@ class RandomClients(RuleBasedStateMachine):
         if made := self.call(client, "breakpoint.set", "DUPLICATE", "NO_HARDWARE_SLOT", **params):
             assert made["addresses"], made
             self.members[client].breakpoints[made["breakpoint"]] = made["temporary"]
+
+    @rule(
+        client=clients,
+        place=places,
+        purpose=st.sampled_from(
+            [
+                {"condition": "total < 0"},
+                {"condition": "latest % 64 == 1", "suspend": "thread"},
+                {"condition": "rounds[latest & 1] < 0"},
+                {"ignore": 1 << 30},
+                {"ignore": 40},
+                {"condition": "latest % 8 == 1", "suspend": "none", "collect": ["total"]},
+            ]
+        ),
+    )
+    def set_probe(self, client, place, purpose):
+        params = self.place(client, place) | purpose | {"mechanism": "probe"}
+        if made := self.call(client, "breakpoint.set", "DUPLICATE", "INVALID_LOCATION", **params):
+            self.members[client].breakpoints[made["breakpoint"]] = False
 
     @rule(client=clients, pick=picks, change=st.sampled_from(["clear", "enable", "disable"]))
     def change_breakpoint(self, client, pick, change):
@@ -209,6 +230,7 @@ class RandomClients(RuleBasedStateMachine):
     def dump_stacks(self, client, variables):
         workers = [each["thread"] for each in self.threads(client)[1:4]]
         for stack in self.call(client, "stack.dump", variables=variables)["threads"]:
+            assert "trampoline" not in [frame["kind"] for frame in stack["frames"]], stack
             if stack["thread"] in workers:
                 assert "work" in [frame.get("function") for frame in stack["frames"]], stack
 
@@ -252,6 +274,8 @@ class RandomClients(RuleBasedStateMachine):
         }
         made = {n: brief for m in self.members.values() for n, brief in m.breakpoints.items()}
         assert {n for n, brief in made.items() if not brief} <= listed <= made.keys()
+        for function in self.call(client, "probe.list")["functions"]:
+            assert all(made.keys() >= {*each["breakpoints"]} for each in function["points"])
         watched = self.call(client, "watchpoint.list")["watchpoints"]
         assert {each["watchpoint"] for each in watched} == {
             number for member in self.members.values() for number in member.watchpoints

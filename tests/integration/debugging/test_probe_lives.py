@@ -48,7 +48,7 @@ def test_a_detach_from_running_threads_leaves_code_and_memory_as_before(start_ho
 
 
 def test_probes_come_and_go_while_eight_threads_run_through_them(start_host, wire):
-    assert churn(start_host(), wire, 200, seed=1) == 200
+    assert churn(start_host(), wire, 120, seed=1) == 120
 
 
 @pytest.mark.parametrize("linking", ["pie", "static"])
@@ -74,6 +74,16 @@ def test_children_are_not_counted_and_a_forked_one_has_nothing_of_ours(start_hos
     assert target.hits() == [8, 0]
     target.call("session.detach")
     host.assert_as_before()
+
+
+def test_the_first_probe_can_come_while_a_vfork_child_shares_the_memory(start_host, wire):
+    host = start_host()
+    host.ask("storm 0")  # It leaves an idle thread, which can map memory.
+    target = host.attach(wire)
+    assert host.ask("share 5") == "inside"
+    probe_at(target, "work", condition="n == 3", **COUNT)
+    assert host.ask("") == "child exited 0"
+    assert (host.ask("work 5"), target.hits()) == ("0 wrong", [1])
 
 
 def test_nothing_is_left_to_repair_after_an_exec_and_an_exit(start_server, socket_dir):

@@ -149,6 +149,16 @@ def test_a_probe_gives_way_to_a_breakpoint_under_its_jump_and_comes_back(
     assert (host.ask("store 2"), target.hits()) == ("2", [2])
 
 
+def test_a_profile_leaves_samples_in_a_trampoline_unnamed(start_host, wire):
+    host = start_host()
+    probe_at(host.attach(wire), "work", **COUNT)
+    number = wire.call("profile.start", pid=host.pid, frequency=997)["profile"]
+    assert host.ask("work 40000000") == "0 wrong"
+    profile = wire.call("profile.stop", profile=number)
+    tops = [profile["frames"][each["frames"][0]] for each in profile["stacks"]]
+    assert any(not top.keys() & {"function", "moduleName"} for top in tops)
+
+
 def test_a_write_under_a_jump_takes_effect(start_host, wire):
     host = start_host()
     target = host.attach(wire)
