@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 import ncai
-from support.debuggee import proc_status, raw_memory
+from support.debuggee import proc_status, raw_memory, until
 from support.programs import build, plugin
 
 KINDS = ("methodEntry", "methodExit")
@@ -177,7 +177,7 @@ def test_probes_follow_libraries_that_come_and_go_and_an_exec(launch):
     target.call("console.write", data="\n".join([*lines, "loop 3", "exec", ""]).encode())
     target.call("session.resume")
     target.await_output("done\nready")
-    assert probed(target) == {"leaf"}
+    until(lambda: probed(target) == {"leaf"})
     target.call("console.write", data=b"loop 3\n", close=True)
     target.call("session.wait", kinds=["exit"], after=0)
     results = [event["returnValue"]["value"] for event in target.events("methodExit")]
