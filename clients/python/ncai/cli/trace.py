@@ -111,7 +111,7 @@ def trace(
         choice = {"functions": functions or None, "module": module, "condition": condition}
         target = {"pid": pid, "container": container}
         session, found = _start(link, target, choice, collect, probes=not no_probes)
-        _check(found, session["pid"], module if functions else None, pending)
+        _check(found, session["pid"], functions, module, pending)
         _warn_of_traps(found.get("traps", []))
         try:
             last = _follow(link, session, as_json, perfetto, count, duration)
@@ -174,7 +174,9 @@ def _subscribe(
     return session, found
 
 
-def _check(found: dict[str, Any], pid: int, module: str | None, wait: bool) -> None:
+def _check(
+    found: dict[str, Any], pid: int, functions: list[str], module: str | None, wait: bool
+) -> None:
     missing, inlined = found.get("pending", []), found.get("inlined", [])
     for name in missing:
         if name in inlined:
@@ -184,8 +186,12 @@ def _check(found: dict[str, Any], pid: int, module: str | None, wait: bool) -> N
     if missing:
         where = f" in a module {module!r}" if module else ""
         absent = f"process {pid} has no {', '.join(map(repr, missing))}{where}"
+        remedy = "if a library will bring it, add --pending"
+        if not functions:
+            absent = f"process {pid} has no module {module!r}"
+            remedy = "use the name in its /proc/PID/maps or, if it loads later, add --pending"
         if not wait:
-            fail(f"{absent}; if a library will bring it, add --pending")
+            fail(f"{absent}; {remedy}")
         warn(f"{absent} yet")
 
 
