@@ -1,5 +1,6 @@
 """Reads the channels, without a pass through trio's scheduler while requests come briskly."""
 
+import os
 import select
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ import trio
 from ncai_server.service.channel import Channel
 
 _BRISK = 0.002
+_LINGER = 0.001
 _STREAK = 8
 _LONGEST_STAY = 0.005
 """With `_BRISK`, how late a timer or a new connection may be served."""
@@ -43,6 +45,8 @@ class Readers(trio.abc.Instrument):
         self._latest = 0.0
         self._tasks: set[trio.lowlevel.Task] = set()
         self._staying = False
+        self._heard = self._heard_before = -1
+        """The descriptors of the latest two turns."""
         trio.lowlevel.add_instrument(self)
 
     def task_scheduled(self, task: trio.lowlevel.Task) -> None:
@@ -89,6 +93,7 @@ class Readers(trio.abc.Instrument):
         """Returns whether that reader goes on. It may be another task's, which gets the failure."""
         if reader.waiting.cancel_called or reader.owner.cancel_called:
             return False
+        self._heard_before, self._heard = self._heard, reader.channel.input
         try:
             count = reader.channel.receive_now(reader.space())
             if count is None or reader.take(count):
@@ -110,12 +115,26 @@ class Readers(trio.abc.Instrument):
             return
         end, self._staying = self._latest + _LONGEST_STAY, True
         try:
-            while self._latest < end and (ready := self._poller.poll(_BRISK * 1000)):
+            while self._latest < end and (ready := self._await_input()):
                 for descriptor, _ in ready:
                     if not (self._turn(self._direct[descriptor]) and self._is_brisk()):
                         return
         finally:
             self._staying = False
+
+    def _await_input(self) -> list[tuple[int, int]]:
+        """In a dialogue it yields its core instead of sleeping, since an idle one is slow to wake.
+
+        In a stream from one side, both ends have better use for that core.
+        """
+        poll = self._poller.poll
+        if self._heard != self._heard_before:
+            end = self._latest + _LINGER
+            while monotonic() < end:
+                if ready := poll(0):
+                    return ready
+                os.sched_yield()
+        return poll(_BRISK * 1000)
 
 
 def _awaits_room() -> bool:
