@@ -81,6 +81,7 @@ _QUICK = {
         "a_null_call_shows_under_the_handler_of_its_fault",
     ),
     "variables": ("each_thread_has_its_own_thread_locals[initial-exec]",),
+    "probed_calls": ("calls_stop_nothing_and_a_detach_restores_the_code[-O0]",),
     "function_calls": ("arguments_and_results_follow_the_abi[gcc]",),
 }
 _WHOLE = ("aarch64", "aarch64_probing", "profiles_in_guest", "yama")
