@@ -11,7 +11,7 @@ START = "spin"
 
 
 def with_ncai(target):
-    target.api.event.set_mode(kind="step", enabled=True, suspend="none")
+    target.api.event.set_mode(kind="step", enabled=True, suspend="none", series=True)
     target.thread(target.pid).set_step_mode("into")
     target.resume()
     return [event.address for event in islice(target.events("step"), AMOUNT)]
