@@ -105,7 +105,7 @@ class Tap:
             return
         armed = {pair for each in self.breakpoints.values() for pair in each.armed.items()}
         for site in sorted(site for site, mechanism in armed if mechanism == "trap"):
-            problem = probed.probing.problem(site)
+            problem = None if probed.probing.is_pending(site) else probed.probing.problem(site)
             why = f"its entry is a trap, because {problem}" if problem else None
             if why := why or probed.probing.shortfall(site):
                 yield site, probed.callee(self.entries.get(site, site)).name, why

@@ -260,3 +260,13 @@ def test_no_record_follows_the_reply_that_clears_its_breakpoint(server, program)
             assert not late
 
     trio.run(clear_midway)
+
+
+def test_a_running_process_gets_many_probes_a_few_at_a_time(start, attach):
+    target = attach(start("spinners", 1), suspend=False, probes=True)
+    target.call("event.setMode", kind="methodEntry", enabled=True, module="libc.so.6")
+    at_first = len(target.call("probe.list")["functions"])
+    assert at_first < 1000
+    until(lambda: len(target.call("probe.list")["functions"]) > at_first + 40)
+    target.call("event.setMode", kind="methodEntry", enabled=False)
+    until(lambda: target.call("probe.list") == {"functions": [], "regions": []})

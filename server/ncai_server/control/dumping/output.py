@@ -46,4 +46,4 @@ def _check_vacant(path: str, overwrite: bool) -> None:
     if os.path.islink(path) or not os.path.isfile(path):
         raise RpcError(Code.ILLEGAL_ARGUMENT, f"{path!r} exists, and is not a regular file")
     if not overwrite:
-        raise RpcError(Code.DUPLICATE, f"{path!r} exists; choose another name, or overwrite it")
+        raise RpcError(Code.DUPLICATE, f"{path!r} exists; choose another name, or give `overwrite`")

@@ -24,7 +24,9 @@ def action(probing: Probing, breakpoint: Breakpoint, address: int) -> Action:
     try:
         when = compiling.condition(condition, locus) if condition else ir.TRUE
     except ir.UnfitError as error:
-        raise UncompiledError(f"its condition cannot be compiled: {error}") from None
+        raise UncompiledError(
+            f"the condition {condition and condition.text!r} cannot be compiled: {error}"
+        ) from None
     if breakpoint.ignores_left and request.thread is None:
         if breakpoint.counter is None:
             breakpoint.counter = Counter(probing, breakpoint)

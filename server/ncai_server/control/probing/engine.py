@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from functools import cached_property, reduce
+from itertools import islice
 from time import monotonic
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -36,6 +37,9 @@ _BRISK, _SLACK = 0.001, 0.02
 """The seconds between two looks at the ring, while records come and while none do."""
 _SURVEY_SHARE = 0.2
 """Of its time, the most that the tracer spends on reading the memory map for bad pointers."""
+_AT_ONCE, _IN_A_SLICE = 32, 4
+"""A probe takes milliseconds to compile, and no stop is served meanwhile. So a running process gets
+only so many at once, and the rest in slices."""
 _MOST_STRAYS = 64
 _FIRST_PAGES = 64 << 10
 
@@ -67,6 +71,8 @@ class Probing:
         self._shortfalls: dict[int, str] = {}
         self._strayed_into: set[int] = set()
         self._stale: set[int] = set()
+        self._backlog: dict[int, None] = {}
+        self._next_slice = 0.0
         self._due: float | None = None
         self._retry = _CALM
         self._applying = self._is_pacing = False
@@ -131,7 +137,12 @@ class Probing:
         """Why a site with a wish has a trap."""
         if address in self.probes.by_site:
             return None
+        if address in self._backlog:
+            return NoThreadError("its probe has yet to be compiled")
         return self._problems.get(address) or NoThreadError("it has given way for a moment")
+
+    def is_pending(self, address: int) -> bool:
+        return address in self._backlog
 
     def shortfall(self, address: int) -> str | None:
         return self._shortfalls.get(address)
@@ -145,6 +156,14 @@ class Probing:
         if self._due is None or self._applying:
             return
         stale, self._stale, self._due, self._applying = self._stale, set(), None, True
+        wanted = sorted(stale & self._wishes.keys())
+        if len(wanted) > _AT_ONCE and not self._control.suspension.complete:
+            # Those whose claims are gone cost nothing, and their memory should go now.
+            later = [at for at in wanted if self.program.sites.claimants(at)][_AT_ONCE:]
+            self._backlog |= dict.fromkeys(later)
+            stale.difference_update(later)
+        for address in stale:
+            self._backlog.pop(address, None)
         try:
             with suppress(ProcessLookupError):
                 if self._is_current:
@@ -169,7 +188,13 @@ class Probing:
             self._pace()
         if self._due is not None and self._due <= now and not self._control.tracees.queue:
             self.apply()
-        due = None if self._due is None else max(self._due, now)
+        elif self._backlog and self._next_slice <= now and not self._control.tracees.queue:
+            self.recall(list(islice(self._backlog, _IN_A_SLICE)))
+            self.apply()
+            # The threads get as long again.
+            self._next_slice = 2 * monotonic() - now
+        dues = [self._due, self._next_slice if self._backlog else None]
+        due = min((max(each, now) for each in dues if each is not None), default=None)
         if not self.records or self._control.suspension.complete:
             return due
         if self._next_drain <= now:
@@ -205,6 +230,7 @@ class Probing:
 
     def close(self) -> None:
         self._wishes.clear()
+        self._backlog.clear()
         self.recall(list(self.probes.by_site))
         with suppress(ProcessLookupError):
             if self._is_current and self.probes.mapped:

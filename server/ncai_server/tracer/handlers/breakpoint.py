@@ -96,7 +96,10 @@ def _describe(request: Request, breakpoint: Breakpoint) -> dict[str, Any]:
         for at in breakpoint.placement.locations
     }
     locations = {at: mechanism for at, (mechanism, _) in states.items()}
-    reason = next((reason for _, reason in states.values() if reason), None)
+    reasons = [reason for _, reason in states.values() if reason]
+    reason = reasons[0] if reasons else None
+    if 0 < len(reasons) < len(states):
+        reason = f"at {len(reasons)} of its {len(states)} places {reason}"
     lines = breakpoint.placement.lines
     description = {
         "breakpoint": breakpoint.id,
