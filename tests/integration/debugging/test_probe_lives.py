@@ -219,6 +219,10 @@ def test_threads_that_run_through_a_probe_survive_their_tracer(start_host, wire,
     if suspended:
         target.call("session.suspend")
         until(lambda: raw_memory(host.pid, site, 8) == target.read(site, 8), "it to be parked")
+    else:
+        # One that the pause caught under the jump needs the tracer to get out of there.
+        for thread in target.threads():
+            until(lambda tid=thread["thread"]: proc_status(tid, "State") == "S")
     os.kill(int(proc_status(host.pid, "TracerPid")), signal.SIGKILL)
     assert wire.next_event("detach")["reason"] == "tracerLost"
     host.await_release()
