@@ -91,7 +91,11 @@ class ConnectedClient implements Client {
     params: object = {},
     options?: CallOptions,
   ): Promise<Result<M>> {
-    if (method === "session.launch" || method === "session.attach" || method === "session.openCore") {
+    if (
+      method === "session.launch" ||
+      method === "session.attach" ||
+      method === "session.openCore"
+    ) {
       return this.#enter(method, params, options) as Promise<Result<M>>;
     }
     return this.#connection.call(method, params, options?.signal);
