@@ -303,6 +303,8 @@ class Controller:
             self._dying.append(thread)
 
     def _forked(self, thread: Thread, process: Process, shares_memory: bool) -> None:
+        # A followed child inherits what is left of each `ignore`, which probes may be counting.
+        self._drain()
         child = self._family.add_child(self, process, shares_memory)
         if thread.excursion:
             # A child that was followed would be suspended, and the call may be waiting for it.

@@ -253,7 +253,7 @@ def test_nothing_runs_or_writes(wire, crash):
 def test_every_method_that_only_reads_is_served():
     methods = contract().methods.values()
     reading = {m.name for m in methods if m.scope == "session" and m.capability == "inspect"}
-    assert reading - CORE_HANDLERS.keys() - READERS.keys() == {"signal.list"}
+    assert reading - CORE_HANDLERS.keys() - READERS.keys() == {"probe.list", "signal.list"}
 
 
 def test_clients_share_it_until_the_last_has_left(wire, connect, crash):

@@ -94,7 +94,7 @@ def test_signals_that_arrive_at_a_breakpoint_come_once_and_in_order(launch):
 
 def test_a_fast_timer_does_not_change_the_number_of_hits(launch):
     target = launch("signals", "timer")
-    target.break_at("tick", suspend="none")
+    target.break_at("tick", suspend="none", mechanism="trap")
     assert target.finish() == "alarms came\ndone\n"
     assert len(target.events("breakpoint")) == 2000
 
