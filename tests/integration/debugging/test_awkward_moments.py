@@ -58,7 +58,7 @@ def test_a_signal_frame_or_return_address_made_under_a_breakpoint_outlives_the_s
 ):
     process = start("lingering", scene)
     target = attach(process, suspend=False)
-    target.break_at(target.address(site), suspend="none")
+    target.break_at(target.address(site), suspend="none", mechanism="trap")
     process.stdin.write("\n")
     process.stdin.flush()
     assert process.stdout.readline() == "lingering\n"
@@ -72,7 +72,7 @@ def test_a_thread_that_stopped_inside_relocated_code_finishes_after_detach(start
     target = attach(process)
     target.call("signal.setPolicy", signal="SIGSEGV", suspend="all")
     load = target.address("load")
-    target.break_at(load, suspend="none")
+    target.break_at(load, suspend="none", mechanism="trap")
     process.stdin.write("\n")
     process.stdin.flush()
     stop = target.run()

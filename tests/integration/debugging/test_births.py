@@ -72,7 +72,7 @@ def test_several_vforks_and_spawns_may_be_in_flight_among_breakpoints(start, att
     process = start("spawners", "many")
     target = attach(process)
     for function in ("work", "execve"):
-        target.break_at(function, suspend="none")
+        target.break_at(function, suspend="none", mechanism="trap")
     go(process)
     assert target.run()["exitCode"] == 0
     assert (len(target.events("fork")), len(target.events("breakpoint"))) == (40, 40)

@@ -123,7 +123,9 @@ def test_a_breakpoint_for_one_thread_lets_the_others_pass(launch):
     target = launch("calls", 4, 20)
     target.run_to("all_started")
     chosen = target.threads()[2]["thread"]
-    assert target.break_at("work", thread=chosen, suspend="none")["thread"] == chosen
+    assert (
+        target.break_at("work", thread=chosen, suspend="none", mechanism="trap")["thread"] == chosen
+    )
     assert target.finish() == "total 840\n"
     assert [e["thread"] for e in target.events("breakpoint")[1:]] == [chosen] * 20
 
@@ -186,7 +188,7 @@ def test_a_thread_suspended_on_a_site_that_it_has_not_run_still_hits_it(launch, 
 )
 def test_an_awkward_instruction_runs_under_a_breakpoint_as_without_it(launch, place):
     target = launch("instructions")
-    target.break_at(place, suspend="none")
+    target.break_at(place, suspend="none", mechanism="trap")
     assert target.finish() == "wide 1122334455667788, trap flag 0, last 7, pid 1, depth 5\n"
     assert len(target.events("breakpoint")) == 1
 
@@ -214,7 +216,7 @@ def test_a_hit_does_not_stop_the_other_threads(launch):
     target = launch("spinners", 1)
     target.call("session.resume")
     until(lambda: target.threads()[0].get("syscall") == "read")
-    target.break_at("tick", suspend="none")
+    target.break_at("tick", suspend="none", mechanism="trap")
     before = proc_status(target.pid, "voluntary_ctxt_switches")
     while len(target.events("breakpoint")) < 100:
         target.wire.receive()
@@ -270,7 +272,7 @@ def test_a_trap_is_never_put_in_a_shared_mapping(launch):
 
 def test_a_static_program_has_breakpoints_too(launch):
     target = launch(build("calls", "-static"), 2, 2)
-    target.break_at("work", suspend="none")
+    target.break_at("work", suspend="none", mechanism="trap")
     assert target.finish() == "total 6\n"
     assert len(target.events("breakpoint")) == 4
 

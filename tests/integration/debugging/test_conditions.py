@@ -67,7 +67,7 @@ def test_a_hot_condition_misses_no_hit_wherever_its_operands_live(launch, compil
 
 def test_a_hot_condition_can_be_changed_while_the_threads_run(launch):
     target = launch(build("spinners", "-g"), 2)
-    number = target.break_at("tick", condition="index == 9")["breakpoint"]
+    number = target.break_at("tick", condition="index == 9", mechanism="trap")["breakpoint"]
     target.call("session.resume")
     ticks = target.address("ticks")
     until(lambda: target.word(ticks + 8) > 1000)

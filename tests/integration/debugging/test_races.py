@@ -65,7 +65,7 @@ def test_a_step_over_a_call_that_longjmps_ends_where_it_lands(launch):
 def test_a_suspend_never_shows_a_pc_of_our_making(launch):
     target = launch("spinners", 1)
     spinner = target.run_to("tick")["thread"]
-    target.break_at("tick", ignore=1 << 40)
+    target.break_at("tick", ignore=1 << 40, mechanism="trap")
     for _ in range(50):
         target.call("thread.resume", thread=spinner)
         target.call("thread.suspend", thread=spinner)
