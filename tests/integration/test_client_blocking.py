@@ -190,7 +190,7 @@ def test_signals_follow_their_policy(client, subject):
 def test_callbacks_see_every_hit(client, subject):
     with client.launch([subject, "threads", "500"]) as target:
         hits, starts = [], []
-        target.break_at("add", suspend="none")
+        target.break_at("add", suspend="none", mechanism="trap")
         target.set_event_mode(types.ThreadStartEvent)
         target.on(types.BreakpointEvent, hits.append)
         target.on("threadStart", starts.append)
@@ -219,7 +219,7 @@ def test_a_callback_may_make_calls(client, subject):
 
 def test_unconsumed_events_are_counted_as_lost(client, subject):
     with client.launch([subject, "count", "12000"]) as target:
-        target.break_at("add", suspend="none")
+        target.break_at("add", suspend="none", mechanism="trap")
         assert target.run().ended
         lost, *kept = target.events()
         assert (lost.kind, len(kept), kept[-1].kind) == ("lost", 10_000, "exit")
@@ -239,7 +239,7 @@ def test_a_timeout_ends_only_the_wait(client, subject):
 def test_ctrl_c_leaves_the_client_usable(client, subject, flood):
     argv = [subject, "echo"] if flood == "none" else [subject, "count", str(1 << 40)]
     with client.launch(argv) as target:
-        target.break_at("add", suspend="none")
+        target.break_at("add", suspend="none", mechanism="trap")
         interrupt = threading.main_thread().ident, signal.SIGINT
         for attempt in range(20):
             timer = threading.Timer(0.001 * attempt, signal.pthread_kill, interrupt)

@@ -8,7 +8,7 @@ import pytest
 from support import server_image
 from support.emulation import emulating
 
-pytestmark = [pytest.mark.heavy, pytest.mark.timeout(2400)]
+pytestmark = [pytest.mark.heavy, pytest.mark.slow, pytest.mark.timeout(2400)]
 
 LIBRARIES = """
 from ncai_server.arch import machines
