@@ -84,7 +84,7 @@ def test_registers_flags_and_the_red_zone_are_kept(start_host, wire):
         made = target.break_at(target.address("kept"), condition=busy, mechanism=mechanism)
         host.tell("")
         for _ in range(4):
-            thread = wire.next_event("breakpoint")["thread"]
+            thread = target.call("session.wait")["event"]["thread"]
             seen.append(target.call("register.read", thread=thread)["values"])
             target.call("session.resume")
         assert host.answer() == "0 wrong"
