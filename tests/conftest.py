@@ -39,6 +39,7 @@ for _number, _usual in (
         signal.signal(_number, _usual)
 
 HEAVY_FILES = ("test_install", "test_soak", "test_stack_oracles", "test_variables_against_gdb")
+HEAVY_FOLDERS = ("java", "dotnet", "cpython", "jits")
 
 
 def _can_run(item: pytest.Item) -> bool:
@@ -60,7 +61,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     items[:] = sorted(filter(_can_run, items), key=_turn)
     # Whatever has Rust in its name needs rustc.
     for item in items:
-        in_rig = item.path.stem in HEAVY_FILES or item.path.parent.name == "java"
+        in_rig = item.path.stem in HEAVY_FILES or item.path.parent.name in HEAVY_FOLDERS
         if in_rig or re.search(r"(\b|_)rustc?(\b|_)", item.name):
             item.add_marker("heavy")
 

@@ -19,7 +19,7 @@ from ncai_server.linux import procfs
 from ncai_server.linux.signals import SignalInfo
 from ncai_server.process.tasks import Process
 from ncai_server.process.tracees import Tracees
-from ncai_server.runtimes import Runtimes
+from ncai_server.runtimes import Runtime, Runtimes
 from ncai_server.runtimes.steering import Verdict
 from ncai_server.target.live import LiveView
 from ncai_server.target.module import VDSO
@@ -65,17 +65,27 @@ class Program:
 
     def is_generated(self, address: int) -> bool:
         """Whether the code there is a managed runtime's, which no trap may touch."""
-        if not any(self.runtimes) and self.loader.module_at(address):
-            return False
+        # The second look is after the memory map has been read, and may have another runtime.
+        return self._is_generated(address) or (
+            not self.loader.module_at(address) and self._is_generated(address)
+        )
+
+    def _is_generated(self, address: int) -> bool:
         return not self.loader.known.at(address) and any(
             runtime.steering.generates(address) for runtime in self.runtimes
         )
 
     def judge(self, thread: Thread, info: SignalInfo) -> Verdict | None:
         """What a managed runtime makes of a signal that the thread has stopped with."""
-        if not any(self.runtimes):
-            self.loader.current()
-        for runtime in self.runtimes:
+        known = list(self.runtimes)
+        if verdict := self._judge(known, thread, info):
+            return verdict
+        # Another may have been loaded since, as a JVM is into a Python program.
+        self.loader.current()
+        return self._judge([each for each in self.runtimes if each not in known], thread, info)
+
+    def _judge(self, runtimes: list[Runtime], thread: Thread, info: SignalInfo) -> Verdict | None:
+        for runtime in runtimes:
             context = thread.task.context
             if verdict := runtime.steering.judge(info, context.pc, context.sp, self._inner_pid):
                 return verdict
@@ -137,4 +147,5 @@ class Program:
         if probing := self.probing:
             self.probing = None
             probing.close()
+        self.runtimes.close()
         self.loader.known.close()

@@ -20,7 +20,8 @@ def stack_of(program: Program, thread: Thread, survey: Survey | None = None) -> 
 
 
 def survey_of(program: Program) -> Survey:
-    return Survey(program.view, _ModuleFinder(program.loader).at, program.runtimes.inspect)
+    runtimes, finder = program.runtimes, _ModuleFinder(program.loader)
+    return Survey(program.view, finder.at, runtimes.inspect, runtimes.interpreters)
 
 
 class _ModuleFinder:

@@ -56,6 +56,7 @@ class Core:
         opened.callback(modules.close)
         self.loader = Loaded(modules)
         self.runtimes = Runtimes(modules, count(1))
+        opened.callback(self.runtimes.close)
         self.target = Target(modules)
         self.target.loss_at = self.memory.loss_at
         self.threads: dict[int, CoreThread] = {}
@@ -65,14 +66,14 @@ class Core:
             self.threads.setdefault(each.id, CoreThread(file, each))
         self.pid = notes.pid or next(iter(self.threads), 1)
         self.truncated = file.size < file.full_size
-        self.survey = Survey(self.view, modules.at, self.runtimes.inspect)
+        self.survey = self._new_survey()
 
     def stack_of(self, thread: CoreThread) -> Stack:
         thread.stack = thread.stack or Stack(self.survey, thread, 0)
         return thread.stack
 
     def forget_stacks(self) -> None:
-        self.survey = Survey(self.view, self.loader.known.at, self.runtimes.inspect)
+        self.survey = self._new_survey()
         for thread in self.threads.values():
             thread.stack = None
 
@@ -99,6 +100,10 @@ class Core:
         if len(found) > _MOST_PROBLEMS:
             found[_MOST_PROBLEMS:] = [f"there are {len(found) - _MOST_PROBLEMS} more problems"]
         return found
+
+    def _new_survey(self) -> Survey:
+        runtimes = self.runtimes
+        return Survey(self.view, self.loader.known.at, runtimes.inspect, runtimes.interpreters)
 
     def _warn(self, message: str) -> None:
         """A module's lack of a file is among the `problems` already."""

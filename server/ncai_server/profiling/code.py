@@ -94,6 +94,7 @@ class Code(Modules):
             self._load(region)
 
     def close(self) -> None:
+        self._runtimes.close()
         for key in list(self._loaded):
             self._drop(key)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from ncai_server.runtimes.interface import Inspection, Runtime
 from ncai_server.target.module import Module
 from ncai_server.target.modules import Modules
+from ncai_server.unwind.generated import Interpreter
 
 __all__ = ["Inspection", "Runtime", "Runtimes"]
 
@@ -18,12 +19,30 @@ class Runtimes:
         self._known: dict[Module, Runtime | None] = {}
 
     def __iter__(self) -> Iterator[Runtime]:
-        known = self._known
-        self._known = {m: known[m] if m in known else self._recognise(m) for m in self._modules}
-        return filter(None, self._known.values())
+        present = {module: self._in(module) for module in self._modules}
+        for module, runtime in self._known.items():
+            if runtime and module not in present:
+                runtime.close()
+        self._known = present
+        return filter(None, present.values())
 
     def inspect(self) -> list[Inspection]:
         return [runtime.inspect() for runtime in self]
+
+    def interpreters(self, module: Module | None) -> list[Interpreter]:
+        """The one in that module, or all."""
+        runtimes = self if module is None else filter(None, [self._in(module)])
+        return [found for runtime in runtimes if (found := runtime.interpreter())]
+
+    def close(self) -> None:
+        for runtime in filter(None, self._known.values()):
+            runtime.close()
+        self._known = {}
+
+    def _in(self, module: Module) -> Runtime | None:
+        if module not in self._known:
+            self._known[module] = self._recognise(module)
+        return self._known[module]
 
     def _recognise(self, module: Module) -> Runtime | None:
         # Imported late, so that a tracer pays only for the runtimes that it meets.

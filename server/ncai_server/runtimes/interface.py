@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, Protocol
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.runtimes.steering import Steering
 from ncai_server.target.module import Module
-from ncai_server.unwind.generated import Call, Walker
+from ncai_server.unwind.generated import Call, Interpreter, Walker
 
 
 class UnreadableError(RpcError):
@@ -48,6 +48,8 @@ class MethodName(NamedTuple):
     function: str
     signature: str
     file: str | None
+    token: int | None = None
+    assembly: str | None = None
 
 
 class Version(NamedTuple):
@@ -77,14 +79,20 @@ class Mapping(NamedTuple):
     returns_object: bool = False
 
 
+class InstrumentedOffset(NamedTuple):
+    original: int
+    instrumented: int
+    accurate: bool
+
+
 class Inspection(Walker, Protocol):
     """One look at a runtime. It keeps what it reads, so it must not outlast a request or a stop.
 
-    Any method may raise UnreadableError, except those of `Walker`.
+    Any method may raise UnreadableError, except those of `Walker`. What a runtime does not have,
+    it inherits from here.
     """
 
-    @property
-    def runtime(self) -> "Runtime": ...
+    runtime: "Runtime"
 
     def version(self) -> str: ...
 
@@ -99,39 +107,55 @@ class Inspection(Walker, Protocol):
 
     def locate(self, method: int, offset: int) -> list[int]: ...
 
+    def instrumentation_map(self, method: int) -> list[InstrumentedOffset]:
+        return []
+
     def resolve(self, address: int) -> Mapping | None:
         """None if no compiled method is there."""
+        return None
 
     def stub_name(self, address: int) -> str | None:
         """Of generated code that is no method's."""
+        return None
 
     def stub_start(self, address: int) -> int:
         """Of the code that `stub_name` has named."""
+        return address
 
     def require_compiler(self) -> None:
         """Raises INTERPRETER_USED if it compiles nothing."""
+        return
 
     def thread_roles(self, kernel_names: dict[int, str]) -> dict[int, ThreadRole]:
         """Of those that are this runtime's. A thread's id is that in its own PID namespace."""
+
+    def gil_holders(self) -> set[int]:
+        """The inner ids of the threads that hold an interpreter's global lock."""
+        return set()
 
     def thread_object(self, inner_id: int) -> ThreadObject | None: ...
 
     def thread_running(self, id: int) -> int | None:
         """The inner id for that of a `ThreadObject`. Raises THREAD_NOT_ALIVE if it has ended."""
 
-    def module_kind(self, module: Module) -> Literal["jniLibrary", "vmInternal"] | None: ...
+    def module_kind(self, module: Module) -> Literal["jniLibrary", "vmInternal"] | None:
+        return None
 
-    def loader_of(self, module: Module) -> Loader | None: ...
+    def loader_of(self, module: Module) -> Loader | None:
+        return None
 
 
 class Runtime(Protocol):
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def module(self) -> Module: ...
-
-    @property
-    def steering(self) -> Steering: ...
+    name: str
+    module: Module
+    steering: Steering
 
     def inspect(self) -> Inspection: ...
+
+    def interpreter(self) -> Interpreter | None:
+        """A fresh look, if its calls have no native frames."""
+        return None
+
+    def close(self) -> None:
+        """Its module or the session has gone."""
+        return

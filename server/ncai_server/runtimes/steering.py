@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from enum import Enum, auto
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from ncai_server.linux.signals import SignalInfo
 
@@ -68,43 +68,58 @@ class Stretch(NamedTuple):
     records: frozenset[int] = frozenset()
 
 
-class Steering(Protocol):
-    """It keeps nothing of the runtime's data from one call to the next."""
+class Steering:
+    """It keeps nothing of the runtime's data from one call to the next.
+
+    As it stands here, it is that of a runtime which generates no code and raises no signals.
+    """
 
     def generates(self, address: int) -> bool:
         """Whether it may decode or rewrite the code there, which must then never hold a trap."""
+        return False
 
     def stretch(self, address: int) -> Stretch:
         """The method or the interpreter that is there. It is empty in a stub."""
+        return Stretch()
 
     def judge(self, info: SignalInfo, pc: int, sp: int, inner_pid: int) -> Verdict | None:
         """None if the signal is none of its business."""
+        return None
 
     def veto(self, pc: int, sp: int, leaving: bool) -> str | None:
         """Why a thread must not make a call there or, if `leaving`, return early."""
+        return None
 
     def standing(self, sp: int) -> Hashable:
         """Its record of the thread on that stack. A call must leave this as it found it."""
+        return None
 
     def understands(self, wanted: Wanted) -> bool:
         """Whether it is spelt like one of its places."""
+        return False
 
     def hooks(self) -> dict[int, Change]:
         """Functions whose first argument is a `Unit.address`. Without any, poll `units`."""
+        return {}
 
     # These may raise UnreadableError.
 
     def units(self) -> set[Unit]:
         """All that new calls may enter."""
+        return set()
 
     def is_intact(self, unit: Unit, current: bool) -> bool:
         """Whether it is still there and, if `current`, new calls may still enter it."""
+        return False
 
     def search(self, wanted: Wanted) -> list[Found] | None:
         """None if nothing that is loaded has the place."""
+        return None
 
     def examine(self, addresses: Sequence[int], wanted: Wanted) -> list[Found]:
         """The same, in just those units."""
+        return []
 
     def identify(self, address: int) -> tuple[Found, Wanted | None] | None:
         """The compiled method at an address, and how to find that place in its successors."""
+        return None

@@ -37,6 +37,10 @@ def generated_positions(spot: Spot, shape: Shape) -> tuple[Position, ...]:
     ) or (Position(spot, name=shape.name),)
 
 
+def interpreted_position(spot: Spot, call: Call) -> Position:
+    return Position(spot, None, call.function, call.file, call.line, False, call)
+
+
 @lru_cache(MOST_CACHED)
 def _positions(spot: Spot, debug: DebugInfo | None) -> tuple[Position, ...]:
     address = spot.lookup_pc - (spot.module.bias if spot.module else 0)

@@ -7,11 +7,18 @@ import sys
 from collections.abc import Iterator
 
 from ncai_server.stacks import signals
-from ncai_server.stacks.positions import Position, generated_positions, positions_of
+from ncai_server.stacks.interpreted import Interpreted
+from ncai_server.stacks.positions import (
+    Position,
+    generated_positions,
+    interpreted_position,
+    positions_of,
+)
 from ncai_server.stacks.tail_calls import Jump, tail_calls
 from ncai_server.symbols.dwarf.functions import Function
 from ncai_server.target.module import Module
 from ncai_server.unwind.frames import BrokenStack, NativeFrame, ThreadState, Walk
+from ncai_server.unwind.generated import Call
 from ncai_server.unwind.rules import Guess
 from ncai_server.unwind.spots import Survey
 
@@ -29,7 +36,7 @@ class Frame:
         self.native = native
         self.position = position
         self.synthesized = synthesized
-        """It made a tail call, and so has left the stack."""
+        """It has no place on the stack: it made a tail call, or it is interpreted."""
         self.managed_depth = next(stack.managed_depths) if position.call else -1
 
     @property
@@ -100,7 +107,16 @@ class Frame:
 
     @property
     def caller(self) -> Frame | None:
-        return self.stack.frame(self.index + 1)
+        """The next frame that has machine code of its own."""
+        caller = self.stack.frame(self.index + 1)
+        while caller and caller.is_interpreted:
+            caller = self.stack.frame(caller.index + 1)
+        return caller
+
+    @property
+    def is_interpreted(self) -> bool:
+        """It follows the native frame that runs it, and shares that one's registers."""
+        return self.synthesized and self.position.call is not None
 
     def register(self, dwarf: int) -> bytes | None:
         """None if a callee was free to overwrite it."""
@@ -113,8 +129,8 @@ class Frame:
 
 class Stack:
     __slots__ = (
-        *("_ended", "_frames", "_hidden", "_named", "_natives", "_signals", "managed_depths"),
-        "truncated",
+        *("_ended", "_frames", "_hidden", "_host", "_interpreted", "_named", "_natives"),
+        *("_signals", "managed_depths", "truncated"),
     )
 
     def __init__(self, survey: Survey, thread: ThreadState, hidden_inlines: int = 0) -> None:
@@ -122,6 +138,9 @@ class Stack:
         self._frames: list[Frame] = []
         self._hidden = hidden_inlines
         self._named = 0
+        self._host: Frame | None = None
+        """The last real frame that has been named."""
+        self._interpreted = Interpreted()
         self._signals: dict[NativeFrame, int | None] = {}
         self._ended = False
         self.managed_depths = itertools.count()
@@ -132,7 +151,11 @@ class Stack:
         frame: Frame | None = self.top
         while frame:
             yield frame
-            frame = frame.caller
+            frame = self.frame(frame.index + 1)
+
+    @property
+    def runtime_problem(self) -> str | None:
+        return self._natives[0].walk.problem
 
     @property
     def top(self) -> Frame:
@@ -164,9 +187,11 @@ class Stack:
 
     def capture(self, depth: int) -> None:
         """Reads all that describing so many frames will need, so that the thread may run on."""
-        for native in self.unwind(depth + 1):
+        room = depth + 1
+        for native in self.unwind(depth + 2)[: depth + 1]:
             if native.spot.is_signal:
                 self.signal_of(native)
+            room -= self._interpreted.capture(native, self._is_cut(native), room)
 
     def count(self) -> int:
         self._extend(sys.maxsize)
@@ -182,18 +207,30 @@ class Stack:
         while len(frames) < length:
             if self._named == len(natives):
                 self.unwind(self._named + length - len(frames))
-                if self._named == len(natives):
-                    return
+            host = self._host
+            if host and (calls := self._interpreted.calls(host.native, self._is_cut(host.native))):
+                self._interpret(host.native, itertools.islice(calls, length - len(frames)))
+            if self._named == len(natives) or len(frames) == length:
+                return
             native = natives[self._named]
             spot, shape = native.spot, native.shape
             positions = generated_positions(spot, shape) if shape else positions_of(spot)
-            if native.callee is None:
+            if host is None:
                 positions = positions[min(self._hidden, len(positions) - 1) :]
-            elif jumps := tail_calls(frames[-1].position, positions[-1]):
+            elif jumps := tail_calls(host.position, positions[-1]):
                 self._synthesize(jumps, native)
             for position in positions:
                 frames.append(Frame(self, len(frames), native, position, False))
             self._named += 1
+            self._host = frames[-1]
+
+    def _is_cut(self, native: NativeFrame) -> bool:
+        return self.truncated is not None and native is self._natives[-1]
+
+    def _interpret(self, native: NativeFrame, calls: Iterator[Call]) -> None:
+        for call in calls:
+            position = interpreted_position(native.spot, call)
+            self._frames.append(Frame(self, len(self._frames), native, position, True))
 
     def _synthesize(self, jumps: tuple[Jump, ...], caller: NativeFrame) -> None:
         for jump in jumps:

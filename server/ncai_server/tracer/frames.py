@@ -43,7 +43,10 @@ def page(stack: Stack, start: int, depth: int) -> dict[str, Any]:
     result: dict[str, Any] = {"frames": list(map(describe, frames)), "truncated": True}
     if not libdw.available():
         result["debugProblem"] = libdw.MISSING
-    if stack.frame(start + depth):
+    goes_on = stack.frame(start + depth)
+    if stack.runtime_problem:
+        result["runtimeProblem"] = stack.runtime_problem
+    if goes_on:
         return result | {"reason": f"it goes on beyond {depth:,} frames", "next": start + depth}
     return result | ({"reason": stack.truncated} if stack.truncated else {"truncated": False})
 
@@ -67,12 +70,11 @@ def page_with_trampoline(stack: Stack, visit: "Visit", start: int, depth: int) -
 def describe(frame: Frame) -> dict[str, Any]:
     position = frame.position
     # Positions in generated code are made afresh for each stack, and would flood the cache.
-    fields = _of_code(position).copy() if position.spot.module else _of_code.__wrapped__(position)
-    if call := position.call:
+    call, lasts = position.call, position.spot.module and not position.call
+    fields = _of_code(position).copy() if lasts else _of_code.__wrapped__(position)
+    if call:
         fields |= {"managedDepth": frame.managed_depth, "language": call.language}
-        fields |= {"method": call.method, "exact": call.exact}
-        if call.offset is not None:
-            fields["offset"] = call.offset
+        fields |= _of_call(call) | {"exact": call.exact}
     if frame.synthesized:
         fields["synthesized"] = True
         return fields
@@ -95,16 +97,26 @@ def describe(frame: Frame) -> dict[str, Any]:
 
 
 def describe_scopes(calls: Sequence[Call]) -> list[dict[str, Any]]:
-    names = ("method", "function", "offset", "file", "line", "reexecute")
-    return [
-        {name: value for name in names if (value := getattr(call, name)) is not None}
-        for call in calls
-    ]
+    return [_of_call(call) | {"reexecute": call.reexecute} for call in calls]
+
+
+def _of_call(call: Call) -> dict[str, Any]:
+    fields = {
+        "method": call.method,
+        "function": call.function,
+        "offset": call.offset,
+        "file": call.file,
+        "line": call.line,
+        "instrumentedOffset": call.instrumented_offset,
+        "token": call.token,
+        "assembly": call.assembly,
+    }
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 @lru_cache(MOST_CACHED)
 def _of_code(position: Position) -> dict[str, Any]:
-    spot, module = position.spot, position.spot.module
+    spot, module = position.spot, None if position.call else position.spot.module
     fields = {
         "pc": spot.pc,
         "kind": "signal" if spot.is_signal else "normal",

@@ -21,10 +21,22 @@ _Role = tuple[str, str | UnreadableError]
 
 
 def notice_runtimes(request: Query) -> None:
-    """The memory map is read only while none is known."""
-    program = request.subject.program
-    if not any(program.runtimes):
-        program.loader.current()
+    """One runtime may load another at any time."""
+    request.subject.program.loader.current()
+
+
+def answers(looks: Iterable[Inspection], question: Callable[[Inspection], _T | None]) -> list[_T]:
+    """Those that say something. One runtime's error counts only if no other has an answer."""
+    found, errors = [], []
+    for look in looks:
+        try:
+            if answer := question(look):
+                found.append(answer)
+        except RpcError as error:
+            errors.append(error)
+    if errors and not found:
+        raise errors[0]
+    return found
 
 
 def ask(request: Query, question: Callable[[Inspection], _T | None]) -> _T | None:
@@ -36,7 +48,7 @@ def ask(request: Query, question: Callable[[Inspection], _T | None]) -> _T | Non
         )
     for looks in _chances(request, _PATIENCE_OF_A_QUESTION):
         try:
-            return next((found for found in map(question, looks) if found is not None), None)
+            return next(iter(answers(looks, question)), None)
         except BusyError as error:
             why = error.message
     request.subject.attend()
@@ -63,6 +75,21 @@ def identities(request: Query, threads: Iterable[_Thread]) -> dict[_Thread, dict
         if not unsettled:
             break
     return found
+
+
+def with_gil(
+    request: Query, threads: dict[_Thread, dict[str, Any]]
+) -> dict[_Thread, dict[str, Any]]:
+    """Adds `holdsGil` to the fields of those that do so now."""
+    holders: set[int] = set()
+    for look in request.subject.program.runtimes.inspect():
+        # The stacks say why.
+        with suppress(UnreadableError):
+            holders |= look.gil_holders()
+    for thread, inner_id in inner_ids(request, threads if holders else ()).items():
+        if inner_id in holders:
+            threads[thread]["holdsGil"] = True
+    return threads
 
 
 def inner_ids(request: Query, threads: Iterable[_Thread]) -> dict[_Thread, int]:

@@ -51,7 +51,7 @@ class BrokenStack(Exception):
 class Walk:
     """What the frames of one stack share."""
 
-    __slots__ = ("abi", "memory", "survey", "switches", "thread")
+    __slots__ = ("abi", "memory", "problem", "survey", "switches", "thread")
 
     def __init__(self, survey: Survey, thread: ThreadState) -> None:
         self.survey = survey
@@ -59,6 +59,8 @@ class Walk:
         self.abi = survey.view.machine.frames
         self.memory = StackMemory(survey.view)
         self.switches = 0
+        self.problem: str | None = None
+        """Why a runtime's frames are missing from the stack, or have no names."""
 
     def top(self) -> NativeFrame:
         thread = self.thread
@@ -99,9 +101,17 @@ class NativeFrame:
         self.shape: Shape | None = None
         """If a managed runtime made its code."""
         if spot.module is None and spot.rule is None:
-            self.shape = next(
-                filter(None, (each.shape(self) for each in walk.survey.walkers)), None
-            )
+            self.shape = self._ask_runtimes()
+
+    def _ask_runtimes(self) -> Shape | None:
+        """One that cannot be read does not know whose the code is, so the others go first."""
+        doubt = None
+        for walker in self.walk.survey.walkers:
+            shape = walker.shape(self)
+            if shape and (shape.name or shape.calls or not isinstance(shape.rule, str)):
+                return shape
+            doubt = doubt or shape
+        return doubt
 
     @property
     def rule(self) -> Rule:

@@ -11,7 +11,7 @@ from ncai_server.linux.procfs import AT_BASE, AT_ENTRY, Region
 from ncai_server.target.module import Module
 from ncai_server.target.view import View
 from ncai_server.unwind import cfi
-from ncai_server.unwind.generated import Walker
+from ncai_server.unwind.generated import Interpreter, Walker
 from ncai_server.unwind.rules import Rule, inferred, of_go
 
 MOST_CACHED = 1 << 15
@@ -105,14 +105,20 @@ class StackCopy(Protocol):
 class Survey:
     """The target's code while it stands still. Stacks that are read together share one."""
 
-    __slots__ = ("_code", "_make_walkers", "_walkers", "module_at", "returns", "sample", "view")
+    __slots__ = (
+        *("_code", "_interpreters", "_make_interpreters", "_make_walkers", "_walkers"),
+        *("module_at", "returns", "sample", "view"),
+    )
 
     def __init__(
         self,
         view: View,
         module_at: Callable[[int], Module | None],
         make_walkers: Callable[[], Sequence[Walker]],
+        make_interpreters: Callable[[Module | None], Sequence[Interpreter]] = lambda module: (),
     ) -> None:
+        self._make_interpreters = make_interpreters
+        self._interpreters: dict[Module | None, Sequence[Interpreter]] = {}
         self._make_walkers = make_walkers
         self._walkers: Sequence[Walker] | None = None
         self.view = view
@@ -129,6 +135,13 @@ class Survey:
         if self._walkers is None:
             self._walkers = self._make_walkers()
         return self._walkers
+
+    def interpreters(self, module: Module | None) -> Sequence[Interpreter]:
+        """Those whose code is in that module, or in any."""
+        found = self._interpreters.get(module)
+        if found is None:
+            found = self._interpreters[module] = self._make_interpreters(module)
+        return found
 
     def spot(self, pc: int, in_call: bool) -> Spot:
         module = self.module_at(pc - in_call)

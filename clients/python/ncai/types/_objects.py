@@ -111,7 +111,7 @@ class Frame(Record):
     """In a trampoline frame, that probe, as in `probe.list`."""
     synthesized: Field[bool] = Field("synthesized")
     """The server added it; it has no place on the stack. Such is a function that made a tail
-    call.
+    call, and a Python frame, which follows the native frame that interprets it.
     """
     inlined: Field[bool] = Field("inlined")
     """It shares its `pc` with the real frame that follows it."""
@@ -142,6 +142,14 @@ class Frame(Record):
     """Of a managed frame, for the `runtime` methods."""
     offset: Field[int | None] = Field("offset")
     """Of a managed frame, its bytecode. A native method has none."""
+    instrumented_offset: Field[int | None] = Field("instrumentedOffset")
+    """If a profiler has rewritten its method, the offset in the IL that runs. `offset` and
+    `line` are then the original ones.
+    """
+    token: Field[int | None] = Field("token")
+    """Of a .NET frame, its method's metadata token."""
+    assembly: Field[str | None] = Field("assembly")
+    """Of a .NET frame, the name of the file that its method is from."""
     exact: Field[bool | None] = Field("exact")
     """Of a managed frame. If false, its line, and which calls are inlined, are those of the next
     address that the compiler recorded.
@@ -444,6 +452,10 @@ class ManagedMethod(Record):
     method: Field[int] = Field("method")
     """It holds until the class is unloaded."""
     function: Field[str] = Field("function")
+    token: Field[int | None] = Field("token")
+    """In .NET, its metadata token."""
+    assembly: Field[str | None] = Field("assembly")
+    """In .NET, the name of the file that it is from."""
     signature: Field[str] = Field("signature")
     """As the runtime spells it: `(ILjava/lang/String;)V`."""
     file: Field[str | None] = Field("file")
@@ -479,6 +491,14 @@ class ManagedScope(Record):
     """
     file: Field[str | None] = Field("file")
     line: Field[int | None] = Field("line")
+    instrumented_offset: Field[int | None] = Field("instrumentedOffset")
+    """If a profiler has rewritten the method, the offset in the IL that runs. `offset` and
+    `line` are then the original ones.
+    """
+    token: Field[int | None] = Field("token")
+    """In .NET, its metadata token."""
+    assembly: Field[str | None] = Field("assembly")
+    """In .NET, the name of the file that it is from."""
     reexecute: Field[bool | None] = Field("reexecute")
     """The interpreter would run this bytecode again, were the frame deoptimised here."""
 
@@ -661,6 +681,8 @@ class ThreadStack(Record):
     """As in `thread.list`."""
     name_problem: Field[str | None] = Field("nameProblem")
     """Why a runtime's name for it cannot be read now, so that `name` is the kernel's."""
+    holds_gil: Field[bool | None] = Field("holdsGil")
+    """True if it holds a Python interpreter's global lock, and otherwise absent."""
     kind: Field[str | None] = Field("kind")
     """As in `thread.list`. Absent if it has ended since its stack was read."""
     syscall: Field[str | None] = Field("syscall")
@@ -675,6 +697,8 @@ class ThreadStack(Record):
     """Why not."""
     debug_problem: Field[str | None] = Field("debugProblem")
     """Present if the server lacks libdw, and so no frame has a line."""
+    runtime_problem: Field[str | None] = Field("runtimeProblem")
+    """Why a managed runtime's frames are missing from this stack, or have no names."""
     next: Field[int | None] = Field("next")
     """The `start` for `stack.trace` to go on from."""
     error: Field[str | None] = Field("error")
@@ -761,6 +785,8 @@ class Thread(Record):
     """
     name_problem: Field[str | None] = Field("nameProblem")
     """Why a runtime's name for it cannot be read now, so that `name` is the kernel's."""
+    holds_gil: Field[bool | None] = Field("holdsGil")
+    """True if it holds a Python interpreter's global lock, and otherwise absent."""
     kind: Field[str] = Field("kind")
     """A managed thread runs the program's managed code. A vmInternal one works for the runtime,
     as its compilers and collectors do.

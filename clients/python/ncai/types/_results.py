@@ -220,6 +220,10 @@ class RuntimeMethodInfoResult(Record):
     function: Field[str] = Field("function")
     signature: Field[str] = Field("signature")
     file: Field[str | None] = Field("file")
+    token: Field[int | None] = Field("token")
+    """In .NET, its metadata token."""
+    assembly: Field[str | None] = Field("assembly")
+    """In .NET, the name of the file that it is from."""
     compiled: Field[bool] = Field("compiled")
     """Some version is current."""
     code: Field[list[types.CompiledCode]] = Field(
@@ -450,6 +454,8 @@ class StackCountResult(Record):
     count: Field[int] = Field("count")
     truncated: Field[bool] = Field("truncated")
     """The stack could not be followed to its end."""
+    runtime_problem: Field[str | None] = Field("runtimeProblem")
+    """Why a managed runtime's frames are missing from this stack, or have no names."""
     reason: Field[str | None] = Field("reason")
     """Why not."""
 
@@ -468,6 +474,8 @@ class StackTraceResult(Record):
     """Why not: the depth was reached, or the stack is corrupt or endless."""
     debug_problem: Field[str | None] = Field("debugProblem")
     """Present if the server lacks libdw, and so no frame has a line."""
+    runtime_problem: Field[str | None] = Field("runtimeProblem")
+    """Why a managed runtime's frames are missing from this stack, or have no names."""
     next: Field[int | None] = Field("next")
     """The `start` of the next page, if there is one."""
 

@@ -87,7 +87,7 @@ export interface Frame {
   point?: number;
   /**
    * The server added it; it has no place on the stack. Such is a function that made a tail
-   * call.
+   * call, and a Python frame, which follows the native frame that interprets it.
    */
   synthesized: boolean;
   /** It shares its `pc` with the real frame that follows it. */
@@ -121,6 +121,15 @@ export interface Frame {
   method?: number;
   /** Of a managed frame, its bytecode. A native method has none. */
   offset?: number;
+  /**
+   * If a profiler has rewritten its method, the offset in the IL that runs. `offset` and `line`
+   * are then the original ones.
+   */
+  instrumentedOffset?: number;
+  /** Of a .NET frame, its method's metadata token. */
+  token?: number;
+  /** Of a .NET frame, the name of the file that its method is from. */
+  assembly?: string;
   /**
    * Of a managed frame. If false, its line, and which calls are inlined, are those of the next
    * address that the compiler recorded.
@@ -356,6 +365,10 @@ export interface ManagedMethod {
   /** It holds until the class is unloaded. */
   method: number;
   function: string;
+  /** In .NET, its metadata token. */
+  token?: number;
+  /** In .NET, the name of the file that it is from. */
+  assembly?: string;
   /** As the runtime spells it: `(ILjava/lang/String;)V`. */
   signature: string;
   file?: string;
@@ -386,6 +399,15 @@ export interface ManagedScope {
   offset?: number;
   file?: string;
   line?: number;
+  /**
+   * If a profiler has rewritten the method, the offset in the IL that runs. `offset` and `line`
+   * are then the original ones.
+   */
+  instrumentedOffset?: number;
+  /** In .NET, its metadata token. */
+  token?: number;
+  /** In .NET, the name of the file that it is from. */
+  assembly?: string;
   /** The interpreter would run this bytecode again, were the frame deoptimised here. */
   reexecute?: boolean;
 }
@@ -532,6 +554,8 @@ export interface ThreadStack {
   name: string;
   /** Why a runtime's name for it cannot be read now, so that `name` is the kernel's. */
   nameProblem?: string;
+  /** True if it holds a Python interpreter's global lock, and otherwise absent. */
+  holdsGil?: boolean;
   /** As in `thread.list`. Absent if it has ended since its stack was read. */
   kind?: "managed" | "vmInternal" | "other" | (string & {});
   /** The system call that it is blocked in. */
@@ -544,6 +568,8 @@ export interface ThreadStack {
   reason?: string;
   /** Present if the server lacks libdw, and so no frame has a line. */
   debugProblem?: string;
+  /** Why a managed runtime's frames are missing from this stack, or have no names. */
+  runtimeProblem?: string;
   /** The `start` for `stack.trace` to go on from. */
   next?: number;
   /** Why it has no frames. */
@@ -617,6 +643,8 @@ export interface Thread {
   name: string;
   /** Why a runtime's name for it cannot be read now, so that `name` is the kernel's. */
   nameProblem?: string;
+  /** True if it holds a Python interpreter's global lock, and otherwise absent. */
+  holdsGil?: boolean;
   /**
    * A managed thread runs the program's managed code. A vmInternal one works for the runtime,
    * as its compilers and collectors do.
@@ -1708,6 +1736,10 @@ export interface RuntimeMethodInfoResult {
   function: string;
   signature: string;
   file?: string;
+  /** In .NET, its metadata token. */
+  token?: number;
+  /** In .NET, the name of the file that it is from. */
+  assembly?: string;
   /** Some version is current. */
   compiled: boolean;
   /** Oldest first. */
@@ -2221,6 +2253,8 @@ export interface StackCountResult {
   count: number;
   /** The stack could not be followed to its end. */
   truncated: boolean;
+  /** Why a managed runtime's frames are missing from this stack, or have no names. */
+  runtimeProblem?: string;
   /** Why not. */
   reason?: string;
 }
@@ -2251,6 +2285,8 @@ export interface StackTraceResult {
   reason?: string;
   /** Present if the server lacks libdw, and so no frame has a line. */
   debugProblem?: string;
+  /** Why a managed runtime's frames are missing from this stack, or have no names. */
+  runtimeProblem?: string;
   /** The `start` of the next page, if there is one. */
   next?: number;
 }

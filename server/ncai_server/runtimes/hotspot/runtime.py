@@ -17,9 +17,11 @@ from ncai_server.runtimes.hotspot.steering import HotSpotSteering
 from ncai_server.runtimes.hotspot.tables import Tables, UnsupportedError
 from ncai_server.runtimes.hotspot.vm import Vm
 from ncai_server.runtimes.interface import (
+    Inspection,
     Loader,
     Mapping,
     MethodName,
+    Runtime,
     ThreadObject,
     ThreadRole,
     UnreadableError,
@@ -35,7 +37,7 @@ from ncai_server.unwind.rules import Rule
 _STATES_WITH_A_METHOD = range(3)
 
 
-class HotSpot:
+class HotSpot(Runtime):
     name = "hotspot"
 
     def __init__(self, view: View, module: Module, method_ids: Iterator[int]) -> None:
@@ -62,7 +64,9 @@ class HotSpot:
         return Look(self)
 
 
-class Look:
+class Look(Inspection):
+    runtime: HotSpot
+
     def __init__(self, runtime: HotSpot) -> None:
         self.runtime = runtime
         self._compiled: dict[Blob, Compiled] = {}
@@ -126,6 +130,8 @@ class Look:
             raise RpcError(Code.INTERPRETER_USED, "this JVM only interprets, as under -Xint")
 
     def find_methods(self, name: str) -> list[MethodName]:
+        if "." not in name:
+            raise RpcError(Code.ILLEGAL_ARGUMENT, f"{name!r} names no class; write Class.{name}")
         return [method.name for method in self.methods.named(name)]
 
     def method_name(self, method: int) -> MethodName | None:

@@ -17,6 +17,7 @@ from ncai_server.runtimes.steering import (
     Change,
     Found,
     Point,
+    Steering,
     Stretch,
     Unit,
     Verdict,
@@ -37,7 +38,7 @@ _IN_USE = 0
 """Code that is being installed has a lower state, and retired code a higher one."""
 
 
-class HotSpotSteering:
+class HotSpotSteering(Steering):
     def __init__(self, runtime: HotSpot) -> None:
         self._runtime = runtime
 

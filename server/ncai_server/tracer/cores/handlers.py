@@ -143,7 +143,7 @@ def dump(session: CoreSession, query: Query) -> Result:
             errors[thread] = {"frames": [], "truncated": True, "error": error.message}
     depth = stack.fair_share([len(each.frames(0, depth)) for each in stacks.values()], depth)
     threads, blocking = [], CoreBlocking(session.core)
-    for thread, identity in managed.identities(query, session.subject.threads).items():
+    for thread, identity in _identities(query, session.subject.threads).items():
         page = errors.get(thread) or frames.page(stacks[thread], 0, depth)
         if query.params.get("variables"):
             stack.add_variables(query, thread, page["frames"])
@@ -155,12 +155,16 @@ def _describe(
     session: CoreSession, query: Query, threads: list[CoreThread]
 ) -> list[dict[str, Any]]:
     described, blocking = [], CoreBlocking(session.core)
-    for thread, identity in managed.identities(query, threads).items():
+    for thread, identity in _identities(query, threads).items():
         fields = {"thread": thread.id, "innerId": thread.id, "suspended": True, "pending": False}
         blocked = blocking.describe(thread)
         state = "sleeping" if blocked else "stopped"
         described.append(fields | {"state": state} | identity | blocked)
     return described
+
+
+def _identities(query: Query, threads: list[CoreThread]) -> dict[CoreThread, dict[str, Any]]:
+    return managed.with_gil(query, managed.identities(query, threads))
 
 
 def _read(session: CoreSession, thread: CoreThread, names: list[str]) -> dict[str, int | bytes]:

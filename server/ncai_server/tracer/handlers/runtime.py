@@ -4,6 +4,7 @@ from ncai_protocol.errors import Code, RpcError
 from ncai_server.runtimes import Inspection
 from ncai_server.runtimes.interface import Mapping, MethodName, UnreadableError
 from ncai_server.tracer.frames import describe_scopes
+from ncai_server.tracer.managed import answers
 from ncai_server.tracer.outbox import Result
 from ncai_server.tracer.request import Query, reads
 
@@ -23,10 +24,8 @@ def list_runtimes(request: Query) -> Result:
 @reads("runtime.findMethods")
 def find_methods(request: Query) -> Result:
     name = request.params["name"]
-    if "." not in name:
-        raise RpcError(Code.ILLEGAL_ARGUMENT, f"{name!r} names no class; write Class.{name}")
-    found = [method for look in inspections(request) for method in look.find_methods(name)]
-    return {"methods": [_describe_name(method) for method in found]}
+    found = answers(inspections(request), lambda look: look.find_methods(name))
+    return {"methods": [_describe_name(method) for methods in found for method in methods]}
 
 
 @reads("runtime.methodInfo")
@@ -51,15 +50,10 @@ def method_info(request: Query) -> Result:
 @reads("runtime.resolve")
 def resolve(request: Query) -> Result:
     address, looks = request.params["address"], inspections(request)
-    for look in looks:
-        if mapping := look.resolve(address):
-            return _describe(mapping) | {
-                "method": mapping.scopes[-1].method,
-                "exact": mapping.exact,
-            }
-    for look in looks:
-        look.require_compiler()
-    stub = next(filter(None, (look.stub_name(address) for look in looks)), None)
+    for mapping in answers(looks, lambda look: look.resolve(address)):
+        return _describe(mapping) | {"method": mapping.scopes[-1].method, "exact": mapping.exact}
+    answers(looks, _compiles)
+    stub = next(iter(answers(looks, lambda look: look.stub_name(address))), None)
     where = f"in the runtime's own code, {stub}, and " if stub else ""
     raise RpcError(Code.INVALID_ADDRESS, f"{address:#x} is {where}in no compiled method")
 
@@ -86,9 +80,8 @@ def code_map(request: Query) -> Result:
 
 @reads("runtime.instrumentationMap")
 def instrumentation_map(request: Query) -> Result:
-    _method(request)
-    # HotSpot keeps no trace of the bytecode that an agent has replaced.
-    return {"entries": []}
+    look, name = _method(request)
+    return {"entries": [each._asdict() for each in look.instrumentation_map(name.method)]}
 
 
 def inspections(request: Query) -> list[Inspection]:
@@ -108,6 +101,11 @@ def _method(request: Query) -> tuple[Inspection, MethodName]:
         if name := look.method_name(number):
             return look, name
     raise RpcError(Code.INVALID_METHOD, f"there is no method {number}; see runtime.findMethods")
+
+
+def _compiles(look: Inspection) -> bool:
+    look.require_compiler()
+    return True
 
 
 def _describe_name(name: MethodName) -> dict[str, Any]:

@@ -24,7 +24,9 @@ _FRAMES_A_TURN = 4096
 @reads("stack.count")
 def count(request: Query) -> Result:
     stack = _stack_as_far_as(request, 1 << 32)
-    result = {"count": stack.count(), "truncated": stack.truncated is not None}
+    result: dict[str, Any] = {"count": stack.count(), "truncated": stack.truncated is not None}
+    if stack.runtime_problem:
+        result["runtimeProblem"] = stack.runtime_problem
     return result | {"reason": stack.truncated} if stack.truncated else result
 
 
@@ -150,6 +152,7 @@ def _read_all(request: Request, depth: int, sleepers: Sleepers | None = None) ->
                 reading.fields["error"] = "it is running, and pausing it needs `control`"
             reading.fields |= blocking.read(thread)
             readings.append(reading)
+    managed.with_gil(request, {each.thread: each.fields for each in readings})
     return readings
 
 

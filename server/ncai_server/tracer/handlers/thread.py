@@ -73,7 +73,7 @@ def terminate(request: Request) -> Result:
 
 def _identities(request: Request, threads: list[Thread]) -> dict[Thread, dict[str, Any]]:
     managed.notice_runtimes(request)
-    return managed.identities(request, threads)
+    return managed.with_gil(request, managed.identities(request, threads))
 
 
 def _describe(request: Request, thread: Thread, blocking: Blocking) -> dict[str, Any]:
