@@ -1,11 +1,13 @@
 """A real `ncai serve`, for a test to talk to."""
 
+import contextlib
 import os
 import select
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,8 +19,7 @@ PATIENCE = 30.0 * SLOWNESS
 
 SERVE = (sys.executable, "-m", "ncai", "serve")
 
-_FORKING = (sys.executable, "-P", str(Path(__file__).parent / "arm64/forking_server.py"), "serve")
-QUICK_SERVE = _FORKING if SLOWNESS > 1 else SERVE
+QUICK_SERVE = (sys.executable, "-P", str(Path(__file__).with_name("forking_server.py")), "serve")
 """For a server that many tests share."""
 
 _NO_ENGINES = Path(__file__).resolve().with_name("no-engines")
@@ -96,3 +97,12 @@ class Server:
         line = self.process.stdout.readline().decode() if ready else ""
         assert line.startswith("listening on "), f"the server did not start:\n{self.log}"
         return line.removeprefix("listening on ").removesuffix("\n")
+
+
+@contextlib.contextmanager
+def shared() -> Iterator[Server]:
+    """A server for many tests."""
+    with tempfile.TemporaryDirectory(prefix="ncai-") as directory:
+        listen = ["--listen", f"unix:{directory}/socket"]
+        with Server(listen, Path(directory, "log"), command=QUICK_SERVE) as server:
+            yield server

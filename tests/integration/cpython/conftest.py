@@ -1,12 +1,9 @@
 """A module's tests share one server and, where they can, one interpreter of each version."""
 
-import tempfile
-from pathlib import Path
-
 import pytest
 
 from support.cpython import VERSIONS
-from support.server import Server
+from support.server import shared
 
 
 @pytest.fixture(scope="module", params=VERSIONS)
@@ -16,8 +13,5 @@ def version(request):
 
 @pytest.fixture(scope="module")
 def server():
-    with (
-        tempfile.TemporaryDirectory(prefix="ncai-") as directory,
-        Server(["--listen", f"unix:{directory}/socket"], Path(directory, "log")) as server,
-    ):
+    with shared() as server:
         yield server

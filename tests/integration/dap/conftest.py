@@ -4,22 +4,18 @@ import contextlib
 import ctypes
 import os
 import subprocess
-import tempfile
-from pathlib import Path
 
 import pytest
 
 from support.dap import Editor, edited
-from support.server import Server
+from support.server import shared
 from support.subject import PR_SET_PTRACER
 
 
 @pytest.fixture(scope="session")
 def shared_server():
-    with tempfile.TemporaryDirectory(prefix="ncai-") as directory:
-        server = Server(["--listen", f"unix:{directory}/socket"], Path(directory, "log"))
-        with server:
-            yield server
+    with shared() as server:
+        yield server
 
 
 @pytest.fixture

@@ -4,24 +4,20 @@ import contextlib
 import ctypes
 import os
 import subprocess
-import tempfile
-from pathlib import Path
 
 import pytest
 
 from support.debuggee import Debuggee, await_settled
 from support.probe_host import Host
 from support.programs import build
-from support.server import QUICK_SERVE, Server
+from support.server import shared
 from support.subject import PR_SET_PTRACER
 
 
 @pytest.fixture(scope="session")
 def shared_server():
-    with tempfile.TemporaryDirectory(prefix="ncai-") as directory:
-        listen = ["--listen", f"unix:{directory}/socket"]
-        with Server(listen, Path(directory, "log"), command=QUICK_SERVE) as server:
-            yield server
+    with shared() as server:
+        yield server
 
 
 @pytest.fixture

@@ -1,12 +1,9 @@
 """A module's tests share one server and, where they can, one process."""
 
-import tempfile
-from pathlib import Path
-
 import pytest
 
 from support.dotnet import RELEASES
-from support.server import Server
+from support.server import shared
 
 
 @pytest.fixture(scope="module", params=RELEASES, ids="net{}".format)
@@ -16,8 +13,5 @@ def release(request):
 
 @pytest.fixture(scope="module")
 def server():
-    with (
-        tempfile.TemporaryDirectory(prefix="ncai-") as directory,
-        Server(["--listen", f"unix:{directory}/socket"], Path(directory, "log")) as server,
-    ):
+    with shared() as server:
         yield server

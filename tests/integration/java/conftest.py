@@ -1,12 +1,9 @@
 """JVMs are slow to start, so a module's tests share one server and, where they can, one JVM."""
 
-import tempfile
-from pathlib import Path
-
 import pytest
 
 from support.java import RELEASES
-from support.server import Server
+from support.server import shared
 
 
 @pytest.fixture(scope="module", params=RELEASES, ids="jdk{}".format)
@@ -16,8 +13,5 @@ def jdk(request):
 
 @pytest.fixture(scope="module")
 def server():
-    with (
-        tempfile.TemporaryDirectory(prefix="ncai-") as directory,
-        Server(["--listen", f"unix:{directory}/socket"], Path(directory, "log")) as server,
-    ):
+    with shared() as server:
         yield server

@@ -6,13 +6,11 @@ import os
 import re
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
 import pytest
 
 from support.programs import build
-from support.server import PATIENCE, Server, environment
+from support.server import PATIENCE, environment, shared
 from support.subject import PR_SET_PTRACER
 from support.tmux import Terminal
 
@@ -21,10 +19,7 @@ NCAI = (sys.executable, "-m", "ncai")
 
 @pytest.fixture(scope="module")
 def server():
-    with (
-        tempfile.TemporaryDirectory(prefix="ncai-") as directory,
-        Server(["--listen", f"unix:{directory}/socket"], Path(directory, "log")) as server,
-    ):
+    with shared() as server:
         yield server
 
 

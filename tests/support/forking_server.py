@@ -1,6 +1,6 @@
 """`ncai serve`, whose tracers are forks of a process that has done their imports already.
 
-Importing is most of what a session costs on an emulated CPU. In all else these tracers are the
+Importing is most of what a short session costs. In all else these tracers are the
 usual ones: children of the service, with the same descriptors, that run the same main module.
 """
 
