@@ -1,0 +1,1 @@
+"""CoreCLR, the runtime of .NET."""

@@ -1,0 +1,147 @@
+"""An assembly's methods, by token and by name."""
+
+import os
+from functools import cached_property
+
+from ncai_server.runtimes.coreclr.metadata import names
+from ncai_server.runtimes.coreclr.metadata.image import Image
+from ncai_server.runtimes.coreclr.metadata.pdb import Pdb, Point
+from ncai_server.runtimes.coreclr.metadata.pdb_files import NoPdbError, Opener, find_pdb
+from ncai_server.runtimes.coreclr.metadata.spans import BadMetadataError, Reader
+from ncai_server.runtimes.coreclr.metadata.tables import METHOD_TOKENS, Metadata, method_row
+from ncai_server.target.view import View
+
+_MOST_NAMES_KEPT = 4096
+_MOST_DOTS = 32
+_CODE_TYPE = 3
+
+
+class Assembly:
+    """It reads only what is asked for, and may be kept for as long as its module is loaded.
+
+    Making one, and any method that does not say otherwise, may raise BadMetadataError.
+    """
+
+    def __init__(
+        self,
+        read: Reader,
+        mapped: bool | None = False,
+        path: str | bytes = "",
+        open_file: Opener | None = None,
+    ) -> None:
+        self._image = Image(read, mapped)
+        self._metadata = metadata = Metadata(self._image.metadata)
+        self._path = os.fsencode(path)
+        self._open_file = open_file
+        self._methods = metadata["MethodDef"]
+        self._names: dict[int, str] = {}
+        if metadata["MethodPtr"].count:
+            raise BadMetadataError("its methods are listed indirectly, as no compiler leaves them")
+        _, module_name, mvid, *_ = metadata["Module"][1]
+        manifest = metadata["Assembly"]
+        self.name = metadata.string(manifest[1][7] if manifest.count else module_name)
+        """As in `System.Private.CoreLib`."""
+        self.mvid = metadata.guid(mvid)
+        """Differs from build to build."""
+
+    @classmethod
+    def in_memory(
+        cls, view: View, base: int, path: str | bytes = "", mapped: bool | None = None
+    ) -> "Assembly":
+        """`path`, in the target's root, leads to the PDB. Unless told, it finds out the layout."""
+
+        def read(offset: int, size: int) -> bytes:
+            return view.read(base + offset, size) if 0 < base + offset < 1 << 63 else b""
+
+        return cls(read, mapped, path, view.open_file)
+
+    def tokens(self) -> range:
+        """Of all its methods. One that hot reload has added is not among them."""
+        return range(METHOD_TOKENS + 1, METHOD_TOKENS + 1 + self._methods.count)
+
+    def method_name(self, token: int) -> str:
+        """As in `Shop.Cart.Add`, `Shop.Cart..ctor` and ``Shop.Shelf`1+Walker.MoveNext``."""
+        if token not in self._names:
+            if len(self._names) >= _MOST_NAMES_KEPT:
+                self._names.clear()
+            row = method_row(token)
+            name = self._metadata.string(self._methods[row][3])
+            self._names[token] = f"{names.defined_type(self._metadata, self._owner(row))}.{name}"
+        return self._names[token]
+
+    def signature(self, token: int) -> str:
+        """As in `bool (string, ref int)`, or `T[] <T>(int)` for a generic method."""
+        row = method_row(token)
+        return names.signature(self._metadata, self._owner(row), row)
+
+    def find_methods(self, name: str) -> list[int]:
+        """The tokens of `Namespace.Class.Method`, or of any end of that: `Class.Method`, `Method`.
+
+        A nested class may follow a dot as well as a `+`, and a generic one may lack its arity.
+        `Class.*` gives all of a class's.
+        """
+        if name.endswith(".*"):
+            return self._methods_of(name.removesuffix(".*").replace("+", "."))
+        # A method's own name may have dots: `.ctor`, `System.IDisposable.Dispose`.
+        starts = [0, *(at + 1 for at, letter in enumerate(name) if letter == ".")]
+        ends = [f"{name[at:]}\0" for at in starts[-_MOST_DOTS:] if name[at:]]
+        indexes = self._metadata.string_indexes(ends)
+        tokens = (METHOD_TOKENS + row for row in self._methods.rows_with(3, indexes))
+        wanted = "." + name.replace("+", ".")
+        return [token for token in tokens if _ends_with(self.method_name(token), wanted)]
+
+    def il_size(self, token: int) -> int | None:
+        """As it was compiled. None if it has no IL: it is abstract, or native, or the runtime's."""
+        rva, implementation, *_ = self._methods[method_row(token)]
+        return self._image.body(rva).size if rva and not implementation & _CODE_TYPE else None
+
+    @property
+    def pdb(self) -> Pdb | None:
+        """Raises nothing."""
+        return self._pdb if isinstance(self._pdb, Pdb) else None
+
+    @property
+    def pdb_problem(self) -> str | None:
+        """Why there is no `pdb`. Raises nothing."""
+        return None if self.pdb else f"{self.name} has no source lines: {self._pdb}"
+
+    def point_at(self, token: int, offset: int) -> Point | None:
+        """The statement at an original IL offset. Raises nothing: a bad PDB costs only lines."""
+        try:
+            return self.pdb.point_at(token, offset) if self.pdb else None
+        except BadMetadataError:
+            return None
+
+    def file_of(self, token: int) -> str | None:
+        """That of its body, which an async method or iterator has elsewhere. Raises nothing."""
+        try:
+            return self.pdb.file_of(self.pdb.move_next_of(token) or token) if self.pdb else None
+        except BadMetadataError:
+            return None
+
+    @cached_property
+    def _pdb(self) -> Pdb | str:
+        try:
+            return find_pdb(self._image, self._path, self._open_file)
+        except NoPdbError as error:
+            return str(error)
+
+    def _methods_of(self, name: str) -> list[int]:
+        types, last = self._metadata["TypeDef"], name.rpartition(".")[2]
+        indexes = self._metadata.string_indexes([f"{last}\0", f"{last}`"] if last else [])
+        tokens: list[int] = []
+        everything, done = self.tokens(), 1
+        for row in types.rows_with(1, indexes):
+            if _ends_with(names.defined_type(self._metadata, row), f".{name}"):
+                start = max(types[row][5], done)
+                done = max(types[row + 1][5] if row < types.count else len(everything) + 1, start)
+                tokens += everything[start - 1 : done - 1]
+        return tokens
+
+    def _owner(self, row: int) -> int:
+        return self._metadata["TypeDef"].last_up_to(5, row)
+
+
+def _ends_with(function: str, wanted: str) -> bool:
+    dotted = "." + function.replace("+", ".")
+    return dotted.endswith(wanted) or names.without_arity(dotted).endswith(wanted)
