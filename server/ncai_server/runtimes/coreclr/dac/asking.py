@@ -1,0 +1,89 @@
+"""The shapes that the library's methods come in: one fills a struct, a string or an array."""
+
+import struct
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+
+from ncai_server.runtimes.coreclr.dac.child import Argument
+from ncai_server.runtimes.coreclr.dac.connection import Connection, Interface, failed, number
+from ncai_server.runtimes.interface import UnreadableError
+from ncai_server.runtimes.memory import torn
+
+Subject = Interface | int
+
+_USUAL_TEXT, _LONGEST_TEXT = 512, 32768
+_USUAL_ROWS, _MOST_ROWS = 128, 1 << 18
+_MOST_OBJECTS = 20_000
+
+
+def damaged(what: str) -> UnreadableError:
+    return torn(".NET", what)
+
+
+def check(result: int, what: str) -> None:
+    if failed(result):
+        raise damaged(f"{what} cannot be read (error {result:#010x})")
+
+
+class Asking(Connection):
+    def record(
+        self, what: str, layout: struct.Struct, subject: Subject, slot: int, *arguments: Argument
+    ) -> tuple[int, ...]:
+        """For a method whose last argument is the struct."""
+        out = bytearray(layout.size)
+        check(self.call(subject, slot, *arguments, out), what)
+        return layout.unpack(out)
+
+    def text(
+        self, subject: Subject, slot: int, *arguments: Argument, after: tuple[Argument, ...] = ()
+    ) -> str | None:
+        """For one that goes on with a capacity, a buffer and the length needed.
+
+        Those of IXCLRData* have the last two the other way round.
+        """
+        for room in (_USUAL_TEXT, _LONGEST_TEXT):
+            out, needed = bytearray(2 * room), bytearray(4)
+            pair = (out, needed) if subject is Interface.SOS else (needed, out)
+            result = self.call(subject, slot, *arguments, room, *pair, *after)
+            if number(needed) <= room:
+                found = out.decode("utf-16-le", "replace").partition("\0")[0]
+                return None if failed(result) else found
+        raise damaged(f"a name is said to have {number(needed)} characters")
+
+    def rows(
+        self, what: str, layout: struct.Struct, subject: Subject, slot: int, *arguments: Argument
+    ) -> list[tuple[int, ...]]:
+        """As `text`, for an array."""
+        room = _USUAL_ROWS
+        while room <= _MOST_ROWS:
+            out, needed = bytearray(layout.size * room), bytearray(4)
+            pair = (out, needed) if subject is Interface.SOS else (needed, out)
+            check(self.call(subject, slot, *arguments, room, *pair), what)
+            # Some methods stop counting when the array is full.
+            if (count := number(needed)) < room:
+                return list(layout.iter_unpack(out[: count * layout.size]))
+            room = max(count + 1, 4 * room)
+        raise damaged(f"{what} is said to have {count} entries")
+
+    @contextmanager
+    def objects(self, subject: Subject, slot: int, *arguments: Argument) -> Iterator[Iterator[int]]:
+        """For the methods that start, advance and end an enumeration, in three slots in a row."""
+        handle = bytearray(8)
+
+        def advance() -> Generator[int, None, None]:
+            for _ in range(_MOST_OBJECTS):
+                with self.object(subject, slot + 1, handle) as found:
+                    if not found:
+                        return
+                    yield found
+            raise damaged("a list has no end")
+
+        if self.call(subject, slot, *arguments, handle):
+            yield iter(())
+            return
+        each = advance()
+        try:
+            yield each
+        finally:
+            each.close()
+            self.tell(subject, slot + 2, number(handle))
