@@ -21,6 +21,7 @@ from ncai_server.process.tasks import Process
 from ncai_server.process.tracees import Tracees
 from ncai_server.runtimes import Runtime, Runtimes
 from ncai_server.runtimes.steering import Verdict
+from ncai_server.target.identity import Identity, identity_of
 from ncai_server.target.live import LiveView
 from ncai_server.target.module import VDSO
 from ncai_server.target.modules import Changes, Modules
@@ -52,7 +53,7 @@ class Program:
         self.probing: Probing | None = None
         self.view = LiveView(process, space.sites.read, self._mapped_by_us)
         modules = Modules(self.view, ids["module"], warn)
-        self.runtimes = Runtimes(modules, ids["method"])
+        self.runtimes = Runtimes(modules, ids["method"], self._identify)
         self.markers = Markers(space.sites, slots, modules, self.is_generated)
         self.hooks = Hooks(self.markers, space.sites)
         self.remembered: dict[Hashable, Any] = {}
@@ -61,6 +62,7 @@ class Program:
         registers = process.machine.debug_registers
         self.watchpoints = Watchpoints(space.sites, slots, registers, ids["watchpoint"])
         self.target = Target(modules, self._assign, self.loader)
+        self.target.runtimes = self.runtimes
         self.trap_signal = TrapSignal(tracees, space.sites, self.syscall_instruction, threads, warn)
 
     def is_generated(self, address: int) -> bool:
@@ -78,18 +80,23 @@ class Program:
     def judge(self, thread: Thread, info: SignalInfo) -> Verdict | None:
         """What a managed runtime makes of a signal that the thread has stopped with."""
         known = list(self.runtimes)
-        if verdict := self._judge(known, thread, info):
+        if (verdict := self._judge(known, thread, info)) is Verdict.INTERNAL:
             return verdict
         # Another may have been loaded since, as a JVM is into a Python program.
         self.loader.current()
-        return self._judge([each for each in self.runtimes if each not in known], thread, info)
+        new = [each for each in self.runtimes if each not in known]
+        return self._judge(new, thread, info) or verdict
 
     def _judge(self, runtimes: list[Runtime], thread: Thread, info: SignalInfo) -> Verdict | None:
+        """Each takes another's faults for crashes, so one that claims the signal is right."""
+        verdict = None
         for runtime in runtimes:
             context = thread.task.context
-            if verdict := runtime.steering.judge(info, context.pc, context.sp, self._inner_pid):
-                return verdict
-        return None
+            own = runtime.steering.judge(info, context.pc, context.sp, self._inner_pid)
+            if own is Verdict.INTERNAL:
+                return own
+            verdict = verdict or own
+        return verdict
 
     def veto(self, thread: Thread, leaving: bool) -> str | None:
         """Why a managed runtime would not survive a call in the thread, or an early return."""
@@ -104,6 +111,9 @@ class Program:
     @cached_property
     def _inner_pid(self) -> int:
         return procfs.status(self._pid).inner_id
+
+    def _identify(self) -> Identity:
+        return self.process.ask(lambda tid: identity_of(self._pid, tid))
 
     def syscall_instruction(self) -> int:
         """Borrows one from the target's code, so that nothing has to be patched."""
@@ -125,7 +135,9 @@ class Program:
         modules = self.loader.known
         for module in (modules.at(address), modules.at(modules.entry_point)):
             # The vDSO's last page may be in use beyond its segment.
-            if module and module.region.path != VDSO and module.is_still_mapped():
+            # What follows a JIT's code is the JIT's.
+            is_file = module and module.region.path != VDSO and not module.generated
+            if module and is_file and module.is_still_mapped():
                 for segment in module.code:
                     end = module.bias + segment.address + segment.size
                     padding = range(end, end + -end % mmap.PAGESIZE)

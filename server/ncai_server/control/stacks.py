@@ -21,7 +21,9 @@ def stack_of(program: Program, thread: Thread, survey: Survey | None = None) -> 
 
 def survey_of(program: Program) -> Survey:
     runtimes, finder = program.runtimes, _ModuleFinder(program.loader)
-    return Survey(program.view, finder.at, runtimes.inspect, runtimes.interpreters)
+    return Survey(
+        program.view, finder.at, runtimes.inspect, runtimes.interpreters, runtimes.listing
+    )
 
 
 class _ModuleFinder:

@@ -1,5 +1,6 @@
 """A process in a core file, with all that the layers above read it through."""
 
+import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from itertools import count
@@ -13,6 +14,7 @@ from ncai_server.cores.threads import CoreThread
 from ncai_server.cores.view import CoreView
 from ncai_server.runtimes import Runtimes
 from ncai_server.stacks import Stack
+from ncai_server.target.identity import Identity
 from ncai_server.target.module import Module
 from ncai_server.target.modules import Modules
 from ncai_server.text import decode
@@ -27,12 +29,20 @@ class Loaded:
 
     def __init__(self, modules: Modules) -> None:
         self.known = modules
+        self._is_complete = False
 
     def current(self) -> Modules:
         return self.known
 
+    def complete(self) -> Modules:
+        if not self._is_complete and (jit := self.known.find_jits()):
+            jit.read_lists()
+            self.known.jit_changes()
+        self._is_complete = True
+        return self.known
+
     def module_at(self, address: int) -> Module | None:
-        return self.known.at(address)
+        return self.known.at(address) or self.complete().at(address)
 
 
 class Core:
@@ -55,9 +65,9 @@ class Core:
         modules.refresh()
         opened.callback(modules.close)
         self.loader = Loaded(modules)
-        self.runtimes = Runtimes(modules, count(1))
+        self.runtimes = Runtimes(modules, count(1), self._identify)
         opened.callback(self.runtimes.close)
-        self.target = Target(modules)
+        self.target = Target(modules, loading=self.loader)
         self.target.loss_at = self.memory.loss_at
         self.threads: dict[int, CoreThread] = {}
         for each in notes.threads:
@@ -103,7 +113,19 @@ class Core:
 
     def _new_survey(self) -> Survey:
         runtimes = self.runtimes
-        return Survey(self.view, self.loader.known.at, runtimes.inspect, runtimes.interpreters)
+        return Survey(
+            self.view,
+            self.loader.module_at,
+            runtimes.inspect,
+            runtimes.interpreters,
+            runtimes.listing,
+        )
+
+    def _identify(self) -> Identity:
+        author, claimed = self.file.status.st_uid, self.notes.uid
+        # Whoever wrote the core chose its notes, and must not get another user's files by them.
+        users = frozenset({0, author, claimed if author in (0, os.geteuid()) else author})
+        return Identity(self.places.roots[0], self.pid, users, dumped=self.file.status.st_mtime)
 
     def _warn(self, message: str) -> None:
         """A module's lack of a file is among the `problems` already."""

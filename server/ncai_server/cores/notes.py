@@ -13,6 +13,7 @@ _LARGEST_NOTE = 64 << 20
 _LARGEST_SET = 1 << 20
 # `elf_prpsinfo` differs between CPUs in the size of its user ids, so it is read from its end.
 _PID, _NAME, _COMMAND = -112, -96, -80
+_WITH_SHORT_IDS = 124
 _DELETED = b" (deleted)"
 
 
@@ -43,6 +44,7 @@ class ThreadNotes:
 @dataclass(slots=True)
 class Notes:
     pid: int = 0
+    uid: int = 0
     name: bytes = b""
     command: bytes = b""
     threads: list[ThreadNotes] = field(default_factory=list)
@@ -62,6 +64,8 @@ def read_notes(file: CoreFile) -> Notes:
                 notes.threads.append(thread)
         elif note.type == _NT_PRPSINFO and len(data := _value(file, note)) >= -_PID:
             notes.pid = struct.unpack_from(f"{file.order}I", data, _PID)[0]
+            ids = struct.Struct(f"{file.order}2{'H' if len(data) == _WITH_SHORT_IDS else 'I'}")
+            notes.uid = ids.unpack(data[:_PID][-ids.size :].rjust(ids.size, b"\0"))[0]
             notes.name = data[_NAME:_COMMAND].partition(b"\0")[0]
             notes.command = data[_COMMAND:].partition(b"\0")[0].rstrip()
         elif note.type == _NT_AUXV:

@@ -15,7 +15,7 @@ from ncai_server.linux.libc import checked, libc
 
 _OPENAT2 = 437  # On every CPU that we support.
 _RESOLVE_NO_MAGICLINKS, _RESOLVE_IN_ROOT = 0x02, 0x10
-_HOW = struct.pack("QQQ", os.O_PATH | os.O_CLOEXEC, 0, _RESOLVE_IN_ROOT | _RESOLVE_NO_MAGICLINKS)
+_HOW = struct.Struct("QQQ")
 # Before Linux 5.6; under a seccomp filter; and if anything at all was renamed during a `..`.
 _TRY_BY_HAND = (errno.ENOSYS, errno.EPERM, errno.EAGAIN)
 _MOST_LINKS = 40
@@ -36,17 +36,20 @@ class Root:
     def of(cls, tid: int) -> "Root":
         return cls(b"/proc/%d/root" % tid)
 
-    def open(self, path: bytes) -> int:
-        """A descriptor for reading a regular file. Raises OSError."""
+    def open(self, path: bytes, follow: bool = True) -> int:
+        """A descriptor for reading a regular file. Raises OSError.
+
+        `follow` is whether the last name may be that of a link.
+        """
         if b"\0" in path:
             raise _error(errno.ENOENT)
         with _closing(self._enter()) as root:
             try:
-                found = _resolve(root, path)
+                found = _resolve(root, path, follow)
             except OSError as error:
                 if error.errno not in _TRY_BY_HAND:
                     raise
-                found = _walk(root, path)
+                found = _walk(root, path, follow)
         return _for_reading(found)
 
     def outermost(self) -> "Root":
@@ -90,12 +93,14 @@ def is_on_overlay(descriptor: int) -> bool:
     return _file_system(descriptor) == _OVERLAY
 
 
-def _resolve(root: int, path: bytes) -> int:
-    number, size = ctypes.c_long(_OPENAT2), ctypes.c_size_t(len(_HOW))
-    return checked(libc.syscall(number, ctypes.c_long(root), path, _HOW, size))
+def _resolve(root: int, path: bytes, follow: bool = True) -> int:
+    flags = os.O_PATH | os.O_CLOEXEC | (0 if follow else os.O_NOFOLLOW)
+    how = _HOW.pack(flags, 0, _RESOLVE_IN_ROOT | _RESOLVE_NO_MAGICLINKS)
+    number, size = ctypes.c_long(_OPENAT2), ctypes.c_size_t(len(how))
+    return checked(libc.syscall(number, ctypes.c_long(root), path, how, size))
 
 
-def _walk(root: int, path: bytes) -> int:
+def _walk(root: int, path: bytes, follow: bool = True) -> int:
     """The kernel is given one name at a time, and never follows a link or a `..`."""
     trail: list[int] = []
     names = path.split(b"/")[::-1]
@@ -110,7 +115,7 @@ def _walk(root: int, path: bytes) -> int:
             if name in (b"", b".", b".."):
                 continue
             trail.append(os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=here))
-            if stat.S_ISLNK(os.fstat(trail[-1]).st_mode):
+            if (names or follow) and stat.S_ISLNK(os.fstat(trail[-1]).st_mode):
                 links += 1
                 if links > _MOST_LINKS or _is_the_kernels(trail[-1]):
                     raise _error(errno.ELOOP)

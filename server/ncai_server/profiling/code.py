@@ -40,7 +40,7 @@ class Code(Modules):
     ) -> None:
         super().__init__(RunningView(process, self._read), count(1), warn)
         self._process = process
-        self._runtimes = Runtimes(self, count(1))
+        self._runtimes = Runtimes(self, count(1), process.identify)
         self._loaded: dict[_Key, Module | None] = {}
         self._files: dict[_Key, tuple[BinaryIO, int]] = {}
         """Each with the time of its last change."""
@@ -61,7 +61,8 @@ class Code(Modules):
     @property
     def survey(self) -> Survey:
         if self._survey is None:
-            self._survey = Survey(self.view, self.at, self._runtimes.inspect)
+            found = self._runtimes
+            self._survey = Survey(self.view, self.at, found.inspect, make_listing=found.listing)
         return self._survey
 
     @property

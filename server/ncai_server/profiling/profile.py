@@ -112,6 +112,8 @@ class Profile:
         registers = cpu.arch.from_perf(self._settings.mask, record.registers)
         stack = SampledStack(self._code.survey, Sample(cpu, registers, record.stack))
         functions = [Function.at(frame.position) for frame in stack]
+        if stack.runtime_problem:
+            self._warn(_ADDRESS.sub("", stack.runtime_problem))
         if stack.outgrew_copy:
             return functions, "it is deeper than the part of the stack that was copied"
         # Without their addresses, like reasons add up.

@@ -12,6 +12,7 @@ from ncai_server.linux.memory import read_vector
 from ncai_server.linux.procfs import Region
 from ncai_server.linux.roots import Root
 from ncai_server.symbols.files import Home
+from ncai_server.target.identity import Identity, identity_of
 from ncai_server.target.live import LiveView, home_in
 from ncai_server.target.module import VDSO
 from ncai_server.target.view import Candidate, View
@@ -32,6 +33,7 @@ class Running:
         self._roots: dict[tuple[int, int], int] = {}
         self.root: Root | None = None
         """Its latest, which is held open so that its files can be found after its end."""
+        self._identity: Identity | None = None
 
     def close(self) -> None:
         while self._roots:
@@ -74,6 +76,15 @@ class Running:
             if kept != descriptor:
                 os.close(descriptor)
             self.root = Root(b"/proc/self/fd/%d" % kept)
+            identity = self.ask(lambda tid: identity_of(self.pid, tid))
+            self._identity = identity._replace(root=self.root)
+
+    def identify(self) -> Identity:
+        """As last seen alive. Raises OSError."""
+        self.note_root()
+        if self._identity is None:
+            raise ProcessLookupError(f"process {self.pid} has ended")
+        return self._identity
 
     def _is_alive(self, tid: int) -> bool:
         try:

@@ -1,19 +1,32 @@
 """Managed runtimes, read from outside. Nothing here changes a target or runs code in it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 from ncai_server.runtimes.interface import Inspection, Runtime
+from ncai_server.symbols.elf import PF_W
+from ncai_server.target.identity import Identity
 from ncai_server.target.module import Module
 from ncai_server.target.modules import Modules
-from ncai_server.unwind.generated import Interpreter
+from ncai_server.unwind.generated import Interpreter, Listing
+
+if TYPE_CHECKING:
+    from ncai_server.runtimes.perf_maps.file import PerfMap
 
 __all__ = ["Inspection", "Runtime", "Runtimes"]
+
+_PYTHON_DATA = 64 << 10
+"""CPython may be linked into any file, but its types alone take more initialised data than this."""
 
 
 class Runtimes:
     """Those among a program's modules, as last seen."""
 
-    def __init__(self, modules: Modules, method_ids: Iterator[int]) -> None:
+    def __init__(
+        self, modules: Modules, method_ids: Iterator[int], identify: Callable[[], Identity]
+    ) -> None:
+        self._identify = identify
+        self._perf_map: PerfMap | None = None
         self._modules = modules
         self._method_ids = method_ids
         self._known: dict[Module, Runtime | None] = {}
@@ -34,7 +47,18 @@ class Runtimes:
         runtimes = self if module is None else filter(None, [self._in(module)])
         return [found for runtime in runtimes if (found := runtime.interpreter())]
 
+    def listing(self) -> Listing:
+        """The perf map as it is now, for code that is in no module and that no runtime names."""
+        if self._perf_map is None:
+            from ncai_server.runtimes.perf_maps.file import PerfMap
+
+            self._perf_map = PerfMap(self._identify)
+        self._perf_map.refresh()
+        return self._perf_map
+
     def close(self) -> None:
+        if self._perf_map:
+            self._perf_map.close()
         for runtime in filter(None, self._known.values()):
             runtime.close()
         self._known = {}
@@ -50,4 +74,11 @@ class Runtimes:
             from ncai_server.runtimes.hotspot.runtime import HotSpot
 
             return HotSpot(self._modules.view, module, self._method_ids)
+        if sum(each.file_size for each in module.segments if each.flags & PF_W) >= _PYTHON_DATA:
+            from ncai_server.runtimes.cpython import state_in
+
+            if address := state_in(module):
+                from ncai_server.runtimes.cpython.runtime import CPython
+
+                return CPython(self._modules.view, module, address, self._method_ids)
         return None

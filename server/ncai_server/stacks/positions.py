@@ -6,6 +6,7 @@ from functools import lru_cache
 from ncai_server.symbols.dwarf.functions import Function
 from ncai_server.symbols.dwarf.info import DebugInfo
 from ncai_server.text import decode
+from ncai_server.unwind.frames import NativeFrame
 from ncai_server.unwind.generated import Call, Shape
 from ncai_server.unwind.spots import MOST_CACHED, Spot
 
@@ -35,6 +36,17 @@ def generated_positions(spot: Spot, shape: Shape) -> tuple[Position, ...]:
         Position(spot, None, call.function, call.file, call.line, index < last, call)
         for index, call in enumerate(shape.calls)
     ) or (Position(spot, name=shape.name),)
+
+
+def listed_positions(native: NativeFrame) -> tuple[Position, ...]:
+    """Of code that neither a module nor a runtime has a name for."""
+    walk, spot = native.walk, native.spot
+    if (listing := walk.survey.listing) is None:
+        return (Position(spot),)
+    label = listing.label(spot.lookup_pc)
+    if label is None:
+        walk.problem = walk.problem or listing.problem
+    return (Position(spot, name=label.name if label else None),)
 
 
 def interpreted_position(spot: Spot, call: Call) -> Position:

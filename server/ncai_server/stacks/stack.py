@@ -12,6 +12,7 @@ from ncai_server.stacks.positions import (
     Position,
     generated_positions,
     interpreted_position,
+    listed_positions,
     positions_of,
 )
 from ncai_server.stacks.tail_calls import Jump, tail_calls
@@ -214,7 +215,10 @@ class Stack:
                 return
             native = natives[self._named]
             spot, shape = native.spot, native.shape
-            positions = generated_positions(spot, shape) if shape else positions_of(spot)
+            if shape and (shape.name or shape.calls):
+                positions = generated_positions(spot, shape)
+            else:
+                positions = positions_of(spot) if spot.module else listed_positions(native)
             if host is None:
                 positions = positions[min(self._hidden, len(positions) - 1) :]
             elif jumps := tail_calls(host.position, positions[-1]):

@@ -68,3 +68,18 @@ class Interpreter(Protocol):
 
     def calls_from(self, frame: NativeFrame) -> Iterator[Call]:
         """Those of a frame that leads nowhere, and of all the callers that it hides."""
+
+
+class Label(NamedTuple):
+    name: str
+    start: int
+
+
+class Listing(Protocol):
+    """The names that a JIT has given its code. They have no bearing on how it is unwound."""
+
+    @property
+    def problem(self) -> str | None:
+        """Why some may be missing."""
+
+    def label(self, address: int) -> Label | None: ...

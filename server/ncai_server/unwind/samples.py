@@ -79,7 +79,9 @@ class SampleSurvey(Survey):
 
     def __init__(self, shared: Survey, sample: Sample) -> None:
         view = _SampleView(shared, sample)
-        super().__init__(view, shared.module_at, lambda: shared.walkers)
+        super().__init__(
+            view, shared.module_at, lambda: shared.walkers, make_listing=lambda: shared.listing
+        )
         self._shared = shared
         self.sample = sample
 

@@ -11,7 +11,7 @@ from ncai_server.linux.procfs import AT_BASE, AT_ENTRY, Region
 from ncai_server.target.module import Module
 from ncai_server.target.view import View
 from ncai_server.unwind import cfi
-from ncai_server.unwind.generated import Interpreter, Walker
+from ncai_server.unwind.generated import Interpreter, Listing, Walker
 from ncai_server.unwind.rules import Rule, inferred, of_go
 
 MOST_CACHED = 1 << 15
@@ -107,7 +107,7 @@ class Survey:
 
     __slots__ = (
         *("_code", "_interpreters", "_make_interpreters", "_make_walkers", "_walkers"),
-        *("module_at", "returns", "sample", "view"),
+        *("_listing", "_make_listing", "module_at", "returns", "sample", "view"),
     )
 
     def __init__(
@@ -116,7 +116,10 @@ class Survey:
         module_at: Callable[[int], Module | None],
         make_walkers: Callable[[], Sequence[Walker]],
         make_interpreters: Callable[[Module | None], Sequence[Interpreter]] = lambda module: (),
+        make_listing: Callable[[], Listing | None] = lambda: None,
     ) -> None:
+        self._make_listing = make_listing
+        self._listing: Listing | None = None
         self._make_interpreters = make_interpreters
         self._interpreters: dict[Module | None, Sequence[Interpreter]] = {}
         self._make_walkers = make_walkers
@@ -135,6 +138,12 @@ class Survey:
         if self._walkers is None:
             self._walkers = self._make_walkers()
         return self._walkers
+
+    @property
+    def listing(self) -> Listing | None:
+        if self._listing is None:
+            self._listing = self._make_listing()
+        return self._listing
 
     def interpreters(self, module: Module | None) -> Sequence[Interpreter]:
         """Those whose code is in that module, or in any."""

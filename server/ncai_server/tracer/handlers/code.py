@@ -1,4 +1,6 @@
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache, partial
 from itertools import islice
 from typing import Any
 
@@ -9,6 +11,7 @@ from ncai_server.target.modules import Modules
 from ncai_server.tracer.frames import describe_scopes
 from ncai_server.tracer.outbox import Result
 from ncai_server.tracer.request import Query, reads
+from ncai_server.unwind.generated import Listing
 
 
 @reads("code.disassemble")
@@ -23,7 +26,7 @@ def disassemble(request: Query) -> Result:
     if not code:
         raise request.subject.unreadable(address)
     modules = program.loader.current()
-    module = modules.at(address)
+    module = program.loader.module_at(address)
     syntax = request.params.get("syntax", "intel")
     result: dict[str, Any] = {}
     if machine.instruction_set:
@@ -32,13 +35,13 @@ def disassemble(request: Query) -> Result:
         if thumb is None:
             result["assumed"] = syntax
     decoded = islice(machine.disassemble(code, address, syntax), count)
-    looks = program.runtimes.inspect()
-    result["instructions"] = [_describe(each, modules, looks) for each in decoded]
+    generated = partial(_generated, program.runtimes.inspect(), cache(program.runtimes.listing))
+    result["instructions"] = [_describe(each, modules, generated) for each in decoded]
     return result | ({"debugProblem": module.debug_problem} if module and not module.debug else {})
 
 
 def _describe(
-    instruction: Instruction, modules: Modules, looks: list[Inspection]
+    instruction: Instruction, modules: Modules, generated: Callable[[int], dict[str, Any]]
 ) -> dict[str, Any]:
     description = {
         "address": instruction.address,
@@ -52,17 +55,19 @@ def _describe(
     if line := module.line_at(instruction.address) if module else None:
         description |= {"file": line.file, "line": line.line}
     if module is None:
-        description |= _generated(looks, instruction.address)
+        description |= generated(instruction.address)
     if instruction.target is not None:
         description["target"] = instruction.target
         if place := _place(modules, instruction.target):
             description["targetFunction"] = place.name
-        elif name := _generated(looks, instruction.target).get("function"):
+        elif name := generated(instruction.target).get("function"):
             description["targetFunction"] = name
     return description
 
 
-def _generated(looks: list[Inspection], address: int) -> dict[str, Any]:
+def _generated(
+    looks: list[Inspection], listing: Callable[[], Listing], address: int
+) -> dict[str, Any]:
     for look in looks:
         with suppress(UnreadableError):
             if mapping := look.resolve(address):
@@ -74,7 +79,8 @@ def _generated(looks: list[Inspection], address: int) -> dict[str, Any]:
                 return fields
             if name := look.stub_name(address):
                 return {"function": name}
-    return {}
+    label = listing().label(address)
+    return {"function": label.name} if label else {}
 
 
 def _place(modules: Modules, address: int) -> Place | None:

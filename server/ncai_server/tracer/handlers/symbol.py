@@ -1,6 +1,7 @@
 from itertools import pairwise
 from typing import Any
 
+from ncai_server.runtimes import Runtimes
 from ncai_server.runtimes.interface import Inspection, Mapping, UnreadableError
 from ncai_server.symbols.dwarf.functions import Function
 from ncai_server.target.lookup import Definition, lookup
@@ -10,7 +11,7 @@ from ncai_server.tracer.request import Query, reads
 
 @reads("symbol.lookup")
 def look_up(request: Query) -> Result:
-    params, modules = request.params, request.subject.program.loader.current()
+    params, modules = request.params, request.subject.program.loader.complete()
     within = [modules.find(params["module"])] if "module" in params else None
     call = request.subject.resolver_caller(request.member.id)
     return {"symbols": [_describe(each) for each in lookup(modules, params["name"], within, call)]}
@@ -23,7 +24,7 @@ def resolve(request: Query) -> Result:
         raise request.subject.unreadable(address)
     module = program.loader.module_at(address)
     if module is None:
-        return _generated(program.runtimes.inspect(), address)
+        return _generated(program.runtimes, address)
     place = module.place(address)
     result: dict[str, Any] = {
         "module": module.id,
@@ -43,16 +44,21 @@ def resolve(request: Query) -> Result:
     return result
 
 
-def _generated(looks: list[Inspection], address: int) -> dict[str, Any]:
-    for look in looks:
+def _generated(runtimes: Runtimes, address: int) -> dict[str, Any]:
+    problem = None
+    for look in runtimes.inspect():
         try:
             if mapping := look.resolve(address):
                 return _in_method(look, mapping, address)
             if stub := look.stub_name(address):
                 return {"function": stub, "offset": address - look.stub_start(address)}
         except UnreadableError as error:
-            return {"debugProblem": error.message}
-    return {}
+            problem = problem or error.message
+    listing = runtimes.listing()
+    if label := listing.label(address):
+        return {"function": label.name, "offset": address - label.start}
+    problem = problem or listing.problem
+    return {"debugProblem": problem} if problem else {}
 
 
 def _in_method(look: Inspection, mapping: Mapping, address: int) -> dict[str, Any]:
