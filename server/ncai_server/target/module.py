@@ -16,7 +16,7 @@ from ncai_server.symbols.dynamic import DynamicElf
 from ncai_server.symbols.elf import BadElfError, Elf, Segment
 from ncai_server.symbols.go import GoFrame, GoTable, go_table
 from ncai_server.symbols.relocations import Relocations, read_relocations
-from ncai_server.symbols.table import Symbol, SymbolTable
+from ncai_server.symbols.table import Symbol, SymbolTable, has_text
 from ncai_server.target.debug_files import DebugFiles
 from ncai_server.target.images import mapped_file
 from ncai_server.target.view import View
@@ -42,13 +42,11 @@ class Place(NamedTuple):
 class Module:
     """Its layout and build id come from memory, so they hold whatever has become of its file."""
 
+    generated = False
+    """Whether it stands for a JIT's image, and not for a file."""
+
     def __init__(self, view: View, region: Region, warn: Callable[[str], None]) -> None:
-        self._view = view
-        self._tell = warn
-        self._told: set[str] = set()
-        self._file: BinaryIO | None = None
-        self._loss: str | None = None
-        self.id = 0
+        self._begin(view, warn)
         self.region = region
         self.path = decode(region.path)
         self.name = os.path.basename(self.path)
@@ -57,6 +55,7 @@ class Module:
         # An emulator maps its guest's programs, in which our traps would mean something else.
         if (layout.word_size, layout.byte_order) != (arch.word_size, arch.byte_order):
             raise BadElfError(f"it is not for {arch.name}")
+        self.layout, self.cpu = layout, self._in_memory.machine
         self.segments = [s for s in self._in_memory.segments if s.type == elf.PT_LOAD]
         if not self.segments:
             raise BadElfError("it has nothing to load")
@@ -66,6 +65,14 @@ class Module:
         self._holes: list[range] = []
         self.build_id = self._in_memory.build_id(self._read_address)
         self._header = view.read(self.start, _HEADERS_AND_NOTES)
+
+    def _begin(self, view: View, warn: Callable[[str], None]) -> None:
+        self._view = view
+        self._tell = warn
+        self._told: set[str] = set()
+        self._file: BinaryIO | None = None
+        self._loss: str | None = None
+        self.id = 0
         self.ifunc_choices: dict[int, int] = {}
         """By the address of each resolver seen to have run, the address that it returned."""
         self.ifunc_names: dict[int, str] = {}
@@ -121,6 +128,24 @@ class Module:
 
     def has_code_at(self, address: int) -> bool:
         return any(0 <= address - self.bias - s.address < s.size for s in self.code)
+
+    def trap_harm(self, address: int) -> str | None:
+        """Why no trap may go there. To be asked before one does."""
+        return None
+
+    def still_has(self, address: int) -> bool:
+        """Once it is unloaded: whether a trap that was put there may still be in its code."""
+        return False
+
+    def may_define(self, name: str) -> bool:
+        """False if it is cheap to tell that neither its symbols nor its DWARF have the name."""
+        return True
+
+    def may_have_source(self, path: str) -> bool:
+        return True
+
+    def has_symbol_text(self, text: bytes) -> bool:
+        return self._from_file(lambda image: image is not None and has_text(image, text))
 
     def is_called(self, name: str) -> bool:
         if name in (self.name, self.path):
@@ -195,6 +220,11 @@ class Module:
         except BadElfError as error:
             self._warn(f"{self.path} is used only in part: {error}")
             return None
+
+    @property
+    def named_sections(self) -> dict[bytes, elf.Section]:
+        """Empty if its file is gone."""
+        return self._from_file(lambda image: image.named_sections if image else {})
 
     def section(self, name: bytes) -> bytes:
         """Empty if its file is gone, or has no such section."""
