@@ -74,6 +74,10 @@ class Runtimes:
             from ncai_server.runtimes.hotspot.runtime import HotSpot
 
             return HotSpot(self._modules.view, module, self._method_ids)
+        if module.name == "libcoreclr.so":
+            from ncai_server.runtimes.coreclr.runtime import CoreClr
+
+            return CoreClr(self._modules.view, module, self._method_ids)
         if sum(each.file_size for each in module.segments if each.flags & PF_W) >= _PYTHON_DATA:
             from ncai_server.runtimes.cpython import state_in
 

@@ -1,0 +1,94 @@
+"""Frames of managed methods and of the stubs between them, from any instruction."""
+
+import re
+from dataclasses import replace
+
+from ncai_server.runtimes.coreclr import unwind_data
+from ncai_server.runtimes.coreclr.code import Code
+from ncai_server.runtimes.coreclr.transitions import Transitions
+from ncai_server.symbols.dwarf import constants as dw
+from ncai_server.symbols.dwarf.operations import Op
+from ncai_server.target.module import Module
+from ncai_server.unwind.frames import NativeFrame
+from ncai_server.unwind.generated import Shape
+from ncai_server.unwind.rules import Rule, leading_to
+
+_WORD = 8
+_MOST_PUSHED_BY_A_STUB = 3
+# Around the return address of the frame that the runtime makes up under its handler of faults.
+_FAULT_WRAPPER, _WRAPPER_CALL = re.compile(rb"\x55\xe8.{4}\x5d\xc3", re.DOTALL), 6
+_RED_ZONE = 128
+
+
+class Frames:
+    """Its methods may raise UnreadableError."""
+
+    def __init__(self, module: Module, code: Code, transitions: Transitions) -> None:
+        self._module = module
+        self._code = code
+        self._transitions = transitions
+
+    def shape(self, frame: NativeFrame) -> Shape | None:
+        pc, code = frame.spot.pc, self._code
+        in_call = frame.spot.in_call and not self._has_faulted(frame)
+        address = pc - in_call
+        compiled = code.compiled_at(address)
+        name = None if compiled else code.stub_name(address)
+        if not compiled and not name:
+            return None
+        rule: Rule | str
+        if function := code.function_at(address):
+            rule = unwind_data.rule_at(code.memory, function, pc, in_call)
+        else:
+            rule = self._out_of_stub(frame)
+        if isinstance(rule, Rule):
+            rule = self._past_hijack(frame, rule)
+        return Shape(rule, name, (compiled.call_at(address),) if compiled else ())
+
+    def rescue(self, frame: NativeFrame) -> Rule | None:
+        # The threads' records are of a later moment than a sample.
+        call = None if frame.walk.survey.sample else self._transitions.call_out_above(frame.sp)
+        return call and leading_to(frame.walk.abi, frame.sp, *call, guess="runtime")
+
+    def _has_faulted(self, frame: NativeFrame) -> bool:
+        """Whether its pc is that of a bad access, which only poses as a return address."""
+        spot = frame.callee.spot if frame.callee else None
+        if not (spot and spot.module is self._module and spot.rule):
+            return False
+        return spot.rule.offset > _RED_ZONE and bool(
+            _FAULT_WRAPPER.match(frame.walk.survey.view.read(spot.pc - _WRAPPER_CALL, 8))
+        )
+
+    def _out_of_stub(self, frame: NativeFrame) -> Rule | str:
+        """Stubs have no unwind data. They save no registers, and push a few arguments at most."""
+        walk = frame.walk
+        for size in range(_WORD, (_MOST_PUSHED_BY_A_STUB + 2) * _WORD, _WORD):
+            pc = walk.memory.word(frame.sp + size - _WORD)
+            if pc and (self._is_return(frame, pc) or self._is_hijack(frame, pc)):
+                return Rule(walk.abi.sp, size, {walk.abi.pc: -_WORD})
+        return f".NET's stub at {frame.spot.pc:#x} has no return address on top of its stack"
+
+    def _is_return(self, frame: NativeFrame, pc: int) -> bool:
+        survey = frame.walk.survey
+        return bool(survey.returning_to(pc)) and frame.walk.abi.follows_call(survey.view.read, pc)
+
+    def _is_hijack(self, frame: NativeFrame, pc: int) -> bool:
+        """Whether it is the entry of one of the runtime's functions, to which no call returns."""
+        rule = frame.walk.survey.spot(pc, False).rule if pc in self._module else None
+        return bool(rule and (rule.base, rule.offset) == (frame.walk.abi.sp, _WORD))
+
+    def _past_hijack(self, frame: NativeFrame, rule: Rule) -> Rule | str:
+        """To stop a thread for a collection, the runtime may divert its next return."""
+        abi = frame.walk.abi
+        base = frame.sp if rule.base == abi.sp else frame.fp if rule.base == abi.fp else None
+        if base is None:
+            return rule
+        slot = base + rule.offset - _WORD
+        if not self._is_hijack(frame, frame.walk.memory.word(slot) or 0):
+            return rule
+        real = None if frame.walk.survey.sample else self._transitions.diverted_from(slot)
+        if real is None:
+            return ".NET has replaced a return address, to stop the thread for a collection"
+        saved = {dwarf: at for dwarf, at in rule.saved.items() if dwarf != abi.pc}
+        value = Op(dw.OP_CONSTU, real), Op(dw.OP_STACK_VALUE)
+        return replace(rule, saved=saved, computed={abi.pc: value})
