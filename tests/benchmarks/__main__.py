@@ -14,6 +14,7 @@ from benchmarks import (
     big_core,
     commands,
     java_stacks,
+    python_stacks,
     sampling,
     stack_dumps,
     tracer_memory,
@@ -28,7 +29,7 @@ MEMORY = "tracer_memory"
 def main():
     rated = [module.name for module in pkgutil.iter_modules(workloads.__path__)]
     names = [*rated, *stack_dumps.WORKLOADS, "java_stacks", MEMORY, "help", "trace"]
-    names += ["sampling", "big_core"]
+    names += ["python_stacks", "sampling", "big_core"]
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("peers", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("workloads", nargs="*", help=f"some of {', '.join(names)}")
@@ -59,6 +60,8 @@ def main():
             print_table([columns, ["---"] * len(columns), *table])
     if "java_stacks" in (arguments.workloads or names):
         java_stacks.main(contenders, arguments.rounds)
+    if "python_stacks" in (arguments.workloads or names):
+        python_stacks.main(contenders, arguments.rounds)
     if MEMORY in (arguments.workloads or names):
         tracer_memory.main()
     if "sampling" in (arguments.workloads or names):
