@@ -19,6 +19,7 @@ _LONGEST_EXPRESSION = 240
 _MOST_PARENTHESES = 16
 _LONGEST_KEY = 200
 
+_RESERVED = ("true", "false", "NULL", "nullptr", "sizeof")
 _WORD = re.compile(r"[^\W\d][\w$]*|[0-9]+")
 _QUALIFIED = re.compile(r"[^\W\d]\w*(::[^\W\d]\w*)*")
 _INNERMOST_BRACKETS = re.compile(r'"(?:[^"\\]|\\.)*"|`[^`]*`|\([^()"`]*\)|\[[^][()"`]*\]')
@@ -50,7 +51,7 @@ _NONE = Children(0, list[Node]().__getitem__)
 
 def identifier(name: str) -> str:
     """As an expression spells it."""
-    return name if _QUALIFIED.fullmatch(name) else f"`{name}`"
+    return name if _QUALIFIED.fullmatch(name) and name not in _RESERVED else f"`{name}`"
 
 
 def children_of(node: Node, raw: bool = False) -> Children:
@@ -60,14 +61,16 @@ def children_of(node: Node, raw: bool = False) -> Children:
     except RpcError:
         # The members of a corrupt container may show what is wrong with it.
         is_record = node.value.type.kind is Kind.RECORD and not node.value.type.layout.variants
-        return _members(node, _prefix(node, ".")) if is_record and node.value.address else _NONE
+        return _members(node, prefix_of(node, ".")) if is_record and node.value.address else _NONE
 
 
 def _children(node: Node, raw: bool) -> Children:
     value = node.value
     kind = value.type.kind
     if kind is Kind.POINTER:
-        return _behind(node, value, raw)
+        python = None if raw else value.target.python
+        found = python.children(node) if python else None
+        return _behind(node, value, raw) if found is None else found
     if kind not in (Kind.ARRAY, Kind.RECORD) or value.unavailable:
         return _NONE
     if value.address is not None and value.type.size:
@@ -83,7 +86,7 @@ def _children(node: Node, raw: bool) -> Children:
             return _only(Node("value", held, _dereferenced(node))) if held else _NONE
     if value.type.layout.variants:
         node = node._replace(value=value.field(value.variant()))
-    return _members(node, _prefix(node, "."))
+    return _members(node, prefix_of(node, "."))
 
 
 def _only(node: Node) -> Children:
@@ -103,13 +106,13 @@ def _behind(node: Node, pointer: Value, raw: bool) -> Children:
         return _only(inner)
     if (actual := most_derived(declared)) is not declared:
         inner = Node(inner.name, actual, _by_address(actual))
-        return _members(inner, _prefix(inner, "."))
+        return _members(inner, prefix_of(inner, "."))
     if type.kind is Kind.ARRAY or type.layout.variants or (not raw and shape_of(declared)):
         return children_of(inner, raw)
     if declared.address is not None and not declared.target.read_some(declared.address, 1):
         return _NONE
-    prefix = _prefix(node, "." if type.language == "rust" else "->")
-    return _members(inner, prefix or _prefix(inner, "."))
+    prefix = prefix_of(node, "." if type.language == "rust" else "->")
+    return _members(inner, prefix or prefix_of(inner, "."))
 
 
 def _members(node: Node, prefix: str | None) -> Children:
@@ -132,7 +135,7 @@ def _members(node: Node, prefix: str | None) -> Children:
 
 
 def _items(node: Node, items: Items) -> Children:
-    prefix = _prefix(node, "[")
+    prefix = prefix_of(node, "[")
 
     def at(index: int) -> Node:
         item = items.at(index)
@@ -168,7 +171,7 @@ def _as_octal(escape: re.Match[str]) -> str:
     return f"\\{int(escape[1], 16):03o}" if escape[1] else escape[0]
 
 
-def _prefix(node: Node, operator: str) -> str | None:
+def prefix_of(node: Node, operator: str) -> str | None:
     """The node's expression, ready for what follows a postfix operator."""
     expression = node.expression
     if expression and _is_unwieldy(expression):
@@ -179,7 +182,7 @@ def _prefix(node: Node, operator: str) -> str | None:
 
 
 def _dereferenced(node: Node) -> str | None:
-    operand = _prefix(node, "")
+    operand = prefix_of(node, "")
     return operand and f"*{operand}"
 
 

@@ -42,6 +42,8 @@ def describe(value: Value, name: str) -> dict[str, Any]:
     declared = value.dereference() if value.type.kind is Kind.POINTER else value
     if (actual := most_derived(declared)) is not declared:
         variable["dynamicType"] = actual.type.name
+    elif (python := value.target.python) and (actual_name := python.class_name(value)):
+        variable["dynamicType"] = actual_name
     return variable
 
 

@@ -1,8 +1,11 @@
 """The names that can be used in one frame, or in none."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
+from ncai_server.runtimes.interface import UnreadableError
 from ncai_server.stacks import Frame
+from ncai_server.unwind.generated import Call
 from ncai_server.values.names import Names
 from ncai_server.values.registers import register_value
 from ncai_server.values.target import Target
@@ -47,10 +50,22 @@ class Scope:
         return bool(self.frame and self.frame.position.call)
 
     @property
+    def interpreted(self) -> Call | None:
+        """The frame's call, if it has variables that can be read from its interpreter."""
+        call = self.frame.position.call if self.frame else None
+        return call if call and call.record and call.language == "python" else None
+
+    @property
     def problem(self) -> str | None:
         """Why the frame's variables are not known."""
         frame = self.frame
         if frame is None or frame.function:
+            return None
+        if (call := self.interpreted) and (python := self.target.python):
+            try:
+                python.variables(call)
+            except UnreadableError as error:
+                return error.message
             return None
         if call := frame.position.call:
             return f"{call.language.capitalize()} variables are not shown, only native ones"
@@ -60,6 +75,9 @@ class Scope:
         return frame.module.debug_problem or f"{place} has no debug information"
 
     def variables(self) -> list[Local]:
+        if (call := self.interpreted) and (python := self.target.python):
+            with suppress(UnreadableError):
+                return python.variables(call)
         return [
             Local(each.name, each.scope, each.binding(self.frame), each.shadowed)
             for each in self.names.declared
@@ -68,6 +86,8 @@ class Scope:
     def lookup(self, name: str) -> Value | None:
         """A local, a member of `this`, a global, an enumerator, a function or a plain symbol."""
         if self.is_managed and "::" not in name:
+            if (call := self.interpreted) and (python := self.target.python):
+                return python.lookup(call, name)
             # It may be the method's own variable, and some library has a global of any name.
             return None
         meanings = self.names.meanings
@@ -75,6 +95,8 @@ class Scope:
         if meaning is None or (meaning.module and not self.target.is_loaded(meaning.module)):
             self.target.refresh()
             if meaning or name not in meanings:
+                meanings[name] = self.names.resolve(name)
+            if meanings[name] is None and self.target.finds_a_jit():
                 meanings[name] = self.names.resolve(name)
             if (meaning := meanings[name]) is None:
                 return None
@@ -90,6 +112,8 @@ class Scope:
                 if rest and keyword in _TAGS:
                     name, tag = rest, keyword
                 known[key] = self.names.resolve_type(name, tag)
+        if known[key] is None and not tag and (python := self.target.python):
+            return python.type_named(name)
         return known[key]
 
     def register(self, name: str) -> Value | None:

@@ -63,6 +63,18 @@ class Computed(Storage):
 
 
 @dataclass(slots=True)
+class Managed(Computed):
+    """A pointer that stands for the Python object at it: an item, or a variable of Python code."""
+
+    def check_writable(self, offset: int, size: int, order: ByteOrder) -> None:
+        raise RpcError(
+            Code.ILLEGAL_ARGUMENT,
+            "Python's variables, items and attributes are read-only: "
+            "an assignment would have to count references",
+        )
+
+
+@dataclass(slots=True)
 class InMemory(Storage):
     target: Target
     address: int

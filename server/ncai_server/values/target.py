@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Protocol
 
 from ncai_protocol.errors import Code, RpcError
@@ -15,9 +15,11 @@ from ncai_server.values.c_types import builtins_of
 from ncai_server.values.catalogue import Catalogue
 
 if TYPE_CHECKING:
+    from ncai_server.runtimes import Runtime
     from ncai_server.values.call_sites import Calls
     from ncai_server.values.locations import Site
     from ncai_server.values.names import Names
+    from ncai_server.values.python import Python
 
 Writer = Callable[[int, bytes], None]
 
@@ -28,6 +30,7 @@ class Loading(Protocol):
     """Knows whether the list of modules may have changed, and brings it up to date."""
 
     def current(self) -> Modules: ...
+    def complete(self) -> Modules: ...
     def module_at(self, address: int) -> Module | None: ...
 
 
@@ -72,9 +75,12 @@ class Target:
             self.read_some = lambda address, size: modules.view.read(untagged(address), size)
         self.loss_at: Callable[[int], str | None] = lambda address: None
         """What became of memory that the program had, and that cannot be read."""
+        self.runtimes: Iterable[Runtime] = ()
+        self._python: tuple[object, Python | None] = (None, None)
         self._writer = writer
         self._loading = loading
         self._loaded = modules.in_search_order
+        self._generation = modules.generation
         self.catalogue = Catalogue(modules)
         # What other modules here have worked out, which holds while the same code is loaded.
         self.names: dict[tuple[int | None, Die | None], Names] = {}
@@ -82,9 +88,24 @@ class Target:
         self.calls: dict[Die, Calls] = {}
         self.blocks: dict[Module, Callable[[int], int]] = {}
 
+    @property
+    def python(self) -> Python | None:
+        """What reads Python objects, if the program has an interpreter."""
+        loaded = self.modules.in_search_order
+        if self._python[0] is not loaded:
+            found, reader = [each for each in self.runtimes if each.name == "cpython"], None
+            if found:
+                # Imported late, so that a tracer pays only for the runtimes that it meets.
+                from ncai_server.values.python import Python
+
+                reader = Python(self, found)
+            self._python = loaded, reader
+        return self._python[1]
+
     def check_caches(self, outdated: bool = False) -> None:
         loaded = self.modules.in_search_order
         changed = loaded is not self._loaded and loaded != self._loaded
+        changed |= self._generation != self.modules.generation
         if outdated or changed or len(self.names) > _MOST_PLACES:
             for names in self.names.values():
                 names.meanings.clear()
@@ -92,12 +113,19 @@ class Target:
             for cache in (self.names, self.sites, self.calls, self.blocks):
                 cache.clear()
             self.catalogue.forget_unloaded()
-        self._loaded = loaded
+        self._loaded, self._generation = loaded, self.modules.generation
 
     def refresh(self) -> None:
         if self._loading:
-            self._loading.current()
+            (self._loading.complete if self.modules.jit else self._loading.current)()
             self.check_caches()
+
+    def finds_a_jit(self) -> bool:
+        """For a name that nothing has: whether there are now further modules to search."""
+        if self._loading is None or self.modules.jit or not self.modules.find_jits():
+            return False
+        self.refresh()
+        return True
 
     def is_loaded(self, module: Module) -> bool:
         return self._loading is None or self._loading.module_at(module.start) is module

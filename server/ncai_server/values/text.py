@@ -90,7 +90,7 @@ def enumerator_text(type: Type, number: int) -> str:
 
 
 class Writer:
-    """Writes one value. Pointers are not followed, except Rust's, so a cycle costs little."""
+    """Writes one value. Pointers are not followed, except Rust's and Python's."""
 
     def __init__(self) -> None:
         self._room = LONGEST_TEXT
@@ -139,6 +139,10 @@ class Writer:
         if isinstance(value.storage, ImplicitPointer):
             return f"&{self.text(value.dereference(), depth + 1)}"
         address = value.to_int()
+        if address and (python := value.target.python) and python.follows(type):
+            text, is_cut = python.text(value, self._room, is_inner=depth > 0)
+            self.truncated |= is_cut
+            return self._spent(text)
         text = self._spent(hex(address))
         if not address:
             return text

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from copy import copy
 from struct import Struct
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 from ncai_server.arch import ir
 from ncai_server.values.compiling import Compiled, nodes
@@ -21,6 +21,9 @@ from ncai_server.values.target import Target
 from ncai_server.values.text import LONGEST_INNER_STRING, text_of
 from ncai_server.values.types import Kind, Type
 from ncai_server.values.value import Value
+
+if TYPE_CHECKING:
+    from ncai_server.values.python import Python
 
 T = TypeVar("T")
 
@@ -64,7 +67,10 @@ class Capture:
     def __init__(self, target: Target, compiled: Compiled) -> None:
         self.fields: list[ir.Field] = []
         self.size = 0
-        self._target = target
+        self._python = target.python
+        self._target = copy(target)
+        # An interpreter that is loaded later must not be asked about what was recorded long ago.
+        self._target.runtimes = ()
         self._compiled = compiled
         self.type = type = compiled.type
         self._regions: list[_Region] = []
@@ -202,7 +208,7 @@ class Capture:
 
     def _follow(self, type: Type, word_at: Callable[[int], ir.Node]) -> None:
         """Records what the description reads beyond the value's own bytes."""
-        strings = list(_strings_in(type, 0, 0))
+        strings = list(_strings_in(type, 0, 0, self._python))
         if len(strings) > _MOST_STRINGS:
             raise ir.UnfitError(f"{type.name} has more than {_MOST_STRINGS} strings")
         is_pointer = type.kind is Kind.POINTER
@@ -226,12 +232,14 @@ def _is_text(type: Type) -> bool:
     return type.language != "rust" and type.target.is_character
 
 
-def _strings_in(type: Type, offset: int, depth: int) -> Iterator[int]:
+def _strings_in(type: Type, offset: int, depth: int, python: Python | None) -> Iterator[int]:
     """Where it has pointers to C strings. Raises UnfitError if its text needs other memory."""
     kind = type.kind
     is_borrowed = type.language == "rust" and type.name.startswith(("&", "alloc::boxed::Box<"))
     if kind is Kind.REFERENCE or is_borrowed or reader_for(type) or depth > _DEEPEST:
         raise ir.UnfitError(f"what {type.name} holds is elsewhere in memory")
+    if python and python.follows(type):
+        raise ir.UnfitError(f"{type.name} is a Python object, whose contents a probe cannot record")
     if kind is Kind.POINTER and _is_text(type):
         if type.target.size != 1:
             raise ir.UnfitError(f"{type.name} is a string of wide characters")
@@ -240,11 +248,12 @@ def _strings_in(type: Type, offset: int, depth: int) -> Iterator[int]:
         if not type.count and _is_text(type):
             raise ir.UnfitError(f"the length of {type.name} is not known")
         step = type.target.size or 0
-        for inner in _strings_in(type.target, offset, depth + 1):
+        for inner in _strings_in(type.target, offset, depth + 1, python):
             yield from (inner + index * step for index in range(min(type.count or 0, _LARGEST)))
     elif kind is Kind.RECORD:
         for member in (*type.members, *(each.member for each in type.layout.variants)):
             if member.locate is not None:
                 raise ir.UnfitError(f"{type.name} has a virtual base")
             if not member.artificial:
-                yield from _strings_in(member.type, offset + member.bit_offset // 8, depth + 1)
+                start = offset + member.bit_offset // 8
+                yield from _strings_in(member.type, start, depth + 1, python)

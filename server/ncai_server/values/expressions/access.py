@@ -6,7 +6,7 @@ from ncai_server.values import containers
 from ncai_server.values.dynamic import most_derived
 from ncai_server.values.expressions.operands import Operand, as_scalar, as_value
 from ncai_server.values.scope import Scope
-from ncai_server.values.storage import Missing
+from ncai_server.values.storage import Managed, Missing
 from ncai_server.values.target import NoValue
 from ncai_server.values.types import INTEGRAL, Kind, Type
 from ncai_server.values.value import Mismatch, Value
@@ -26,6 +26,10 @@ def dereference(value: Value) -> Value:
 def member(value: Value, name: str, arrow: bool, scope: Scope) -> Value:
     """Both operators follow pointers; they differ in whose member wins on a smart pointer."""
     value = value.referent()
+    python = value.target.python
+    is_managed = isinstance(value.storage, Managed)
+    if python and is_managed and (found := python.member(value, name)):
+        return found
     if arrow:
         value = containers.pointee(value) or value
     # rustc calls the fields of a tuple `__0`, `__1` and so on.
@@ -35,6 +39,11 @@ def member(value: Value, name: str, arrow: bool, scope: Scope) -> Value:
             found = holder.member(field) or most_derived(holder).member(field)
             if found := found or _static_member(holder.type, name, scope):
                 return found
+    if python and (found := python.member(value, name)):
+        return found
+    if python and (called := python.class_name(value)):
+        lack = "" if is_managed else f"{holder.type.name} has no member `{name}`, and "
+        raise Mismatch(f"{lack}no attribute `{name}` is stored in the Python {called}")
     if holder.type.kind is Kind.RECORD and holder.type.size is None:
         raise Mismatch(f"the debug information does not list the members of {holder.type.name}")
     if holder.type.layout.variants:
@@ -77,6 +86,10 @@ def element(value: Value, index: Operand) -> Value:
     if value.type.kind in INTEGRAL and index.type.kind in (Kind.POINTER, Kind.ARRAY):
         value, index = as_value(index, value.target), value
     value = _borrowed(value)
+    # On a C pointer, a number between the brackets keeps the meaning that it has in C.
+    is_key = isinstance(value.storage, Managed) or index.type.kind not in INTEGRAL
+    if is_key and (python := value.target.python) and (found := python.element(value, index)):
+        return found
     if value.type.kind not in (Kind.POINTER, Kind.ARRAY):
         if found := containers.subscript(value, as_value(index, value.target)):
             return found
@@ -104,6 +117,8 @@ def _borrowed(value: Value) -> Value:
 
 
 def length(value: Value) -> int:
+    if (python := value.target.python) and (count := python.length(value.referent())) is not None:
+        return count
     for holder in _holders(value.referent()):
         if (count := containers.length_of(holder)) is not None:
             return count
@@ -116,6 +131,8 @@ def string(value: Value, enough: int | None = None) -> bytes | None:
     if value.type.kind is Kind.POINTER and not value.unavailable and not value.to_int():
         return None
     found = containers.string_of(value, enough)
+    if found is None and (python := value.target.python):
+        found = python.string(value, enough)
     if found is None:
         raise _lacks(value, "characters to compare")
     return found

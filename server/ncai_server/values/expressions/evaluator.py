@@ -26,6 +26,7 @@ from ncai_server.values.expressions.operands import (
     scalar_form,
 )
 from ncai_server.values.scope import Scope
+from ncai_server.values.storage import Managed
 from ncai_server.values.target import NoValue, Target, Unreadable
 from ncai_server.values.types import Kind, Type
 from ncai_server.values.value import Mismatch, Value
@@ -95,6 +96,8 @@ class Compiler:
 
     def _read(self, value: Value, node: syntax.Node) -> Scalar:
         try:
+            if value.storage.__class__ is Managed and (python := value.target.python):
+                return python.number(value) or as_scalar(value)
             return as_scalar(value)
         except Mismatch as error:
             raise BadExpression(error.message, node.position) from None
@@ -331,7 +334,8 @@ def unknown_name(node: syntax.Name, scope: Scope) -> BadExpression:
         )
     if scope.is_managed and "::" not in node.name:
         remedy = f"for a native global, write `::{node.name}`"
-        return BadExpression(f"{scope.problem}; {remedy}", node.position)
+        problem = scope.problem or f"there is no local or global `{node.name}` in this frame"
+        return BadExpression(f"{problem}; {remedy}", node.position)
     reason = f"there is no `{node.name}` in this scope"
     return BadExpression(f"{reason}: {scope.problem}" if scope.problem else reason, node.position)
 
@@ -396,7 +400,11 @@ def truth_type(scope: Scope) -> Type:
 
 def _is_string_object(operand: Operand) -> bool:
     """Two `char` pointers compare as addresses, as in C; a library's strings by their contents."""
-    if isinstance(operand, Scalar) or operand.type.kind not in _OBJECTS:
+    if isinstance(operand, Scalar):
+        return False
+    if operand.storage.__class__ is Managed and (python := operand.target.python):
+        return python.is_string(operand)
+    if operand.type.kind not in _OBJECTS:
         return False
     try:
         shape = containers.shape_of(operand.referent())

@@ -89,8 +89,9 @@ def _is_type(name: str, scope: Scope) -> bool:
     if name in types.BUILTINS:
         return True
     # The program's `byte` must not lose to an enumerator of that name deep inside libc.
-    meaning = scope.names.meanings.get(name) if scope.lookup(name) else None
-    is_near = meaning is not None and meaning.module is None
+    is_known = scope.lookup(name) is not None
+    meaning = scope.names.meanings.get(name) if is_known else None
+    is_near = (meaning is not None and meaning.module is None) or (is_known and scope.is_managed)
     return not is_near and scope.type_named(name) is not None
 
 

@@ -69,6 +69,8 @@ class Layout:
         self.func_qualname = head + 24
         self.exception_args = head + 8
         self.md_dict = head
+        self.gi_qualname = head + {10: 32, 11: 24}.get(minor, 16)
+        self.od_first = head + 32
 
         self.co_flags = head + (32 if minor >= 11 else 20)
         self.co_argcount = head + {10: 0, 11: 40}.get(minor, 36)

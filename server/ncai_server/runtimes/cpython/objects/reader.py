@@ -54,7 +54,9 @@ class Objects:
             while chain[-1] not in chain[:-1] and len(chain) < 16:
                 chain.append(self.memory.word(chain[-1] + self.layout.ob_type))
             flags = [self.memory.word(each + self.layout.tp_flags) for each in chain]
-            if chain[-1] != chain[-2] or not all(each & layout.IS_TYPE for each in flags[1:]):
+            root = self.memory.text(self.memory.word(chain[-1] + self.layout.tp_name))
+            is_rooted = chain[-1] == chain[-2] and root == "type"
+            if not is_rooted or not all(each & layout.IS_TYPE for each in flags[1:]):
                 raise self.memory.torn(f"{address:#x} is not an object")
             self._flags[type] = flags[0]
         return type
