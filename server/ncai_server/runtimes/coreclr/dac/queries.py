@@ -28,6 +28,7 @@ _THREAD_STORE, _DOMAINS, _ASSEMBLIES, _GET_MODULE, _MODULE_DATA = 3, 5, 9, 12, 1
 _MODULES_OF_ASSEMBLY, _THREAD_DATA, _METHOD_DATA, _METHOD_NAME, _FROM_TOKEN = 15, 17, 20, 22, 24
 _CODE_HEADER, _FRAME_NAME, _FILE_NAME, _HEAP_DATA = 26, 43, 45, 46
 _TIERED_VERSIONS = 3  # ISOSDacInterface5
+_REJIT_DATA, _MODIFIED_IL = 4, 5  # ISOSDacInterface7
 _RUNTIME_NAME = 15  # IXCLRDataProcess
 _METHOD_DEFINITION, _MODULE_REQUEST = 25, 36  # IXCLRDataModule
 _INSTANCES = 4  # IXCLRDataMethodDefinition
@@ -40,6 +41,7 @@ _MODULE = struct.Struct("<QQQQQ120x")
 _IMAGE = struct.Struct("<I4xI12xQQQQ")
 _VERSION = struct.Struct("<QI4xQ")
 _REJIT = struct.Struct("<Q16x")
+_REJIT_IL, _PROFILER_IL = struct.Struct("<8xQQ"), struct.Struct("<8xQI4x")
 _HEAP = struct.Struct("<4xI8x")
 _MOST_THREADS, _MOST_VERSIONS, _LARGEST_IMAGE = 100_000, 256, 1 << 32
 _NO_FRAME = (1 << 64) - 1
@@ -84,6 +86,18 @@ class Dac:
     def rejit_at(self, code: Code) -> int:
         """The id of the IL that it was compiled from."""
         return method_at(self._asking, code.method, code.start).rejit
+
+    def replaced_il(self, method: int) -> tuple[int, int]:
+        """The address of the IL that overrides its assembly's, or 0; and the ReJIT in force."""
+        what = f"the IL of the method at {method:#x}"
+        il, rejit = self._asking.record(what, _PROFILER_IL, Interface.SOS7, _MODIFIED_IL, method)
+        return il, rejit
+
+    def rejit_record(self, method: int, rejit: int) -> tuple[int, int]:
+        """The addresses of that ReJIT's IL and of its ILCodeVersionNode."""
+        what, subject = f"ReJIT {rejit} of the method at {method:#x}", Interface.SOS7
+        il, node = self._asking.record(what, _REJIT_IL, subject, _REJIT_DATA, method, rejit)
+        return il, node
 
     def method_name(self, method: int) -> str:
         """With instantiation and parameters. After each flush it reads the module's metadata."""
