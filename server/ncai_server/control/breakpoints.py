@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from ncai_protocol.errors import Code, RpcError
-from ncai_server.control import placement, probed
+from ncai_server.control import jit_code, placement, probed
 from ncai_server.control.compiled_code import NO_TRAPS, CompiledCode
 from ncai_server.control.hooks import Action
 from ncai_server.control.intents import Breakpoint, Request, Rigging
@@ -17,6 +17,7 @@ from ncai_server.control.scopes import scope_of
 from ncai_server.control.slots import execution_slot
 from ncai_server.control.thread import Thread
 from ncai_server.target.lookup import Caller, Definition
+from ncai_server.target.modules import Changes
 from ncai_server.values.quick import QuickCondition
 from ncai_server.values.scope import Scope
 
@@ -135,7 +136,7 @@ class Breakpoints:
         self._arm(breakpoint)
 
     def _install(self, request: Request, call: Caller | None) -> Breakpoint:
-        modules, address = self.program.loader.current(), request.place.address
+        modules, address = self.program.loader.guarded(), request.place.address
         anchor = None if address is None else placement.anchor(modules, address)
         breakpoint = Breakpoint(0, request, anchor, request.ignore)
         try:
@@ -232,9 +233,12 @@ class Breakpoints:
         self.program = program
         self.compiled = CompiledCode(program, self._recompiled)
 
-    def resolve_again(self) -> None:
+    def resolve_again(self, images: Changes | None = None) -> None:
+        """`images` are a JIT's, if nothing else has changed."""
         modules = self.program.loader.known
         for breakpoint in (*self, *self._internal):
+            if images and not jit_code.concerns(modules, images, breakpoint):
+                continue
             before, address = breakpoint.placement, breakpoint.request.place.address
             try:
                 # An address outside any module stays as it is: nothing says what became of it.

@@ -379,7 +379,7 @@ class Controller:
             self._send(
                 self.event("watchpointChanged", None, watchpoint=watchpoint.id, change="cleared")
             )
-        self._modules_changed(Changes([], list(old.loader.known)), None)
+        self._modules_changed(Changes([], old.loader.known.everything()), None)
         if old.loader.wanted:
             self.program.loader.watch()
         self._family.release_guests()
@@ -409,8 +409,10 @@ class Controller:
             if report not in held:
                 report.policy = Policy.NONE
                 self._send(report)
-        self.breakpoints.resolve_again()
-        if self.program.probing:
+        only_jits = all(module.generated for module in (*changes.loaded, *changes.unloaded))
+        self.breakpoints.resolve_again(changes if only_jits else None)
+        # No probe is in a JIT's code.
+        if self.program.probing and not only_jits:
             self.program.probing.modules_changed(bool(changes.unloaded))
         return held
 

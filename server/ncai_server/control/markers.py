@@ -52,7 +52,7 @@ class Markers:
     def _takes_a_trap(self, address: int) -> bool:
         module = self._modules.at(address)
         if module and module.has_code_at(address) and module.is_still_mapped():
-            return True
+            return not module.trap_harm(address)
         if self._is_generated(address):
             return False
         for region in self._modules.view.regions():

@@ -52,7 +52,7 @@ def anchor(modules: Modules, address: int) -> Anchor | None:
 
 
 def at_anchor(modules: Modules, place: Anchor, mechanism: str) -> Placement:
-    for module in modules:
+    for module in modules.everything():
         if (module.path, module.build_id) == (place.path, place.build_id):
             return at_address(modules, module.start + place.offset, mechanism)
     return Placement(message=f"pending: {place.path} is not loaded")
@@ -62,7 +62,9 @@ def at_address(modules: Modules, address: int, mechanism: str) -> Placement:
     region = next((r for r in modules.view.regions() if r.start <= address < r.end), None)
     if region is None:
         raise unmapped(address)
-    if not region.executable:
+    module = modules.at(address)
+    # A JIT may register its code before it makes that executable.
+    if not region.executable and not (module and module.generated and module.has_code_at(address)):
         raise RpcError(
             Code.INVALID_ADDRESS,
             f"address {address:#x} is data, not code; watchpoint.set watches data",
@@ -74,10 +76,12 @@ def at_address(modules: Modules, address: int, mechanism: str) -> Placement:
     if mechanism == "hardware":
         return Placement({address: mechanism}, lines=lines)
     if region.shared:
-        harm = "it is in a shared mapping, where a trap would reach its file and other processes"
+        harm: str | None = (
+            "it is in a shared mapping, where a trap would reach its file and other processes"
+        )
     elif (start := _enclosing_instruction(modules, address)) is not None:
         harm = f"it is inside the instruction at {start:#x}, which a trap would corrupt"
-    else:
+    elif not (harm := module.trap_harm(address) if module else None):
         return Placement({address: "trap"}, lines=lines)
     if mechanism == "trap":
         raise RpcError(Code.INVALID_LOCATION, f"cannot put a trap at {address:#x}: {harm}")
@@ -100,7 +104,7 @@ def on_function(
 
     def search() -> Placement:
         if module is not None:
-            within = [each for each in modules if each.is_called(module)]
+            within = [each for each in modules.everything() if each.is_called(module)]
             found = lookup(modules, name, within, call, any_scope=True)
             return _on_function(modules, name, found, within, _chosen(mechanism), at_entry)
         near, far = modules.by_nearness()
@@ -111,7 +115,7 @@ def on_function(
         found = lookup(modules, name, far, call, any_scope=True)
         return _on_function(modules, name, found, far, _chosen(mechanism), at_entry)
 
-    return naming.settled(modules, search)
+    return fitted(modules, naming.settled(modules, search), mechanism)
 
 
 def on_line(
@@ -127,7 +131,8 @@ def on_line(
 
     def search() -> naming.LineMatch | None:
         if module is not None:
-            return naming.find_line((m for m in modules if m.is_called(module)), file, line, paths)
+            within = [each for each in modules.everything() if each.is_called(module)]
+            return naming.find_line(within, file, line, paths)
         near, far = modules.by_nearness()
         return naming.find_line(near, file, line, paths) or naming.find_line(far, file, line, paths)
 
@@ -135,6 +140,8 @@ def on_line(
     if match is None:
         program = modules.at(modules.entry_point)
         why = f"; {program.debug_problem}" if program and program.debug_problem else ""
+        if any(each.may_have_source(file) for each in modules.generated):
+            return Placement(message=f"pending: no code has been compiled for {file}:{line}")
         return Placement(message=f"pending: no loaded module has code from {file!r}{why}")
     if not match.statements:
         raise RpcError(
@@ -156,6 +163,22 @@ def on_line(
             "function has the breakpoint, so some passes may be missed"
         )
         placement.message = f"{placement.message}; {partial}" if placement.message else partial
+    return fitted(modules, placement, mechanism)
+
+
+def fitted(modules: Modules, placement: Placement, mechanism: str) -> Placement:
+    """With debug registers where a JIT's code takes no trap."""
+    harms = {
+        address: harm
+        for address, how in (placement.locations.items() if modules.jit else ())
+        if how == "trap" and (home := modules.at(address)) and (harm := home.trap_harm(address))
+    }
+    for address, harm in harms.items():
+        if mechanism == "trap":
+            raise RpcError(Code.INVALID_LOCATION, f"cannot put a trap at {address:#x}: {harm}")
+        placement.locations[address] = "hardware"
+    notes = [f"uses a debug register: {harm}" for harm in dict.fromkeys(harms.values())]
+    placement.message = "; ".join(filter(None, (placement.message, *notes))) or None
     return placement
 
 
@@ -241,6 +264,8 @@ def _lines(modules: Modules, addresses: Iterable[int]) -> dict[int, tuple[str, i
 
 def _is_code(modules: Modules, definition: Definition) -> bool:
     home = modules.at(definition.address)
+    if definition.module.generated and home is not definition.module:
+        return False
     return bool(home and home.has_code_at(definition.address))
 
 

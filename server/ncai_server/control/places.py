@@ -35,8 +35,8 @@ class Place:
             )
         chosen = [
             module
-            for module in modules
+            for module in modules.everything()
             if (module.is_called(self.module) if self.module else modules.entry_point in module)
         ]
         entries = (at for module in chosen for at in placement.function_entries(module))
-        return Placement(dict.fromkeys(entries, "trap"))
+        return placement.fitted(modules, Placement(dict.fromkeys(entries, "trap")), mechanism)

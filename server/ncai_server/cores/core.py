@@ -68,6 +68,7 @@ class Core:
         self.runtimes = Runtimes(modules, count(1), self._identify)
         opened.callback(self.runtimes.close)
         self.target = Target(modules, loading=self.loader)
+        self.target.runtimes = self.runtimes
         self.target.loss_at = self.memory.loss_at
         self.threads: dict[int, CoreThread] = {}
         for each in notes.threads:

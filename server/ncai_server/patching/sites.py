@@ -1,6 +1,6 @@
 """The trap instructions in one address space, and its memory as it looks without them."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -99,6 +99,21 @@ class Sites:
             self.erase(Entry.PADDING, at)
         self._lifted &= self._sites.keys()
         self.retired = {at: old for at, old in self.retired.items() if not start <= at < end}
+
+    def evict(self, start: int, end: int, is_intact: Callable[[int], bool]) -> None:
+        """The code in that range has been given up. It may still run, or have been replaced."""
+        for at in list(self._within(start, end - start)):
+            if is_intact(at):
+                for claim in list(self._sites[at].claims):
+                    self.release(at, claim)
+            else:
+                self.forget(at, at + 1)
+
+    def reuse(self, start: int, end: int) -> None:
+        """New code is there. A trap of its own must not be taken for an old one, after a fork."""
+        for at in [at for at in self.retired if start <= at < end]:
+            if self.memory.read(at, len(self.trap)) == self.trap:
+                del self.retired[at]
 
     def borrow(self, address: int, code: bytes) -> bool:
         """Puts code of ours in padding, until `give_back`."""

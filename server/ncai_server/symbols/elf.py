@@ -64,7 +64,8 @@ class Elf:
         self.type: int = fields[1]
         self.machine: int = fields[2]
         self.entry: int = fields[4]
-        self._segments_at, self._sections_at = fields[5:7]
+        self._segments_at: int = fields[5]
+        self.sections_at: int = fields[6]
         self._segment_count, _, self._section_count, self._names_index = fields[10:]
 
     def exactly(self, offset: int, size: int) -> bytes:
@@ -73,33 +74,41 @@ class Elf:
     @cached_property
     def segments(self) -> list[Segment]:
         record, count = self.layout.segment, self._segment_count
-        if count == _PN_XNUM and self._sections_at:
+        if count == _PN_XNUM and self.sections_at:
             count = self._first_section().info
         rows = record.iter_unpack(self.exactly(self._segments_at, count * record.size))
         if self.layout.word_size == 4:
             return [Segment._make((row[0], row[6], *row[1:6], row[7])) for row in rows]
         return [Segment(*row) for row in rows]
 
+    @property
+    def section_count(self) -> int:
+        return self.sections_at and (self._section_count or self._first_section().size)
+
     @cached_property
     def sections(self) -> list[Section]:
-        if not self._sections_at:
+        if not self.sections_at:
             return []
-        record, count = self.layout.section, self._section_count or self._first_section().size
-        table = self.exactly(self._sections_at, count * record.size)
+        record = self.layout.section
+        table = self.exactly(self.sections_at, self.section_count * record.size)
         return [Section(*row) for row in record.iter_unpack(table)]
 
     def _first_section(self) -> Section:
         """It keeps the counts that are too large for the header."""
         record = self.layout.section
-        return Section(*record.unpack(self.exactly(self._sections_at, record.size)))
+        return Section(*record.unpack(self.exactly(self.sections_at, record.size)))
 
     @cached_property
     def named_sections(self) -> dict[bytes, Section]:
         if not self.sections:
             return {}
-        index = self.sections[0].link if self._names_index == _SHN_XINDEX else self._names_index
-        names = self.contents(self.section(index))
+        names = self.section_names
         return {string_at(names, section.name): section for section in self.sections}
+
+    @property
+    def section_names(self) -> bytes:
+        index = self.sections[0].link if self._names_index == _SHN_XINDEX else self._names_index
+        return self.contents(self.section(index))
 
     def section(self, index: int) -> Section:
         if index >= len(self.sections):

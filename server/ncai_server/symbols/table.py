@@ -29,6 +29,7 @@ _MARK = rb"\$[adtx][.\0]"
 _HIGHEST = (1 << 64) - 1
 _REMEMBERED = 1 << 12
 _WINDOW_BITS = 16
+_PIECE = 1 << 16
 _MOST_SCANS = 200
 """After so many, sorting would have been as cheap."""
 
@@ -50,6 +51,17 @@ def symbol_rows(image: Elf, section: Section) -> Iterator[tuple[int, ...]]:
     if image.layout.word_size == 8:
         return rows
     return ((name, kind, other, home, at, size) for name, at, size, kind, other, home in rows)
+
+
+def has_text(image: Elf, text: bytes) -> bool:
+    """Whether it is among the names of the symbols. Nothing is indexed, and nothing kept."""
+    tables = (*image.of_type(elf.SHT_DYNSYM), *image.of_type(elf.SHT_SYMTAB))
+    for strings in dict.fromkeys(image.section(table.link) for table in tables):
+        for at in range(0, strings.size, _PIECE):
+            size = min(_PIECE + len(text), strings.size - at)
+            if text in image.exactly(strings.offset + at, size):
+                return True
+    return False
 
 
 class _Order:

@@ -1,5 +1,6 @@
 """From a name to the code or data that the program really uses under it."""
 
+import sys
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -44,6 +45,7 @@ def lookup(
     plain, _, version = name.encode().partition(b"@")
     version = version.lstrip(b"@")
     near, far = modules.by_nearness() if within is None else (within, [])
+    near = [module for module in near if module.may_define(name)]
     tables = [(module, module.symbols) for module in (*near, *far)]
     found = _search(tables + [(m, m.debug_files.symbols) for m in near], plain, any_scope)
     if not found and not near_only:
@@ -58,8 +60,10 @@ def lookup(
     def preference(entry: tuple[Module, Symbol]) -> tuple[bool, int, bool, bool]:
         module, symbol = entry
         # The program's own static function hides a library's; a library's hides nothing.
-        hidden = not symbol.exported and rank[module] > 0
-        return hidden, rank[module], [symbol.version] != wanted[:1], not symbol.default
+        # The images of JITs come last, the newest of them first.
+        place = rank.get(module, sys.maxsize - module.id)
+        hidden = not symbol.exported and place > 0
+        return hidden, place, [symbol.version] != wanted[:1], not symbol.default
 
     definitions = []
     for module, symbol in sorted(found, key=preference):

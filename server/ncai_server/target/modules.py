@@ -1,9 +1,9 @@
 """The modules of a target: found in its memory map, and ordered by its loader's list."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.linux import procfs
@@ -12,6 +12,9 @@ from ncai_server.symbols import elf
 from ncai_server.symbols.elf import BadElfError
 from ncai_server.target.module import VDSO, Module
 from ncai_server.target.view import View, read_word
+
+if TYPE_CHECKING:
+    from ncai_server.target.jit.registry import Registry
 
 # Word offsets in <link.h>'s `r_debug` and `link_map`.
 _R_MAP, _R_BRK, _R_STATE = 1, 2, 3
@@ -25,6 +28,8 @@ class Changes(NamedTuple):
 
 
 class Modules:
+    """It iterates over those that are files. `everything` has the images of JITs too."""
+
     def __init__(self, view: View, ids: Iterator[int], warn: Callable[[str], None]) -> None:
         self.view = view
         self._ids = ids
@@ -34,6 +39,11 @@ class Modules:
         self._surrounding: list[Module] = []
         """Those with another in a hole between their segments."""
         self.in_search_order: list[Module] = []
+        self.jit: Registry | None = None
+        """Once a module has been found to have the GDB JIT interface."""
+        self._unsearched: list[Module] = []
+        self.generation = 0
+        """Rises whenever a JIT's images change."""
 
     def __iter__(self) -> Iterator[Module]:
         return iter(self.in_search_order)
@@ -51,10 +61,31 @@ class Modules:
         module = self._by_address[index - 1] if index else None
         if module and address in module:
             return module
-        return next((each for each in self._surrounding if address in each), None)
+        found = next((each for each in self._surrounding if address in each), None)
+        return self.jit.at(address) if self.jit and not found else found
+
+    def file_within(self, start: int, end: int) -> Module | None:
+        """One that has any of those addresses."""
+        first = max(bisect_right(self._starts, start) - 1, 0)
+        for module in (
+            *self._by_address[first : bisect_left(self._starts, end)],
+            *self._surrounding,
+        ):
+            edges = (module.bias + segment.address for segment in module.segments)
+            if start in module or any(start <= edge < end for edge in edges):
+                return module
+        return None
+
+    @property
+    def generated(self) -> list[Module]:
+        """The images of JITs, the oldest first."""
+        return list(self.jit.images) if self.jit else []
+
+    def everything(self) -> list[Module]:
+        return [*self, *self.generated]
 
     def find(self, given: int | str) -> Module:
-        for module in self:
+        for module in self.everything():
             if module.id == given or (isinstance(given, str) and module.is_called(given)):
                 return module
         raise RpcError(Code.INVALID_MODULE, f"no module {given!r} is loaded; see module.list")
@@ -63,11 +94,12 @@ class Modules:
         """Those that the user has built, and those whose debug files would be a distribution's.
 
         Searching the second kind costs time and memory, and finds private names that are seldom
-        the ones meant. So it is for names that the first kind does not have.
+        the ones meant. So it is for names that the first kind does not have. The images of JITs
+        are of the first kind.
         """
         program = self.at(self.entry_point)
         near = [m for m in self if m is program or not m.debug_files.is_the_systems]
-        return near, [module for module in self if module not in near]
+        return near + self.generated, [module for module in self if module not in near]
 
     def refresh(self) -> Changes:
         known = {_identity(module.region): module for module in self._by_address}
@@ -90,10 +122,34 @@ class Modules:
             module.id = next(self._ids)
         for module in known.values():
             module.close()
-        return Changes(loaded, list(known.values()))
+        changes = Changes(loaded, list(known.values()))
+        if loaded or known:
+            self._unsearched = [
+                m for m in (*self._unsearched, *loaded) if m not in changes.unloaded
+            ]
+            if self.jit:
+                self.jit.take_in(changes)
+        return changes
+
+    def find_jits(self) -> "Registry | None":
+        """The first call reads the names of every module's symbols, so nothing makes it idly."""
+        while self._unsearched:
+            module = self._unsearched.pop()
+            if module.has_symbol_text(b"__jit_debug_"):
+                from ncai_server.target.jit.registry import Registry  # Few programs have a JIT.
+
+                self.jit = self.jit or Registry(self, self._ids, self._warn)
+                self.jit.search(module)
+        return self.jit
+
+    def jit_changes(self) -> Changes:
+        """Since the last call. The caller closes the unloaded modules."""
+        changes = self.jit.changes() if self.jit else Changes([], [])
+        self.generation += bool(changes.loaded or changes.unloaded)
+        return changes
 
     def close(self) -> None:
-        for module in self:
+        for module in self.everything():
             module.close()
 
     def loader_hook(self) -> int | None:

@@ -27,15 +27,15 @@ class LineMatch(NamedTuple):
 def settled(modules: Modules, search: Callable[[], _T]) -> _T:
     """Stops are served during a long search, so the target may load a library meanwhile."""
     while True:
-        before = list(modules)
+        before = list(modules), modules.generation
         found = search()
-        if before == list(modules):
+        if before == (list(modules), modules.generation):
             return found
 
 
 def copies_of(module: Module, name: str) -> list[Function]:
     """The overloads, template instances, clones and inlined copies that its DWARF describes."""
-    debug = module.debug
+    debug = module.debug if module.may_define(name) else None
     if debug is None:
         return []
     plain, parameters = names.split_parameters(name)
@@ -61,21 +61,11 @@ def find_line(
 
     `file` is the end of a path. Given `paths`, the file is exactly one of those instead.
     """
-
-    def statements_of(debug: DebugInfo) -> list[Statement]:
-        if not paths:
-            return debug.positions.statements_in(ending_of(file))
-        return [
-            statement
-            for path in map(posixpath.normpath, paths)
-            for statement in debug.positions.statements_in(ending_of(path))
-            if statement.file == path
-        ]
-
     known = [
         (module, debug, statements)
         for module in modules
-        if (debug := module.debug) and (statements := statements_of(debug))
+        if not module.generated or has_line(module, file, line, paths)
+        if (debug := module.debug) and (statements := _statements(debug, file, paths))
     ]
     if not known:
         return None
@@ -96,6 +86,40 @@ def find_line(
         if len(on_line) > len(firsts) and not scattered:
             scattered = debug.positions.is_scattered(on_line, statements)
     return LineMatch(found, max(everything, key=lambda statement: statement.line), scattered)
+
+
+def has_line(module: Module, file: str, line: int, paths: Sequence[str]) -> bool:
+    """Whether the line is within one of its functions.
+
+    A JIT compiles a file function by function. So a line that an image lacks has not become the
+    next line that it has, nor is it beyond the file's end: its code may be yet to come.
+    """
+    debug = module.debug if any(map(module.may_have_source, paths or [file])) else None
+    if debug is None:
+        return False
+    statements = _statements(debug, file, paths)
+    if any(each.line == line for each in statements):
+        return True
+    before: set[object] = set()
+    after: set[object] = set()
+    for each in statements:
+        for function in debug.functions_at(each.address)[:1]:
+            declaration = function.die.declaration
+            (before if each.line < line else after).add(declaration)
+            if 0 < (declaration.number(dw.AT_DECL_LINE) or 0) <= line:
+                before.add(declaration)
+    return not before.isdisjoint(after)
+
+
+def _statements(debug: DebugInfo, file: str, paths: Sequence[str]) -> list[Statement]:
+    if not paths:
+        return debug.positions.statements_in(ending_of(file))
+    return [
+        statement
+        for path in map(posixpath.normpath, paths)
+        for statement in debug.positions.statements_in(ending_of(path))
+        if statement.file == path
+    ]
 
 
 def _past_prologue(debug: DebugInfo, statement: Statement) -> Statement:

@@ -41,6 +41,7 @@ def find(modules: Modules, file: str, paths: Sequence[str], only: Module | None)
 
     def search() -> dict[str, Named]:
         near, far = ([only], []) if only else modules.by_nearness()
+        near = [module for module in near if any(map(module.may_have_source, paths or [file]))]
         return _named(near, file, paths) or _named(far, file, paths)
 
     found = naming.settled(modules, search)

@@ -30,11 +30,13 @@ class Catalogue:
         return self._readers[module]
 
     def forget_unloaded(self) -> None:
-        loaded = set(self._modules)
+        loaded = set(self._modules.everything())
         self._readers = {m: reader for m, reader in self._readers.items() if m in loaded}
 
-    def starting_with(self, first: Module | None) -> list[Module]:
-        return sorted(self._modules, key=lambda module: module is not first)
+    def starting_with(self, first: Module | None, name: str = "") -> list[Module]:
+        """Given a name, it leaves out some that cannot have it."""
+        images = (m for m in reversed(self._modules.generated) if m is first or m.may_define(name))
+        return sorted((*self._modules, *images), key=lambda module: module is not first)
 
     def named(self, name: str, tag: str | None, module: Module, unit: Die | None) -> Type | None:
         """Within one module. `tag` is a keyword such as `struct`. That unit's type is preferred."""
@@ -52,6 +54,6 @@ class Catalogue:
         return None
 
     def _definitions(self, name: str, first: Module) -> Iterator[tuple[TypeReader, Die]]:
-        for module in self.starting_with(first):
+        for module in self.starting_with(first, name):
             for die in module.debug.types_named(f"::{name}") if module.debug else ():
                 yield self.reader(module), die

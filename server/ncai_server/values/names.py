@@ -118,7 +118,7 @@ class Names:
         builtin = None if tag else self._target.builtins.get(name)
         if builtin and not isinstance(builtin, types.Alias):
             return builtin
-        for module in catalogue.starting_with(self._module)[: 1 if builtin else None]:
+        for module in catalogue.starting_with(self._module, name)[: 1 if builtin else None]:
             for spelt in self._spellings(name):
                 if type := catalogue.named(spelt, tag, module, self._unit):
                     return type
@@ -151,7 +151,7 @@ class Names:
 
     def _modules(self, name: str) -> Iterator[Module]:
         """Those whose symbols have the name go first, so that others' DWARF is seldom loaded."""
-        everything = self._target.catalogue.starting_with(self._module)
+        everything = self._target.catalogue.starting_with(self._module, name)
         yield from everything[:1]
         likely = [found.module for found in lookup(self._target.modules, name.removeprefix("::"))]
         yield from (m for m in dict.fromkeys(likely or everything) if m is not everything[0])

@@ -15,7 +15,7 @@ _LONGEST_SWEEP = 256 << 10
 
 def module_of(program: Program, site: int) -> Module:
     module = program.loader.known.at(site)
-    if module is None or not module.has_code_at(site):
+    if module is None or module.generated or not module.has_code_at(site):
         raise UnfitError("the code was generated, and its owner may read or rewrite it")
     if module.region.path == VDSO:
         raise UnfitError("the code is the kernel's")

@@ -11,20 +11,20 @@ from ncai_server.tracer.request import Query, reads
 @reads("module.list")
 def list_modules(request: Query) -> Result:
     program = request.subject.program
-    modules, looks = program.loader.current(), program.runtimes.inspect()
-    return {"modules": [_describe(module, looks) for module in modules]}
+    modules, looks = program.loader.complete(), program.runtimes.inspect()
+    return {"modules": [_describe(module, looks) for module in modules.everything()]}
 
 
 @reads("module.info")
 def info(request: Query) -> Result:
     program = request.subject.program
-    module = program.loader.current().find(request.params["module"])
+    module = program.loader.complete().find(request.params["module"])
     return _describe(module, program.runtimes.inspect())
 
 
 @reads("module.loadDebugInfo")
 def load_debug_info(request: Query) -> Result:
-    module = request.subject.program.loader.current().find(request.params["module"])
+    module = request.subject.program.loader.complete().find(request.params["module"])
     if again := module.debug_files.gave_up:
         module.look_for_debug_files_again()
     if debug := module.debug:
@@ -37,6 +37,7 @@ def load_debug_info(request: Query) -> Result:
 
 
 def _describe(module: Module, looks: list[Inspection]) -> dict[str, Any]:
+    looks = [] if module.generated else looks
     description = {
         "module": module.id,
         "name": module.name,

@@ -8,7 +8,7 @@ from ncai_server.tracer.request import Query, reads
 
 @reads("source.read")
 def read(request: Query) -> Result:
-    params, modules = request.params, request.subject.program.loader.current()
+    params, modules = request.params, request.subject.program.loader.complete()
     only = modules.find(params["module"]) if "module" in params else None
     named = source_files.find(modules, params["file"], params.get("paths", ()), only)
     text = source_files.read(named, partial(request.subject.open_source, client=request.member.id))

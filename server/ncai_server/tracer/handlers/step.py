@@ -28,7 +28,7 @@ def step(request: Request) -> Result | None:
 @handles("thread.runTo")
 def run_to(request: Request) -> Result | None:
     program, thread = request.control.program, request.suspended_thread()
-    place, modules = request.place(), program.loader.current()
+    place, modules = request.place(), program.loader.guarded()
     compiled = request.control.breakpoints.compiled
     addresses = None if place.file is None else compiled.addresses(place)
     if addresses is None:
