@@ -16,8 +16,12 @@ _USUAL_ROWS, _MOST_ROWS = 128, 1 << 18
 _MOST_OBJECTS = 20_000
 
 
-def damaged(what: str) -> UnreadableError:
-    return torn(".NET", what)
+class TornError(UnreadableError):
+    """The library works, but what it read makes no sense."""
+
+
+def damaged(what: str) -> TornError:
+    return TornError(torn(".NET", what).message)
 
 
 def check(result: int, what: str) -> None:

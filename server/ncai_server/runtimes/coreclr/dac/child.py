@@ -87,7 +87,9 @@ class Child:
         """The tracer's waitpid collects it, and ignores it as it does any child not traced."""
         if self._socket.fileno() >= 0:
             if self._lives():
-                os.kill(self._pid, signal.SIGKILL)
+                # A security module may forbid it. Then the end of its input ends it, or its limit.
+                with contextlib.suppress(PermissionError):
+                    os.kill(self._pid, signal.SIGKILL)
             self._socket.close()
 
     def _lives(self) -> bool:

@@ -116,6 +116,10 @@ class Connection:
             self._problem = None
         if self._child and self._child.busy_seconds > sandbox.MOST_CPU_SECONDS / 2:
             self._drop()
+        self.forget()
+
+    def forget(self) -> None:
+        """What has been read of the target."""
         if self._child and self._used:
             self._child.forget_memory()
             self.tell(Interface.PROCESS, _FLUSH)

@@ -1,17 +1,29 @@
-"""From an address to its code, and from there to its method."""
+"""From an address to its code, from there to its method, and on to its module."""
 
 import struct
 
-from ncai_server.runtimes.coreclr.dac.answers import Code, Method
+from ncai_server.runtimes.coreclr.dac.answers import Code, ManagedModule, Method
 from ncai_server.runtimes.coreclr.dac.asking import Asking, check, damaged
 from ncai_server.runtimes.coreclr.dac.connection import Interface, failed
 
-_METHOD_DATA, _CODE_HEADER = 20, 26  # ISOSDacInterface
+# ISOSDacInterface
+GET_MODULE, _MODULE_DATA, METHOD_DATA, _FROM_TOKEN, _CODE_HEADER, _FILE_NAME = (
+    12,
+    13,
+    20,
+    24,
+    26,
+    45,
+)
+_REQUEST, _FOR_IMAGE = 36, 0xF0000001  # IXCLRDataModule
+_WORD = struct.Struct("<Q")
+_MODULE = struct.Struct("<8xQ8xQQ120x")
+_IMAGE = struct.Struct("<I4xI12xQQQQ")
 _HEADER = struct.Struct("<QI4xQQI4xQII")
 _METHOD = struct.Struct("<II8xQQQQQI36xQ16xQ16xI4x")
 _JIT, _PRECOMPILED = 1, 2
 _METHOD_DEF = 0x06
-_LARGEST_CODE = 1 << 28
+_LARGEST_CODE, _LARGEST_IMAGE = 1 << 28, 1 << 32
 
 
 def code_at(asking: Asking, address: int) -> Code | None:
@@ -33,7 +45,7 @@ def code_at(asking: Asking, address: int) -> Code | None:
 def method_at(asking: Asking, method: int, code: int = 0) -> Method:
     """With `code`, the answer's `code` and `rejit` are those of that version."""
     out, what = bytearray(_METHOD.size), f"the method at {method:#x}"
-    check(asking.call(Interface.SOS, _METHOD_DATA, method, code, out, 0, 0, 0), what)
+    check(asking.call(Interface.SOS, METHOD_DATA, method, code, out, 0, 0, 0), what)
     has_code, dynamic, entry, slot, echo, owner, module, token, active, asked, count = (
         _METHOD.unpack(out)
     )
@@ -43,3 +55,31 @@ def method_at(asking: Asking, method: int, code: int = 0) -> Method:
     return Method(
         method, token, module, owner, bool(dynamic), entry if has_code else None, slot, rejit, count
     )
+
+
+def stub_target(asking: Asking, address: int) -> int | None:
+    out = bytearray(_HEADER.size)
+    result = asking.call(Interface.SOS, _CODE_HEADER, address, out)
+    _, _, method, start, *_ = _HEADER.unpack(out)
+    return None if failed(result) or start else method or None
+
+
+def from_token(asking: Asking, module: int, token: int) -> int | None:
+    """The runtime's record of a method, a type or a field, if it has been loaded."""
+    what = f"token {token:#010x} of the module at {module:#x}"
+    return asking.record(what, _WORD, Interface.SOS, _FROM_TOKEN, module, token)[0] or None
+
+
+def module_at(asking: Asking, module: int) -> ManagedModule:
+    what = f"the module at {module:#x}"
+    file, *metadata = asking.record(what, _MODULE, Interface.SOS, _MODULE_DATA, module)
+    with asking.object(Interface.SOS, GET_MODULE, module) as owner:
+        if not owner:
+            raise damaged(f"{what} cannot be read")
+        dynamic, flat, base, size, *pdb = asking.record(
+            what, _IMAGE, owner, _REQUEST, _FOR_IMAGE, 0, 0, _IMAGE.size
+        )
+    if max(size, metadata[1], pdb[1]) >= _LARGEST_IMAGE or max(base, metadata[0], pdb[0]) >> 62:
+        raise damaged(f"{what} is not one")
+    path = "" if dynamic else asking.text(Interface.SOS, _FILE_NAME, file) or ""
+    return ManagedModule(module, path, base, size, bool(flat), bool(dynamic), *metadata, *pdb)

@@ -3,24 +3,22 @@
 import struct
 
 from ncai_server.runtimes.coreclr.dac.answers import ManagedType
-from ncai_server.runtimes.coreclr.dac.asking import Asking, damaged
-from ncai_server.runtimes.coreclr.dac.connection import (
-    QUERY_INTERFACE,
-    Interface,
-    failed,
-    guid,
-    number,
-)
+from ncai_server.runtimes.coreclr.dac.asking import Asking, TornError, damaged
+from ncai_server.runtimes.coreclr.dac.connection import Interface
+from ncai_server.runtimes.coreclr.dac.methods import from_token, module_at
+from ncai_server.runtimes.coreclr.metadata import names
+from ncai_server.runtimes.coreclr.metadata.spans import Span, in_blocks
+from ncai_server.runtimes.coreclr.metadata.tables import Metadata
 from ncai_server.target.view import View, read_word
 
 _SOS = Interface.SOS
-_GET_MODULE, _FROM_TOKEN, _TYPE_NAME, _TYPE_DATA, _FIELD_DATA = 12, 24, 36, 37, 42
-_METADATA_IMPORT, _FIND_FIELD = guid("7dac8207-d3ae-4c75-9b67-92801a497d44"), 28
+_TYPE_NAME, _TYPE_DATA, _FIELD_DATA = 36, 37, 42
 _WORD = struct.Struct("<Q")
 _TYPE = struct.Struct("<I4xQ8xQ8xI4xI20x")
 _FIELD = struct.Struct("<28xI8xI8xI8x")
 _STRING = struct.Struct("<QI")
-_TYPE_DEF = 0x02
+_TYPE_DEF, _FIELD_DEF, _ROW = 0x02, 0x04, 0xFFFFFF
+_FIELD_LIST, _FIELD_NAME = 4, 1  # Columns of TypeDef and of Field.
 _DEEPEST, _LONGEST_STRING = 64, 4096
 _THREAD_SIZE, _THREAD_OBJECT_SIZE = 1024, 96
 """No more than this of each is searched."""
@@ -74,7 +72,7 @@ class Objects:
         raise damaged(f"there is no string at {instance:#x}")
 
     def of_thread(self, thread: int) -> int | None:
-        """The library does not say where a Thread has its handle. The object points back, though."""
+        """The library does not say where a Thread has its handle, but the object points back."""
         known = self._handle_offset
         for offset in range(0, _THREAD_SIZE, 8) if known is None else [known]:
             found = self.word(self.word(thread + offset))
@@ -95,10 +93,14 @@ class Objects:
     def _is_a(self, instance: int, name: str) -> bool:
         address = self.type_of(instance)
         if name not in self._core_types and address:
-            # It validates the address, which asking for a name does less thoroughly.
-            if failed(self._asking.call(_SOS, _TYPE_DATA, address, bytearray(_TYPE.size))):
+            try:
+                found = self.type(address)
+            except TornError:
                 return False
-            if self._asking.text(_SOS, _TYPE_NAME, address) == name:
+            metadata = self._metadata(found.module)
+            # A program's own class of that name would have a parent in another module.
+            is_core = found.parent and self.type(found.parent).module == found.module
+            if is_core and names.defined_type(metadata, found.token & _ROW) == name:
                 self._core_types[name] = address
         return self._core_types.get(name) == address
 
@@ -106,9 +108,9 @@ class Objects:
         for _ in range(_DEEPEST):
             owner = self.type(address)
             if token := self._field_token(owner, name):
-                what, record = f"the field {name}", self._asking.record
-                (field,) = record(what, _WORD, _SOS, _FROM_TOKEN, owner.module, token)
-                echo, offset, static = record(what, _FIELD, _SOS, _FIELD_DATA, field)
+                what = f"the field {name}"
+                field = from_token(self._asking, owner.module, token) or 0
+                echo, offset, static = self._asking.record(what, _FIELD, _SOS, _FIELD_DATA, field)
                 if echo != token or (not static and offset >= owner.size):
                     raise damaged(f"{what} is not within its class")
                 return None if static else _WORD.size + offset
@@ -117,15 +119,19 @@ class Objects:
         raise damaged("a class's ancestors have no end")
 
     def _field_token(self, owner: ManagedType, name: str) -> int | None:
-        asking, out = self._asking, bytearray(4)
-        with asking.object(_SOS, _GET_MODULE, owner.module) as module:
-            if module:
-                with asking.object(module, QUERY_INTERFACE, _METADATA_IMPORT) as metadata:
-                    if metadata:
-                        wide = f"{name}\0".encode("utf-16-le")
-                        result = asking.call(metadata, _FIND_FIELD, owner.token, wide, 0, 0, out)
-                        return None if result else number(out)
-        raise damaged(f"the metadata of the module at {owner.module:#x} cannot be read")
+        metadata, row = self._metadata(owner.module), owner.token & _ROW
+        types, fields = metadata["TypeDef"], metadata["Field"]
+        end = types[row + 1][_FIELD_LIST] if row < types.count else fields.count + 1
+        for field in range(types[row][_FIELD_LIST], end):
+            if metadata.string(fields[field][_FIELD_NAME]) == name:
+                return _FIELD_DEF << 24 | field
+        return None
+
+    def _metadata(self, module: int) -> Metadata:
+        """The library would fetch all of it, which is megabytes, for one name."""
+        found = module_at(self._asking, module)
+        read = in_blocks(lambda offset, size: self._view.read(found.metadata + offset, size))
+        return Metadata(Span("the metadata", read, 0, found.metadata_size))
 
 
 def _is_pointer(word: int) -> bool:

@@ -4,8 +4,11 @@ Slots and layouts are those of sospriv.idl, xclrdata.idl and dacprivate.h, which
 """
 
 import struct
+from collections.abc import Callable
+from functools import wraps
+from typing import Concatenate, ParamSpec, TypeVar
 
-from ncai_server.runtimes.coreclr.dac import il_maps, objects
+from ncai_server.runtimes.coreclr.dac import il_maps, methods, objects
 from ncai_server.runtimes.coreclr.dac.answers import (
     Code,
     IlRange,
@@ -16,35 +19,49 @@ from ncai_server.runtimes.coreclr.dac.answers import (
     NativeVersion,
     Tier,
 )
-from ncai_server.runtimes.coreclr.dac.asking import Asking, check, damaged
-from ncai_server.runtimes.coreclr.dac.connection import Interface, failed, number
-from ncai_server.runtimes.coreclr.dac.methods import code_at, method_at
+from ncai_server.runtimes.coreclr.dac.asking import Asking, TornError, check, damaged
+from ncai_server.runtimes.coreclr.dac.connection import Interface, number
 from ncai_server.target.module import Module
 from ncai_server.target.view import View
 
 _SOS, _PROCESS = Interface.SOS, Interface.PROCESS
 # ISOSDacInterface
-_THREAD_STORE, _DOMAINS, _ASSEMBLIES, _GET_MODULE, _MODULE_DATA = 3, 5, 9, 12, 13
-_MODULES_OF_ASSEMBLY, _THREAD_DATA, _METHOD_DATA, _METHOD_NAME, _FROM_TOKEN = 15, 17, 20, 22, 24
-_CODE_HEADER, _FRAME_NAME, _FILE_NAME, _HEAP_DATA = 26, 43, 45, 46
+_THREAD_STORE, _DOMAINS, _ASSEMBLIES, _MODULES_OF_ASSEMBLY, _THREAD_DATA = 3, 5, 9, 15, 17
+_METHOD_NAME, _FRAME_NAME, _HEAP_DATA = 22, 43, 46
 _TIERED_VERSIONS = 3  # ISOSDacInterface5
 _REJIT_DATA, _MODIFIED_IL = 4, 5  # ISOSDacInterface7
 _RUNTIME_NAME = 15  # IXCLRDataProcess
-_METHOD_DEFINITION, _MODULE_REQUEST = 25, 36  # IXCLRDataModule
+_METHOD_DEFINITION = 25  # IXCLRDataModule
 _INSTANCES = 4  # IXCLRDataMethodDefinition
-_REQUEST_IMAGE = 0xF0000001
 
 _WORD = struct.Struct("<Q")
 _THREADS = struct.Struct("<I20xQQ16x")
 _THREAD = struct.Struct("<IIII32xQ40xQ")
-_MODULE = struct.Struct("<QQQQQ120x")
-_IMAGE = struct.Struct("<I4xI12xQQQQ")
 _VERSION = struct.Struct("<QI4xQ")
 _REJIT = struct.Struct("<Q16x")
 _REJIT_IL, _PROFILER_IL = struct.Struct("<8xQQ"), struct.Struct("<8xQI4x")
 _HEAP = struct.Struct("<4xI8x")
-_MOST_THREADS, _MOST_VERSIONS, _LARGEST_IMAGE = 100_000, 256, 1 << 32
+_MOST_THREADS, _MOST_VERSIONS = 50_000, 256
 _NO_FRAME = (1 << 64) - 1
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+def _again_if_torn(
+    question: "Callable[Concatenate[Dac, _P], _T]",
+) -> "Callable[Concatenate[Dac, _P], _T]":
+    """While other threads run, a page that has been kept may not agree with one that is new."""
+
+    @wraps(question)
+    def ask(self: "Dac", /, *arguments: _P.args, **named: _P.kwargs) -> _T:
+        try:
+            return question(self, *arguments, **named)
+        except TornError:
+            self._asking.forget()
+        return question(self, *arguments, **named)
+
+    return ask
 
 
 class Dac:
@@ -52,6 +69,7 @@ class Dac:
 
     def __init__(self, view: View, module: Module) -> None:
         self._asking = Asking(view, module)
+        self._il_maps = il_maps.IlMaps(self._asking)
         self._objects = objects.Objects(self._asking, view)
 
     def start(self) -> None:
@@ -67,25 +85,23 @@ class Dac:
 
     def code_at(self, address: int) -> Code | None:
         """None if no method's code is there."""
-        return code_at(self._asking, address)
+        return methods.code_at(self._asking, address)
 
     def stub_target(self, address: int) -> int | None:
         """The MethodDesc whose entry stub (precode) starts there."""
-        out = bytearray(56)
-        result = self._asking.call(_SOS, _CODE_HEADER, address, out)
-        method, start = struct.unpack_from("<QQ", out, 16)
-        return None if failed(result) or start else method or None
+        return methods.stub_target(self._asking, address)
 
     def stub_name(self, address: int) -> str | None:
         """Of a stub or a helper, in the library's words. For a method's code it is the method's."""
         return self._asking.text(_PROCESS, _RUNTIME_NAME, address, 0, after=(bytearray(8),)) or None
 
     def method(self, method: int) -> Method:
-        return method_at(self._asking, method)
+        return methods.method_at(self._asking, method)
 
+    @_again_if_torn
     def rejit_at(self, code: Code) -> int:
         """The id of the IL that it was compiled from."""
-        return method_at(self._asking, code.method, code.start).rejit
+        return methods.method_at(self._asking, code.method, code.start).rejit
 
     def replaced_il(self, method: int) -> tuple[int, int]:
         """The address of the IL that overrides its assembly's, or 0; and the ReJIT in force."""
@@ -99,6 +115,7 @@ class Dac:
         il, node = self._asking.record(what, _REJIT_IL, subject, _REJIT_DATA, method, rejit)
         return il, node
 
+    @_again_if_torn
     def method_name(self, method: int) -> str:
         """With instantiation and parameters. After each flush it reads the module's metadata."""
         self.method(method)
@@ -109,16 +126,17 @@ class Dac:
 
     def method_of_token(self, module: int, token: int) -> int | None:
         """None until its type is loaded. If it is generic, see `instantiations`."""
-        return self._from_token(module, token)
+        return methods.from_token(self._asking, module, token)
 
     def type_of_token(self, module: int, token: int) -> int | None:
-        return self._from_token(module, token)
+        return methods.from_token(self._asking, module, token)
 
+    @_again_if_torn
     def instantiations(self, module: int, token: int) -> list[int]:
         """The MethodDescs that have code: one for each instantiation that does not share it."""
         asking, found = self._asking, {}
-        with asking.object(_SOS, _GET_MODULE, module) as owner:
-            if not owner or not self._from_token(module, token):
+        with asking.object(_SOS, methods.GET_MODULE, module) as owner:
+            if not owner or not methods.from_token(self._asking, module, token):
                 return []
             with asking.object(owner, _METHOD_DEFINITION, token) as definition:
                 if not definition:
@@ -129,6 +147,7 @@ class Dac:
                             found[code.method] = self.method(code.method)
         return [at for at, each in found.items() if (each.module, each.token) == (module, token)]
 
+    @_again_if_torn
     def versions(self, method: int) -> list[NativeVersion]:
         """Those that have code."""
         facts, found = self.method(method), []
@@ -143,11 +162,13 @@ class Dac:
                     found.append(NativeVersion(address, known, rejit, address == facts.code, node))
         return found
 
+    @_again_if_torn
     def il_map(self, address: int) -> list[IlRange]:
         """Of the very version that is there, by address. Empty if it has none, as a stub has."""
         code = self.code_at(address)
-        return il_maps.of(self._asking, code) if code else []
+        return self._il_maps.of(code) if code else []
 
+    @_again_if_torn
     def modules(self) -> list[int]:
         rows = self._asking.rows
         return [
@@ -157,33 +178,11 @@ class Dac:
             for (module,) in rows("an assembly", _WORD, _SOS, _MODULES_OF_ASSEMBLY, assembly)[:1]
         ]
 
+    @_again_if_torn
     def module(self, module: int) -> ManagedModule:
-        asking, what = self._asking, f"the module at {module:#x}"
-        _, file, _, metadata, metadata_size = asking.record(
-            what, _MODULE, _SOS, _MODULE_DATA, module
-        )
-        with asking.object(_SOS, _GET_MODULE, module) as owner:
-            if not owner:
-                raise damaged(f"{what} cannot be read")
-            dynamic, flat, base, size, pdb, pdb_size = asking.record(
-                what, _IMAGE, owner, _MODULE_REQUEST, _REQUEST_IMAGE, 0, 0, _IMAGE.size
-            )
-        if max(size, metadata_size, pdb_size) >= _LARGEST_IMAGE:
-            raise damaged(f"{what} is too large")
-        path = "" if dynamic else asking.text(_SOS, _FILE_NAME, file) or ""
-        return ManagedModule(
-            module,
-            path,
-            base,
-            size,
-            bool(flat),
-            bool(dynamic),
-            metadata,
-            metadata_size,
-            pdb,
-            pdb_size,
-        )
+        return methods.module_at(self._asking, module)
 
+    @_again_if_torn
     def threads(self) -> list[ManagedThread]:
         record = self._asking.record
         _, at, finalizer = record("the list of threads", _THREADS, _SOS, _THREAD_STORE)
@@ -232,15 +231,11 @@ class Dac:
         """A System.String, cut short if it is very long."""
         return self._objects.string(instance)
 
-    def _from_token(self, module: int, token: int) -> int | None:
-        what = f"token {token:#010x} of the module at {module:#x}"
-        return self._asking.record(what, _WORD, _SOS, _FROM_TOKEN, module, token)[0] or None
-
     def _il_versions(self, method: Method) -> list[int]:
         if method.il_versions <= 1 and not method.rejit:
             return [0]
         out, count = bytearray(_REJIT.size * _MOST_VERSIONS), bytearray(4)
         arguments = (method.address, 0, bytearray(152), _MOST_VERSIONS, out, count)
-        check(self._asking.call(_SOS, _METHOD_DATA, *arguments), "a method's versions")
+        check(self._asking.call(_SOS, methods.METHOD_DATA, *arguments), "a method's versions")
         reverted = (each for (each,) in _REJIT.iter_unpack(out[: number(count) * _REJIT.size]))
         return sorted({0, method.rejit, *reverted})

@@ -33,6 +33,9 @@ ENTRIES = struct.Struct("<QQ")
 NOBODY = 65534
 MOST_CPU_SECONDS = 60
 MOST_MEMORY = 1 << 30
+ARENA, ARENA_SIZE = 0x2000_0000_0000, 4 << 20
+"""The library of .NET 8 unmaps a block of this size at each flush, and maps and clears another.
+The page faults would be nine tenths of the cost of a question, so it gets the same one back."""
 
 _PATH = b"/libmscordaccore.so"
 _PAGE, _BLOCK, _MOST_PAGES = 4096, 16384, 8192
@@ -40,7 +43,8 @@ _SET_PDEATHSIG, _SET_DUMPABLE, _SET_NAME, _SET_SECCOMP = 1, 4, 15, 22
 _CAPBSET_DROP, _SET_NO_NEW_PRIVS = 24, 38
 _CAPABILITY_VERSION_3, _CAP_KILL, _CAP_SETGID, _CAP_SETUID = 0x20080522, 5, 6, 7
 _SIGKILL, _SIGSYS, _SA_SIGINFO, _ENOENT = 9, 31, 4, 2
-_FSTAT, _OPENAT, _NEWFSTATAT, _PIPE2 = 5, 257, 262, 293
+_FSTAT, _MMAP, _MUNMAP, _OPENAT, _NEWFSTATAT, _PIPE2 = 5, 9, 11, 257, 262, 293
+_READ_WRITE, _PRIVATE_ANONYMOUS = 3, 0x22
 _NO_DESCRIPTOR = 1 << 20
 _REGISTERS, _RDI, _RSI, _RDX, _RAX = 40, 8, 9, 12, 13  # In a ucontext_t.
 _E_NOTIMPL, _E_NOINTERFACE, _E_FAIL = 0x80004001, 0x80004002, 0x80004005
@@ -54,7 +58,7 @@ _forever: list[object] = []
 class Link:
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
-        self._incoming = open(descriptor, "rb", closefd=False)  # noqa: SIM115
+        self._incoming = open(descriptor, "rb", 2 * _BLOCK, closefd=False)  # noqa: SIM115
 
     def receive(self) -> bytes:
         header = self._incoming.read(LENGTH.size)
@@ -148,12 +152,19 @@ def _confine(tracer: int, program: bytes) -> None:
 
 
 def _imitate_calls(library: int) -> None:
-    """Answers the calls that the filter turns into SIGSYS, without which nothing would load.
+    """Answers the calls that the filter turns into SIGSYS.
 
     A filter cannot read a path, so it cannot allow one file; and the loader's `fstat` is, in some
     versions of glibc, a call that takes a path too.
     """
-    syscall = _libc.syscall
+    syscall = CFUNCTYPE(*[ctypes.c_int64] * 8)(("syscall", _libc))
+    spare: list[int] = []
+
+    def arena() -> int:
+        if spare:
+            return ctypes.memset(spare.pop(), 0, ARENA_SIZE)
+        found: int = syscall(_MMAP, ARENA, ARENA_SIZE, _READ_WRITE, _PRIVATE_ANONYMOUS, -1, 0)
+        return found
 
     def imitate(_: int, info: int, context: int) -> int:
         number = c_int32.from_address(info + 24).value
@@ -163,10 +174,15 @@ def _imitate_calls(library: int) -> None:
         if number == _OPENAT and ctypes.string_at(second) == _PATH:
             result = library
         elif number == _NEWFSTATAT and c_int32(first).value == library:
-            result = syscall(_FSTAT, library, c_uint64(registers[_RDX]))
+            result = syscall(_FSTAT, library, registers[_RDX], 0, 0, 0, 0)
         elif number == _PIPE2:
             # The library makes a pipe for a thread that it never starts.
             (c_int32 * 2).from_address(first)[:] = [_NO_DESCRIPTOR] * 2
+            result = 0
+        elif number == _MMAP:
+            result = arena()
+        elif number == _MUNMAP:
+            spare.append(first)
             result = 0
         registers[_RAX] = result
         return 0
