@@ -49,7 +49,7 @@ class Blockages(ABC):
 
     def named(self, fields: dict[str, Any]) -> dict[str, Any]:
         """Adds the lock's name, which may load a symbol table and needs no thread to be stopped."""
-        if lock := fields.get("waitsFor"):
+        if (lock := fields.get("waitsFor")) and "name" not in lock:
             module = self._modules.at(lock["address"])
             if module and (place := module.place(lock["address"])):
                 offset = lock["address"] - place.start

@@ -142,6 +142,9 @@ def on_line(
         why = f"; {program.debug_problem}" if program and program.debug_problem else ""
         if any(each.may_have_source(file) for each in modules.generated):
             return Placement(message=f"pending: no code has been compiled for {file}:{line}")
+        if file.endswith((".py", ".pyw")):
+            # It stays pending: Cython compiles such files, and can put their lines in its DWARF.
+            why = "; interpreted Python does not stop, so break in a C function that it calls"
         return Placement(message=f"pending: no loaded module has code from {file!r}{why}")
     if not match.statements:
         raise RpcError(

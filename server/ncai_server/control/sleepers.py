@@ -65,7 +65,9 @@ class Sleepers:
                 stack = Stack(survey, state)
                 stack.capture(depth)
                 reach = [native.sp - state.sp for native in stack.unwind(0)]
-                if not stack.truncated and min(reach) >= 0 and max(reach) <= len(memory):
+                # An interpreter's frames are not on this stack, and may change while it does not.
+                is_whole = not (stack.truncated or stack.has_interpreted)
+                if is_whole and min(reach) >= 0 and max(reach) <= len(memory):
                     self._walked[thread] = _Walked(state, stack, memory[: max(reach)])
                     room -= max(reach)
             attend()

@@ -67,7 +67,8 @@ class Code(Modules):
 
     @property
     def has_runtime(self) -> bool:
-        return any(self._runtimes)
+        """One whose frames a sample can show, which an interpreter's are not."""
+        return any(not runtime.interpreter() for runtime in self._runtimes)
 
     def look_again(self) -> None:
         """Before newer records: what has been read of a runtime is older than they are."""

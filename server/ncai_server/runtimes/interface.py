@@ -129,9 +129,9 @@ class Inspection(Walker, Protocol):
     def thread_roles(self, kernel_names: dict[int, str]) -> dict[int, ThreadRole]:
         """Of those that are this runtime's. A thread's id is that in its own PID namespace."""
 
-    def gil_holders(self) -> set[int]:
-        """The inner ids of the threads that hold an interpreter's global lock."""
-        return set()
+    def gil_holders(self) -> dict[int, range]:
+        """By the inner id of each thread that holds a global lock, where others wait for it."""
+        return {}
 
     def thread_object(self, inner_id: int) -> ThreadObject | None: ...
 

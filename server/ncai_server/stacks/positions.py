@@ -30,6 +30,11 @@ def positions_of(spot: Spot) -> tuple[Position, ...]:
     return _positions(spot, spot.module.debug if spot.module else None)
 
 
+def bare_positions(spot: Spot) -> tuple[Position, ...]:
+    """By the symbol tables alone."""
+    return _positions(spot, None)
+
+
 def generated_positions(spot: Spot, shape: Shape) -> tuple[Position, ...]:
     last = len(shape.calls) - 1
     return tuple(

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ncai_server.stacks import signals
 from ncai_server.stacks.interpreted import Interpreted
 from ncai_server.stacks.positions import (
     Position,
+    bare_positions,
     generated_positions,
     interpreted_position,
     listed_positions,
@@ -131,7 +132,7 @@ class Frame:
 class Stack:
     __slots__ = (
         *("_ended", "_frames", "_hidden", "_host", "_interpreted", "_named", "_natives"),
-        *("_signals", "managed_depths", "truncated"),
+        *("_signals", "has_interpreted", "is_bare", "managed_depths", "truncated"),
     )
 
     def __init__(self, survey: Survey, thread: ThreadState, hidden_inlines: int = 0) -> None:
@@ -144,6 +145,10 @@ class Stack:
         self._interpreted = Interpreted()
         self._signals: dict[NativeFrame, int | None] = {}
         self._ended = False
+        self.has_interpreted = False
+        """Whether `capture` has met interpreted calls."""
+        self.is_bare: Callable[[Module], bool] | None = None
+        """The modules whose debug information it does without. To be set before it is named."""
         self.managed_depths = itertools.count()
         self.truncated: str | None = None
         """Why the walk ended before the outermost frame, once it has got that far."""
@@ -193,6 +198,7 @@ class Stack:
             if native.spot.is_signal:
                 self.signal_of(native)
             room -= self._interpreted.capture(native, self._is_cut(native), room)
+        self.has_interpreted |= room <= depth
 
     def count(self) -> int:
         self._extend(sys.maxsize)
@@ -215,13 +221,16 @@ class Stack:
                 return
             native = natives[self._named]
             spot, shape = native.spot, native.shape
+            is_bare = self.is_bare and spot.module and self.is_bare(spot.module)
             if shape and (shape.name or shape.calls):
                 positions = generated_positions(spot, shape)
+            elif is_bare:
+                positions = bare_positions(spot)
             else:
                 positions = positions_of(spot) if spot.module else listed_positions(native)
             if host is None:
                 positions = positions[min(self._hidden, len(positions) - 1) :]
-            elif jumps := tail_calls(host.position, positions[-1]):
+            elif not is_bare and (jumps := tail_calls(host.position, positions[-1])):
                 self._synthesize(jumps, native)
             for position in positions:
                 frames.append(Frame(self, len(frames), native, position, False))

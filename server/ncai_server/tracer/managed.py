@@ -80,15 +80,24 @@ def identities(request: Query, threads: Iterable[_Thread]) -> dict[_Thread, dict
 def with_gil(
     request: Query, threads: dict[_Thread, dict[str, Any]]
 ) -> dict[_Thread, dict[str, Any]]:
-    """Adds `holdsGil` to the fields of those that do so now."""
-    holders: set[int] = set()
+    """Adds `holdsGil` to the fields of those that do so now, and them to the others' `waitsFor`."""
+    holders: dict[int, range] = {}
     for look in request.subject.program.runtimes.inspect():
         # The stacks say why.
         with suppress(UnreadableError):
             holders |= look.gil_holders()
-    for thread, inner_id in inner_ids(request, threads if holders else ()).items():
-        if inner_id in holders:
-            threads[thread]["holdsGil"] = True
+    if not holders:
+        return threads
+    by_id = {thread.id: fields for thread, fields in threads.items()}
+    for holder in request.subject.threads:
+        with suppress(ProcessLookupError):
+            if (wait := holders.pop(request.subject.inner_id(holder), None)) is not None:
+                by_id.get(holder.id, {})["holdsGil"] = True
+                for fields in by_id.values():
+                    if (lock := fields.get("waitsFor")) and lock["address"] in wait:
+                        lock |= {"kind": "mutex", "name": "GIL", "owner": holder.id}
+        if not holders:
+            break
     return threads
 
 

@@ -712,13 +712,13 @@ class Lock(Record):
 
     address: Field[int] = Field("address")
     kind: Field[str] = Field("kind")
-    """A pthread mutex, the end of another thread, or any other futex."""
+    """A pthread mutex or Python's GIL, the end of another thread, or any other futex."""
     owner: Field[int | None] = Field("owner")
     """The thread that holds the mutex, or whose end is awaited. A mutex's may have ended, or be
     in another process.
     """
     name: Field[str | None] = Field("name")
-    """The symbol at that address."""
+    """The symbol at that address, or `GIL`."""
 
 
 class InlinedCall(Record):

@@ -579,14 +579,14 @@ export interface ThreadStack {
 /** The futex that a thread is blocked on. */
 export interface Lock {
   address: bigint;
-  /** A pthread mutex, the end of another thread, or any other futex. */
+  /** A pthread mutex or Python's GIL, the end of another thread, or any other futex. */
   kind: "mutex" | "join" | "futex" | (string & {});
   /**
    * The thread that holds the mutex, or whose end is awaited. A mutex's may have ended, or be
    * in another process.
    */
   owner?: number;
-  /** The symbol at that address. */
+  /** The symbol at that address, or `GIL`. */
   name?: string;
 }
 
@@ -2342,6 +2342,13 @@ export interface StackDumpParams {
    * `false`.
    */
   variables?: boolean | undefined;
+  /**
+   * In a process that has CPython, read no debug information for the interpreter or the
+   * distribution's libraries, which takes most of a first dump's time. Their frames have only
+   * their symbols' names, and no inlined or tail calls, so frame numbers are not those of other
+   * methods. It has no effect with `variables`. Default: `false`.
+   */
+  brief?: boolean | undefined;
   /** The session; by default the connection's latest attach or launch. */
   session?: number | undefined;
 }

@@ -123,11 +123,8 @@ class Look(Inspection):
     def thread_roles(self, kernel_names: dict[int, str]) -> dict[int, ThreadRole]:
         return self._threads.roles(kernel_names)
 
-    def gil_holders(self) -> set[int]:
-        return set(self.gil_waits().values())
-
-    def gil_waits(self) -> dict[range, int]:
-        return {gil.wait: self._threads.inner_id(gil.holder) for gil in self._states.held_gils()}
+    def gil_holders(self) -> dict[int, range]:
+        return {self._threads.inner_id(gil.holder): gil.wait for gil in self._states.held_gils()}
 
     def thread_object(self, inner_id: int) -> ThreadObject | None:
         return self._threads.object_of(inner_id)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.arch.registers import GENERAL
 from ncai_server.cores.threads import CoreThread
+from ncai_server.stacks import Stack
 from ncai_server.tracer import frames, managed
 from ncai_server.tracer.cores.blocking import CoreBlocking
 from ncai_server.tracer.handlers import stack
@@ -136,35 +137,36 @@ def thread_info(session: CoreSession, query: Query) -> Result:
 def dump(session: CoreSession, query: Query) -> Result:
     depth, stacks = stack.depth_of(query), {}
     errors: dict[CoreThread, dict[str, Any]] = {}
+    is_bare = stack.bare_modules(query)
     for thread in session.subject.threads:
         try:
-            stacks[thread] = session.core.stack_of(thread)
+            if is_bare:
+                stacks[thread] = Stack(session.core.survey, thread)
+                stacks[thread].is_bare = is_bare
+            else:
+                stacks[thread] = session.core.stack_of(thread)
         except RpcError as error:
             errors[thread] = {"frames": [], "truncated": True, "error": error.message}
     depth = stack.fair_share([len(each.frames(0, depth)) for each in stacks.values()], depth)
-    threads, blocking = [], CoreBlocking(session.core)
-    for thread, identity in _identities(query, session.subject.threads).items():
+    threads, blocking = {}, CoreBlocking(session.core)
+    for thread, identity in managed.identities(query, session.subject.threads).items():
         page = errors.get(thread) or frames.page(stacks[thread], 0, depth)
         if query.params.get("variables"):
             stack.add_variables(query, thread, page["frames"])
-        threads.append({"thread": thread.id} | identity | blocking.describe(thread) | page)
-    return {"threads": threads}
+        threads[thread] = {"thread": thread.id} | identity | blocking.describe(thread) | page
+    return {"threads": list(managed.with_gil(query, threads).values())}
 
 
 def _describe(
     session: CoreSession, query: Query, threads: list[CoreThread]
 ) -> list[dict[str, Any]]:
-    described, blocking = [], CoreBlocking(session.core)
-    for thread, identity in _identities(query, threads).items():
+    described, blocking = {}, CoreBlocking(session.core)
+    for thread, identity in managed.identities(query, threads).items():
         fields = {"thread": thread.id, "innerId": thread.id, "suspended": True, "pending": False}
         blocked = blocking.describe(thread)
         state = "sleeping" if blocked else "stopped"
-        described.append(fields | {"state": state} | identity | blocked)
-    return described
-
-
-def _identities(query: Query, threads: list[CoreThread]) -> dict[CoreThread, dict[str, Any]]:
-    return managed.with_gil(query, managed.identities(query, threads))
+        described[thread] = fields | {"state": state} | identity | blocked
+    return list(managed.with_gil(query, described).values())
 
 
 def _read(session: CoreSession, thread: CoreThread, names: list[str]) -> dict[str, int | bytes]:

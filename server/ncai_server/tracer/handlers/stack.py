@@ -1,15 +1,17 @@
 import contextlib
 import gc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 from ncai_server.control.blocking import Blocking
 from ncai_server.control.sleepers import Sleepers
-from ncai_server.control.stacks import stack_of, survey_of
+from ncai_server.control.stacks import LiveThread, stack_of, survey_of
 from ncai_server.control.thread import Thread
 from ncai_server.runtimes.interface import UnreadableError
 from ncai_server.stacks import Stack
+from ncai_server.target.module import Module
 from ncai_server.tracer import frames, managed
 from ncai_server.tracer.handlers.variable import variables_of
 from ncai_server.tracer.outbox import Result, pack
@@ -72,6 +74,14 @@ def depth_of(request: Query) -> int:
     return int(min(request.params.get("depth", _USUAL_DEPTH), _MOST_IN_A_REPLY))
 
 
+def bare_modules(request: Query) -> Callable[[Module], bool] | None:
+    """Those whose debug information a `brief` dump leaves unread. None if it is a full one."""
+    if not request.params.get("brief") or request.params.get("variables"):
+        return None
+    hosts = {each.module for each in request.subject.program.runtimes if each.interpreter()}
+    return cache(lambda it: it in hosts or it.debug_files.is_the_systems) if hosts else None
+
+
 def _stack_as_far_as(request: Query, depth: int) -> Stack:
     """An overflowed stack takes seconds to walk, and other threads' stops should not wait."""
     stack = request.subject.stack_of(request.suspended_thread())
@@ -124,8 +134,10 @@ def _rehearse(request: Request, depth: int) -> Sleepers | None:
     if not (looks := control.program.runtimes.inspect()):
         return None
     sleepers = Sleepers(control.program)
-    with _paused(request):
-        sleepers.glance(control.threads.live)
+    # A walk that has interpreted calls in it cannot be kept.
+    if not all(look.runtime.interpreter() for look in looks):
+        with _paused(request):
+            sleepers.glance(control.threads.live)
     for look in looks:
         # To answer, it loads the runtime's tables. The stacks will say why if it cannot.
         with contextlib.suppress(UnreadableError):
@@ -138,13 +150,19 @@ def _rehearse(request: Request, depth: int) -> Sleepers | None:
 def _read_all(request: Request, depth: int, sleepers: Sleepers | None = None) -> list[_Reading]:
     program, threads = request.control.program, request.control.threads
     survey, blocking = survey_of(program), Blocking(program, threads)
-    readings = []
+    readings, is_bare = [], bare_modules(request)
     for thread in threads.live:
         reading = _Reading(thread)
         with contextlib.suppress(ProcessLookupError):
             if thread.stopped and (thread.suspended or request.member.control):
                 walked = sleepers.stack_of(thread) if sleepers else None
-                reading.stack = walked or stack_of(program, thread, survey)
+                if is_bare:
+                    # Not the thread's own, which later requests count their frames in.
+                    state = LiveThread(program, thread)
+                    reading.stack = walked or Stack(survey, state, thread.hidden_inlines)
+                    reading.stack.is_bare = is_bare
+                else:
+                    reading.stack = walked or stack_of(program, thread, survey)
                 reading.stack.capture(depth)
             elif request.member.control or thread.suspended:
                 reading.fields["error"] = "it would not stop: it is in uninterruptible sleep"

@@ -19,19 +19,20 @@ _STATES = {"S": "sleeping", "D": "uninterruptible", "T": "stopped", "Z": "zombie
 
 @handles("thread.list")
 def list_threads(request: Request) -> Result:
-    threads, blocking = [], Blocking(request.control.program, request.control.threads)
+    threads, blocking = {}, Blocking(request.control.program, request.control.threads)
     for thread, identity in _identities(request, request.control.threads.live).items():
         with suppress(ProcessLookupError):
             if thread.alive:
-                threads.append(_describe(request, thread, blocking) | identity)
-    return {"threads": threads}
+                threads[thread] = _describe(request, thread, blocking) | identity
+    return {"threads": list(managed.with_gil(request, threads).values())}
 
 
 @handles("thread.info")
 def info(request: Request) -> Result:
     blocking = Blocking(request.control.program, request.control.threads)
-    for identity in _identities(request, [request.thread()]).values():
-        return _describe(request, request.thread(), blocking) | identity
+    for thread, identity in _identities(request, [request.thread()]).items():
+        fields = _describe(request, request.thread(), blocking) | identity
+        return managed.with_gil(request, {thread: fields})[thread]
     raise RpcError(Code.THREAD_NOT_ALIVE, f"thread {request.params['thread']} has ended")
 
 
@@ -73,7 +74,7 @@ def terminate(request: Request) -> Result:
 
 def _identities(request: Request, threads: list[Thread]) -> dict[Thread, dict[str, Any]]:
     managed.notice_runtimes(request)
-    return managed.with_gil(request, managed.identities(request, threads))
+    return managed.identities(request, threads)
 
 
 def _describe(request: Request, thread: Thread, blocking: Blocking) -> dict[str, Any]:

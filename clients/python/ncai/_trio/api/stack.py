@@ -89,7 +89,12 @@ class StackMethods:
         )
 
     async def dump(
-        self, *, depth: int | None = None, variables: bool | None = None, session: int | None = None
+        self,
+        *,
+        depth: int | None = None,
+        variables: bool | None = None,
+        brief: bool | None = None,
+        session: int | None = None,
     ) -> types.StackDumpResult:
         """Gives the stack of every thread. Running threads are paused while their stacks are
         read, with no event, and run on before names are looked up. Without `control`, only
@@ -99,11 +104,16 @@ class StackMethods:
           the reply would hold more than 50,000. Default: `1024`.
         - `variables`: Also give each frame's arguments and locals. Running threads stay paused
           for that. Default: `false`.
+        - `brief`: In a process that has CPython, read no debug information for the interpreter
+          or the distribution's libraries, which takes most of a first dump's time. Their frames
+          have only their symbols' names, and no inlined or tail calls, so frame numbers are not
+          those of other methods. It has no effect with `variables`. Default: `false`.
         - `session`: The session; by default the connection's latest attach or launch.
         """
         return types.StackDumpResult(
             await self._caller._call(
-                "stack.dump", {"depth": depth, "variables": variables, "session": session}
+                "stack.dump",
+                {"depth": depth, "variables": variables, "brief": brief, "session": session},
             )
         )
 
