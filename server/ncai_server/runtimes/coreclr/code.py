@@ -5,6 +5,7 @@ import struct
 from ncai_server.runtimes.coreclr import dac, unwind_tables
 from ncai_server.runtimes.coreclr.compiled import Compiled
 from ncai_server.runtimes.coreclr.dac import Dac, NativeVersion, Tier
+from ncai_server.runtimes.coreclr.instrumentation import Instrumentation
 from ncai_server.runtimes.coreclr.methods import Method, Methods
 from ncai_server.runtimes.coreclr.territory import Territory
 from ncai_server.runtimes.coreclr.unwind_data import Function
@@ -22,7 +23,10 @@ _NODE = struct.Struct("<QQ32xI")
 class Code:
     """For one look. Any method may raise UnreadableError."""
 
-    def __init__(self, territory: Territory, access: Dac, methods: Methods) -> None:
+    def __init__(
+        self, territory: Territory, access: Dac, methods: Methods, instrumentation: Instrumentation
+    ) -> None:
+        self._instrumentation = instrumentation
         self.memory = territory.memory
         self._territory = territory
         self._dac = access
@@ -36,7 +40,9 @@ class Code:
         if header is None or not isinstance(method, Method):
             return None
         if header.start not in self._compiled:
-            self._compiled[header.start] = Compiled(self._dac, header, method)
+            self._compiled[header.start] = Compiled(
+                self._dac, header, method, self._instrumentation
+            )
         return self._compiled[header.start]
 
     def header_at(self, address: int) -> dac.Code | None:

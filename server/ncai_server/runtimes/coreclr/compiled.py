@@ -5,6 +5,7 @@ from functools import cached_property
 
 from ncai_server.runtimes.coreclr import dac
 from ncai_server.runtimes.coreclr.dac import PROLOGUE, Dac, IlRange
+from ncai_server.runtimes.coreclr.instrumentation import Instrumentation, Rewriting
 from ncai_server.runtimes.coreclr.methods import Method
 from ncai_server.runtimes.interface import Mapping
 from ncai_server.unwind.generated import Call
@@ -13,7 +14,10 @@ from ncai_server.unwind.generated import Call
 class Compiled:
     """For one look. The runtime does not number compilations, so the address stands for that."""
 
-    def __init__(self, access: Dac, code: dac.Code, method: Method) -> None:
+    def __init__(
+        self, access: Dac, code: dac.Code, method: Method, instrumentation: Instrumentation
+    ) -> None:
+        self._instrumentation = instrumentation
         self._dac = access
         self.code = code
         self.method = method
@@ -23,12 +27,20 @@ class Compiled:
         """By address. The runtime keeps none for a dynamic method."""
         return self._dac.il_map(self.code.start) if self.method.token else []
 
+    @cached_property
+    def rewriting(self) -> Rewriting | None:
+        return self._instrumentation.of_code(self.code, self.method)
+
     def call_at(self, address: int) -> Call:
         return self.call(*self.offset_at(address))
 
     def call(self, offset: int | None, exact: bool) -> Call:
         """At an offset in the IL that was compiled."""
-        return self.method.call(offset, exact)
+        if offset is None or self.rewriting is None:
+            return self.method.call(offset, exact)
+        origin = self.rewriting.origin(offset)
+        call = self.method.call(origin.offset, exact and origin.exact)
+        return call._replace(instrumented_offset=offset)
 
     def mapping_at(self, address: int) -> Mapping:
         call = self.call_at(address)
@@ -38,6 +50,25 @@ class Compiled:
         """The first address of each stretch of code that is for one IL offset."""
         calls = ((each.start, self.call(each.offset, True)) for each in self._mapped)
         return [Mapping(start, self.code.start, (call,), call.exact) for start, call in calls]
+
+    def starts(self) -> list[Mapping]:
+        """Those of `mappings` at which the code for an original offset begins.
+
+        What a profiler has inserted has a neighbour's offset, and counts only for want of better.
+        """
+        mappings = self.mappings()
+        if self.rewriting is None:
+            return mappings
+        ranks = [(not each.exact, each.scopes[0].instrumented_offset or 0) for each in mappings]
+        best: dict[int | None, tuple[bool, int]] = {}
+        for each, rank in zip(mappings, ranks, strict=True):
+            best[each.scopes[0].offset] = min(rank, best.get(each.scopes[0].offset, rank))
+        return [
+            each
+            for each, rank in zip(mappings, ranks, strict=True)
+            if (offset := each.scopes[0].offset) is not None
+            and (each.exact or rank == best[offset])
+        ]
 
     def offset_at(self, address: int) -> tuple[int | None, bool]:
         """In the IL that was compiled, and whether that is recorded or only a neighbour's."""

@@ -10,7 +10,8 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ncai_server.runtimes.coreclr.dac import Code, Dac, Method
+from ncai_server.runtimes.coreclr.dac import Code, Dac
+from ncai_server.runtimes.coreclr.methods import Method
 from ncai_server.runtimes.interface import InstrumentedOffset, UnreadableError
 from ncai_server.runtimes.memory import Memory
 
@@ -26,6 +27,12 @@ _TABLE = struct.Struct("<QIIII")
 _MAP_SLOT, _IL_SLOT = struct.Struct("<I4xI4xQ"), struct.Struct("<I4xQ")
 _REJIT_NODE = struct.Struct("<QI4xQ16xQ8xI4xQ")
 _ENTRY = struct.Struct("<III")
+
+
+class _Key(NamedTuple):
+    module: int
+    token: int
+    desc: int
 
 
 class Origin(NamedTuple):
@@ -63,7 +70,7 @@ class Layout:
 
 
 class Instrumentation:
-    """One look. Its methods may raise UnreadableError, and take no method of an emitted module."""
+    """For one look. Any method may raise UnreadableError."""
 
     def __init__(self, memory: Memory, dac: Dac, layout: Layout) -> None:
         self._memory = memory
@@ -72,21 +79,28 @@ class Instrumentation:
         self._tables: dict[int, bytes] = {}
 
     def of_code(self, code: Code, method: Method) -> Rewriting | None:
-        """None if it was compiled from the assembly's own IL."""
-        if code.precompiled or method.token == _NO_METHOD:
-            return None
-        il, in_force = self._dac.replaced_il(method.address)
-        rejit = self._dac.rejit_at(code) if in_force or method.il_versions > 1 else 0
-        return self._of_version(method, rejit, il)
+        """None if it was compiled from the assembly's own IL.
 
-    def in_force(self, method: Method) -> Rewriting | None:
+        A map that cannot be read costs the offsets and not the frame. `map_in_force` says why.
+        """
+        if code.precompiled or not (method.assembly and method.token):
+            return None
+        rejit, (il, _) = self._dac.rejit_at(code), self._dac.replaced_il(code.method)
+        try:
+            return self._read(_Key(method.module.address, method.token, code.method), rejit, il)
+        except UnreadableError:
+            return Rewriting([]) if rejit or il else None
+
+    def map_in_force(self, method: Method) -> list[InstrumentedOffset]:
         """That of the IL which new calls run."""
-        if method.token == _NO_METHOD:
-            return None
-        il, rejit = self._dac.replaced_il(method.address)
-        return self._of_version(method, rejit, il)
+        module, token = method.module.address, method.token
+        if not (method.assembly and token and (desc := self._dac.method_of_token(module, token))):
+            return []
+        il, rejit = self._dac.replaced_il(desc)
+        rewriting = self._read(_Key(module, token, desc), rejit, il)
+        return rewriting.entries if rewriting else []
 
-    def _of_version(self, method: Method, rejit: int, first_il: int) -> Rewriting | None:
+    def _read(self, method: _Key, rejit: int, first_il: int) -> Rewriting | None:
         if rejit and (rewriting := self._of_rejit(method, rejit)):
             return rewriting
         slot = _find(self._table(method.module), _MAP_SLOT, method.token)
@@ -98,9 +112,9 @@ class Instrumentation:
             self._prove_search(method, first_il)
         return Rewriting([])
 
-    def _of_rejit(self, method: Method, rejit: int) -> Rewriting | None:
+    def _of_rejit(self, method: _Key, rejit: int) -> Rewriting | None:
         """None if the IL was left as it was, as it is when only an inlined method has changed."""
-        il, node = self._dac.rejit_record(method.address, rejit)
+        il, node = self._dac.rejit_record(method.desc, rejit)
         *identity, own_il, count, entries = _REJIT_NODE.unpack(
             self._memory.read(node, _REJIT_NODE.size)
         )
@@ -139,7 +153,7 @@ class Instrumentation:
             raise _unknown("a module's table of IL maps")
         return found[0] if found else None
 
-    def _prove_search(self, method: Method, il: int) -> None:
+    def _prove_search(self, method: _Key, il: int) -> None:
         """Finding no maps means that there are none only if the table next to theirs is found.
 
         That one has the rewritten IL, whose address we know.

@@ -13,12 +13,15 @@ from ncai_server.runtimes.coreclr.code import Code
 from ncai_server.runtimes.coreclr.compiled import Compiled
 from ncai_server.runtimes.coreclr.dac import Dac
 from ncai_server.runtimes.coreclr.frames import Frames
+from ncai_server.runtimes.coreclr.instrumentation import Instrumentation, Layout
 from ncai_server.runtimes.coreclr.methods import Method, Methods, Records
 from ncai_server.runtimes.coreclr.release import release_of
+from ncai_server.runtimes.coreclr.steering import CoreClrSteering
 from ncai_server.runtimes.coreclr.territory import Territory
 from ncai_server.runtimes.coreclr.transitions import Transitions
 from ncai_server.runtimes.interface import (
     Inspection,
+    InstrumentedOffset,
     Mapping,
     MethodName,
     Runtime,
@@ -28,7 +31,7 @@ from ncai_server.runtimes.interface import (
     Version,
 )
 from ncai_server.runtimes.memory import Memory
-from ncai_server.runtimes.steering import ENTRY, Steering
+from ncai_server.runtimes.steering import ENTRY
 from ncai_server.target.module import Module
 from ncai_server.target.view import View
 from ncai_server.unwind.frames import NativeFrame
@@ -47,7 +50,8 @@ class CoreClr(Runtime):
         self.module = module
         self.dac = Dac(view, module)
         self.records = Records(method_ids)
-        self.steering = Steering()
+        self.map_layout = Layout()
+        self.steering = CoreClrSteering(self)
 
     @cached_property
     def release(self) -> str | UnreadableError:
@@ -84,7 +88,11 @@ class Look(Inspection):
 
     @cached_property
     def code(self) -> Code:
-        return Code(self.territory, self.dac, self.methods)
+        return Code(self.territory, self.dac, self.methods, self._instrumentation)
+
+    @cached_property
+    def _instrumentation(self) -> Instrumentation:
+        return Instrumentation(self.memory, self.dac, self.runtime.map_layout)
 
     @cached_property
     def territory(self) -> Territory:
@@ -144,15 +152,24 @@ class Look(Inspection):
         compilations = self._compilations(wanted)
         if offset == ENTRY:
             return sorted(compiled.code.start for compiled in compilations)
-        places = [(m.address, m.scopes[0].offset) for c in compilations for m in c.mappings()]
+        places = [(m.address, m.scopes[0].offset) for c in compilations for m in c.starts()]
         if found := sorted({address for address, at in places if at == offset}):
             return found
+        if all(each.rewriting and not each.rewriting.entries for each in compilations):
+            raise RpcError(
+                errors.Code.INVALID_LOCATION,
+                f"a profiler has rewritten {wanted.function} and left no map to its original"
+                " offsets; runtime.codeMap lists the instrumented ones",
+            )
         recorded = sorted({at for _, at in places if at is not None})[:_MOST_LISTED]
         raise RpcError(
             errors.Code.INVALID_LOCATION,
             f"the compiler recorded no address for offset {offset} of {wanted.function},"
             + (f" only for {', '.join(map(str, recorded))}" if recorded else " nor for any other"),
         )
+
+    def instrumentation_map(self, method: int) -> list[InstrumentedOffset]:
+        return self._instrumentation.map_in_force(self.methods.by_id(method))
 
     def resolve(self, address: int) -> Mapping | None:
         compiled = self.code.compiled_at(address) if self.territory.may_have(address) else None
