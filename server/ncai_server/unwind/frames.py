@@ -17,6 +17,7 @@ _MOST_SWITCHES = 256
 # A program's entry point calls its first function within this many bytes.
 _ENTRY_CODE = 96
 _DOUBLE = 8
+_MOST_MADE_UP = 32
 
 
 class ThreadState(Protocol):
@@ -337,6 +338,8 @@ class NativeFrame:
         # Generated code may push a return address that no call instruction made.
         if abi.pc in rule.saved and self._is_plausible(rule, after_call=spot.module is not None):
             return rule
+        if abi.pc in rule.saved and self._is_in_chain(rule):
+            return rule
         entry = spot.module.entry_point if spot.module else None
         if entry and 0 <= spot.pc - (entry & abi.return_mask) < _ENTRY_CODE:
             return Rule(abi.sp, 0, {}, outermost=True)
@@ -346,6 +349,26 @@ class NativeFrame:
         if not libdw.available():
             raise BrokenStack(f"{self._name} has no frame pointer, and {libdw.MISSING}")
         raise BrokenStack(f"{self._name} has neither call frame information nor a frame pointer")
+
+    def _is_in_chain(self, rule: Rule) -> bool:
+        """Whether frame pointers lead on to a real call, through code without unwind data alone.
+
+        V8 makes up frames when it deoptimises, and they return to the starts of its builtins.
+        """
+        walk, abi, fp, floor = self.walk, self.walk.abi, self.fp, self.sp
+        if rule.base != abi.fp or abi.fp not in rule.saved:
+            return False
+        for _ in range(_MOST_MADE_UP):
+            if fp is None or fp < floor or (floor := fp + rule.offset) >> 8 * walk.memory.word_size:
+                return False
+            pc, fp = (walk.memory.word(floor + rule.saved[each]) for each in (abi.pc, abi.fp))
+            if not pc or (spot := walk.survey.returning_to(pc)) is None:
+                return False
+            if abi.follows_call(walk.survey.view.read, pc):
+                return True
+            if spot.rule:
+                return False
+        return False
 
     def _is_plausible(self, rule: Rule, after_call: bool) -> bool:
         abi, survey = self.walk.abi, self.walk.survey

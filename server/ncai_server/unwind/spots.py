@@ -55,7 +55,9 @@ class Spot:
         self.is_signal = bool(rule and rule.signal)
         self.in_call = in_call and not self.is_signal
         """`pc` is a return address. A handler returns to the start of the kernel's trampoline."""
-        self.lookup_pc = pc - self.in_call
+        # A frame that a JIT has made up may return to the start of a function.
+        is_made_up = self.in_call and module and not rule and not abi.follows_call(view.read, pc)
+        self.lookup_pc = pc - (self.in_call and not is_made_up)
 
     def infer(self, sp: int, fp: int | None) -> Rule | None:
         near = not self.in_call and fp is not None and 0 <= fp - sp <= _SAVE_AREA

@@ -1,0 +1,24 @@
+/* Generates a function, prints its address, and waits in a call from it. It lists nothing. */
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+
+static void wait_for_line(void)
+{
+    getchar(); /* wait */
+}
+
+int main(void)
+{
+    /* push rbp; mov rbp, rsp; call rdi; pop rbp; ret */
+    static const unsigned char code[] = {0x55, 0x48, 0x89, 0xe5, 0xff, 0xd7, 0x5d, 0xc3};
+    /* Across a boundary of 1 MiB, as some function of any large program is. */
+    char *room = mmap(0, 3 << 20, PROT_READ | PROT_WRITE | PROT_EXEC,
+                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    char *start = (char *)((unsigned long)room | ((1 << 20) - 1)) + (1 << 20) - 3;
+    memcpy(start, code, sizeof code);
+    printf("ready\n%p\n", start);
+    fflush(stdout);
+    ((void (*)(void (*)(void)))start)(wait_for_line); /* call */
+    return 0;
+}
