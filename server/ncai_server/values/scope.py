@@ -62,11 +62,7 @@ class Scope:
         if frame is None or frame.function:
             return None
         if (call := self.interpreted) and (python := self.target.python):
-            try:
-                python.variables(call)
-            except UnreadableError as error:
-                return error.message
-            return None
+            return python.problem(call)
         if call := frame.position.call:
             return f"{call.language.capitalize()} variables are not shown, only native ones"
         if frame.module is None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Protocol
 
 from ncai_protocol.errors import Code, RpcError
@@ -101,6 +102,10 @@ class Target:
                 reader = Python(self, found)
             self._python = loaded, reader
         return self._python[1]
+
+    def one_look(self) -> AbstractContextManager[None]:
+        """For describing many values: what they share, such as classes, is read only once."""
+        return python.one_look() if (python := self.python) else nullcontext()
 
     def check_caches(self, outdated: bool = False) -> None:
         loaded = self.modules.in_search_order

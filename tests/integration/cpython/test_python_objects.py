@@ -1,13 +1,20 @@
 """Python objects in C variables and in Python frames. The oracle is the program's own `repr`."""
 
 import json
+import os
+import random
 import re
 import subprocess
 from contextlib import contextmanager, suppress
 
 import pytest
 
+from ncai_server.runtimes.cpython.objects import contents
+from ncai_server.runtimes.cpython.objects.classes import Heap
 from ncai_server.runtimes.cpython.objects.layout import Build, Layout
+from ncai_server.runtimes.cpython.objects.reprs import Bounds, Repr
+from ncai_server.runtimes.interface import UnreadableError
+from ncai_server.runtimes.memory import Memory
 from support import cli, cpython
 from support.cores import open_core
 from support.debuggee import Debuggee, asleep, until
@@ -24,7 +31,7 @@ ONE_BUILD = pytest.mark.parametrize("looking", ["debian"], indirect=True)
 def started(version):
     argv = cpython.command(version, "objects", cpython.extension(version, "looker"), SEED)
     with cpython.Python(argv) as program:
-        program.reprs = json.loads(program.hear())
+        program.samples, program.reprs = json.loads(program.hear())
         asleep(program)
         yield program
 
@@ -165,7 +172,9 @@ def test_texts_are_bounded_and_children_are_paged(looking):
     assert looking.text('named["long"]').startswith(f"['{'x' * 200}'..., b'y")
     assert parts(looking, 'named["long"][3]', start=99_999) == {"[99999]": "99999"}
     assert parts(looking, 'named["table"]', start=2998) == {"[2998]": "-2998", "[2999]": "-2999"}
-    assert parts(looking, 'named["set"]', start=2999) == {"[2999]": "2999"}
+    members = looking.evaluate('named["set"]')
+    pages = [looking.children(members, start=start) for start in (0, 1000, 2000)]
+    assert [child["text"] for page in pages for child in page] == list(map(str, range(3000)))
 
 
 @ONE_BUILD
@@ -173,6 +182,7 @@ def test_c_keeps_its_meaning(looking):
     assert list(parts(looking, "list", raw=True)) == ["ob_base", "ob_item", "allocated"]
     assert list(parts(looking, "counter")) == ["ob_base", "count", "label"]
     assert list(parts(looking, "text")) == ["ob_refcnt", "ob_type"]
+    assert looking.evaluate("calling")["dynamicType"] == "frame"
     assert looking.text("list->ob_item[1]") == "'two'"
     assert looking.text("point->ob_type->tp_name").endswith('"Point"')
     assert looking.evaluate("list[0]")["type"] == "PyListObject"
@@ -227,6 +237,13 @@ def test_expressions_compute_with_python_objects(looking):
 
 
 @ONE_BUILD
+def test_attributes_are_completed(looking):
+    params = {"thread": looking.thread, "frame": 1, "text": 'named["slotted"].'}
+    found = looking.target.call("expression.complete", **params)["completions"]
+    assert [each["name"] for each in found] == ["extra", "first", "ob_refcnt", "ob_type"]
+
+
+@ONE_BUILD
 def test_a_core_shows_the_same(looking, tmp_path):
     path = tmp_path / "core"
     looking.target.call("session.writeCore", path=str(path))
@@ -251,6 +268,54 @@ def test_an_address_can_be_cast_without_debug_information(server):
         assert anywhere.text(kept) == "{'a': [1]}"
         assert anywhere.text(f"({kept})->ob_refcnt") == "1"
         assert anywhere.check_expressions(anywhere.evaluate(kept), 2) == 2
+
+
+def test_an_unknown_version_has_plain_pointers(server):
+    script = "import sys, looker; print('ready'); sys.stdin.readline(); looker.echo([1])"
+    argv = [cpython.python("3.9"), "-ESuc", script]
+    with (
+        cpython.Python(argv, cwd=cpython.extension("3.9", "looker")) as program,
+        attached(server, program) as target,
+    ):
+        target.break_at("echo", module="looker.so")
+        program.tell()
+        value = Stopped(target, target.run()["thread"], 0).evaluate("value")
+        assert value["text"] == hex(value["value"])
+
+
+class Damaged:
+    """A process's memory, with some words of each page replaced."""
+
+    def __init__(self, memory, chance):
+        self._memory, self._chance = memory, chance
+
+    def read(self, address, size):
+        try:
+            data = bytearray(os.pread(self._memory.fileno(), size, address))
+        except OSError:
+            return b""
+        chance = self._chance
+        for _ in range(len(data) // 512):
+            here, there = (8 * chance.randrange(len(data) // 8) for _ in range(2))
+            number = chance.choice([0, 2**64 - 1, chance.getrandbits(chance.randint(1, 64))])
+            word = chance.choice([number.to_bytes(8, "little"), data[there : there + 8]])
+            data[here : here + 8] = word
+        return bytes(data)
+
+
+def test_damaged_memory_gives_a_bounded_line_or_a_reason(echoing):
+    build, texts = Build((3, int(cpython.config("debian")["VERSION"][2:]))), []
+    with open(f"/proc/{echoing.pid}/mem", "rb", buffering=0) as memory:
+        for seed in range(20):
+            heap = Heap(Memory(Damaged(memory, random.Random(seed)), "CPython"), build)
+            with suppress(UnreadableError):
+                for address in heap.sequence(echoing.samples):
+                    texts.append(Repr(heap, Bounds(400, 4096, 200, 6)).text(address))
+                    with suppress(UnreadableError):
+                        contents.attributes(heap, address)
+    assert all(text.isprintable() and len(text) < 50_000 for text in texts)
+    for outcome in ("<damaged ", "<no Python object ", "<freed ", "{'self': {...}}"):
+        assert any(outcome in text for text in texts)
 
 
 def test_recording_takes_a_trap_and_shows_each_object_as_it_was(server, echoing):

@@ -18,6 +18,9 @@ struct entry {
     PyObject *object;
 };
 
+/* Its struct is only declared. */
+static PyFrameObject *calling;
+
 static void looking(void) {}
 
 static PyObject *look(PyObject *self, PyObject *args)
@@ -35,6 +38,7 @@ static PyObject *look(PyObject *self, PyObject *args)
     counter->count = 3;
     counter->label = text;
     PyObject *unfilled = PyTuple_New(2);
+    calling = PyEval_GetFrame();
 
     /* Copies of sound objects, each with one thing wrong. */
     PyListObject overlong = *list, astray = *list;

@@ -11,6 +11,7 @@ import os
 import random
 import sys
 import types
+import warnings
 
 sys.path.insert(0, sys.argv[1])
 import looker
@@ -89,6 +90,8 @@ def fixed_samples():
     ordered.move_to_end("a")
     coroutine = waiting()
     coroutine.close()
+    loaded = types.ModuleType("loaded")
+    loaded.__loader__ = sys.__loader__
     return [
         *(None, True, False, ..., NotImplemented, 0, -1, 2**30, -(2**64), 10**150),
         *(0.1, -0.0, 1e300, float("inf"), float("nan"), 1 - 2j, 3j),
@@ -101,7 +104,7 @@ def fixed_samples():
         *(first, Point.Inner(), object(), Slotted(), subclass(object, name="list")),
         *(subclass, lambda: 0, len, loop.append, first.move, counting(), coroutine),
         *(subclass.__code__, types.CellType(1), types.CellType()),
-        *(sys, os, json, looker, types.ModuleType("bare")),
+        *(sys, os, json, looker, loaded, types.ModuleType("bare")),
         *(ValueError(), KeyError("k"), RefusedError(111, "refused"), StopIteration(1, [2])),
         *(subclass(int, 5), subclass(float, 2.5), subclass(str, "é€"), subclass(str, "a")),
         *(subclass(bytes, b"b"), subclass(bytearray, b"b"), subclass(complex, 1j)),
@@ -206,8 +209,10 @@ def begin():
         outer("cell", [1, {"k": "v"}], 3, 4, extra=None)
 
 
-print("ready")
-print(json.dumps([repr(each) for each in samples]))
+with warnings.catch_warnings():
+    # Of a loader's `module_repr`.
+    warnings.simplefilter("ignore")
+    print("ready", json.dumps([id(samples), [repr(each) for each in samples]]), sep="\n")
 for line in sys.stdin:
     if line == "look\n":
         begin()

@@ -23,18 +23,24 @@ def variables(request: Query) -> Result:
 
 
 def variables_of(request: Query, thread: Standstill, frame: int) -> list[dict[str, Any]]:
-    described = []
-    for local in request.scope(thread, frame).variables():
-        expression = None if local.shadowed else identifier(local.name)
-        variable = references.describe(
-            request.session, thread, local.value, local.name, expression, local.scope
-        )
-        described.append(variable | {"shadowed": True} if local.shadowed else variable)
+    described, scope = [], request.scope(thread, frame)
+    with scope.target.one_look():
+        for local in scope.variables():
+            expression = None if local.shadowed else identifier(local.name)
+            variable = references.describe(
+                request.session, thread, local.value, local.name, expression, local.scope
+            )
+            described.append(variable | {"shadowed": True} if local.shadowed else variable)
     return described
 
 
 @reads("variable.children")
 def children(request: Query) -> Result:
+    with request.subject.program.target.one_look():
+        return _page(request)
+
+
+def _page(request: Query) -> Result:
     params, session = request.params, request.session
     reference = session.references.find(params["reference"], request.subject.program)
     start, raw = params.get("start", 0), params.get("raw", False)

@@ -116,6 +116,9 @@ def _members_behind(operand: str, scope: Scope) -> list[Completion]:
         result = parse(operand).operand(scope)
         value = result.referent() if isinstance(result, Value) else None
         found += _members(_behind_pointers(result.type))
+        if value and (python := scope.target.python):
+            with suppress(RpcError):
+                found += [Completion(name, "member") for name in python.attribute_names(value)]
         for _ in range(_MOST_INDIRECTIONS):
             if value is None:
                 break

@@ -334,7 +334,8 @@ def unknown_name(node: syntax.Name, scope: Scope) -> BadExpression:
         )
     if scope.is_managed and "::" not in node.name:
         remedy = f"for a native global, write `::{node.name}`"
-        problem = scope.problem or f"there is no local or global `{node.name}` in this frame"
+        unknown = f"there is no local or global `{node.name}` in this frame"
+        problem = unknown if scope.interpreted else scope.problem
         return BadExpression(f"{problem}; {remedy}", node.position)
     reason = f"there is no `{node.name}` in this scope"
     return BadExpression(f"{reason}: {scope.problem}" if scope.problem else reason, node.position)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from ncai_server.runtimes.cpython.objects import Build
+from ncai_server.runtimes.cpython.objects import Build, contents
 from ncai_server.runtimes.cpython.objects.classes import Heap
 from ncai_server.runtimes.cpython.objects.reprs import Bounds, Repr
-from ncai_server.runtimes.cpython.objects.variables import Record
+from ncai_server.runtimes.cpython.objects.variables import MOST_LISTED, Record
 from ncai_server.runtimes.cpython.runtime import CPython
 from ncai_server.runtimes.interface import Runtime, UnreadableError
 from ncai_server.runtimes.memory import Memory
@@ -30,6 +30,7 @@ class Python:
     def __init__(self, target: Target, runtimes: Sequence[Runtime]) -> None:
         self._target = target
         self._runtimes = [each for each in runtimes if isinstance(each, CPython)]
+        self._shared: list[Heap] = []
 
     @property
     def _builds(self) -> dict[Build, CPython]:
@@ -39,6 +40,17 @@ class Python:
             with suppress(UnreadableError):
                 builds.setdefault(runtime.build, runtime)
         return builds
+
+    @contextmanager
+    def one_look(self) -> Iterator[None]:
+        self._shared = heaps = self._heaps()
+        try:
+            yield
+        finally:
+            self._shared = []
+            # A reference that is being paged through keeps its heap, but must not keep the pages.
+            for heap in heaps:
+                heap.memory = self._memory()
 
     def follows(self, type: Type) -> bool:
         """Whether it is a pointer to a struct that begins as a `PyObject` does."""
@@ -71,6 +83,11 @@ class Python:
         with self._reading(value) as found:
             return found and parts.member(found, name)
 
+    def attribute_names(self, value: Value) -> list[str]:
+        with self._reading(value) as found:
+            names = contents.attributes(found.heap, found.address) if found else ()
+            return [name for name in names if name.isidentifier()]
+
     def element(self, value: Value, index: Operand) -> Value | None:
         with self._reading(value) as found:
             return found and parts.element(found, index)
@@ -95,6 +112,16 @@ class Python:
                 return found and parts.number(found)
         except NoValue as error:
             return Scalar(self._target.builtins["long"], None, error.why)
+
+    def problem(self, call: Call) -> str | None:
+        """Why its variables are not all listed."""
+        try:
+            _, record = self._record(call)
+            record.variables()
+            is_cut = record.has_unlisted
+        except UnreadableError as error:
+            return error.message
+        return f"only the first {MOST_LISTED} variables are listed" if is_cut else None
 
     def variables(self, call: Call) -> list[Local]:
         """Raises UnreadableError, as `lookup` does."""
@@ -127,8 +154,12 @@ class Python:
         raise failures[-1]
 
     def _heaps(self) -> list[Heap]:
-        memory = Memory(self._target.modules.view, "CPython")
-        return [Heap(memory, build) for build in self._builds]
+        if self._shared:
+            return self._shared
+        return [Heap(self._memory(), build) for build in self._builds]
+
+    def _memory(self) -> Memory:
+        return Memory(self._target.modules.view, "CPython")
 
     def _heap(self, address: int) -> Heap:
         """A process may hold two versions. Each has its own `object`, in its own module."""

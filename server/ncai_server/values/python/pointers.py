@@ -15,6 +15,7 @@ from ncai_server.values.value import Value
 _DEEPEST_BASE = 16
 _OPAQUE = frozenset({"_object", "_typeobject", "_longobject", "_frame", "PyCodeObject"})
 """The tags of those that an extension's headers may only declare."""
+_HEADER_SIZES = (16, 32)
 _STORAGE = frozenset({"ob_item", "ma_keys", "smalltable", "md_dict"})
 """A member of each of the interpreter's own containers."""
 
@@ -35,11 +36,14 @@ def is_object(type: Type) -> bool:
     for _ in range(_DEEPEST_BASE):
         if type.kind is not Kind.RECORD or type.is_union:
             break
-        if type.plain.name.removeprefix("struct ") in _OPAQUE:
+        members = type.members
+        if not members:
+            return type.plain.name.removeprefix("struct ") in _OPAQUE
+        if members[-1].name == "ob_type" and type.size in _HEADER_SIZES:
             return True
-        if not type.members or type.members[0].bit_offset or type.members[0].locate:
+        if members[0].bit_offset or members[0].locate:
             break
-        type = type.members[0].type
+        type = members[0].type
     return False
 
 

@@ -7,8 +7,7 @@ from functools import cached_property
 from ncai_server.runtimes.cpython.objects import layout
 from ncai_server.runtimes.cpython.objects.reader import Objects
 
-LONGEST_NAME = 200
-
+_LONGEST_NAME = 1024
 _DEEPEST_BASE = 256
 _MOST_MEMBERS = 1024
 _MEMBER = struct.Struct("<Qi4xq16x")
@@ -42,7 +41,7 @@ class Class:
 
     @cached_property
     def tp_name(self) -> str:
-        return self._heap.memory.text(self._field(self._heap.layout.tp_name))[:LONGEST_NAME]
+        return self._heap.memory.text(self._field(self._heap.layout.tp_name))
 
     @property
     def short_name(self) -> str:
@@ -128,5 +127,6 @@ class Heap(Objects):
     def name(self, address: int | None) -> str | None:
         """None unless it is a str."""
         if address and self.flags_of(address) & layout.IS_STR:
-            return self.text(address, LONGEST_NAME)
+            is_cut = self.length(address) > _LONGEST_NAME
+            return self.text(address, _LONGEST_NAME) + "..." * is_cut
         return None

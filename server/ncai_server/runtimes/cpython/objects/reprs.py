@@ -13,7 +13,10 @@ _CUT = "..."
 _DECIMALS_PER_DIGIT = 9.031
 _CONSTANTS = {"NoneType": "None", "NotImplementedType": "NotImplemented", "ellipsis": "Ellipsis"}
 _RECURSIVE = {"list": "[...]", "tuple": "(...)", "dict": "{...}"}
-_LOADERS = {"BuiltinImporter": "built-in", "FrozenImporter": "frozen"}
+_LOADERS = {
+    "<class '_frozen_importlib.BuiltinImporter'>": "built-in",
+    "<class '_frozen_importlib.FrozenImporter'>": "frozen",
+}
 
 
 class Bounds(NamedTuple):
@@ -173,14 +176,15 @@ class Repr:
         if not spec or heap.class_of(spec).kind == "NoneType":
             name, file = text(address, "__name__") or "?", text(address, "__file__")
             loader = heap.attribute(address, "__loader__")
-            is_class = loader and heap.class_of(loader).kind == "type"
-            origin = _LOADERS.get(heap.class_at(loader).tp_name) if loader and is_class else None
+            origin = self._object(loader) if loader else "None"
+            if heap.build.version < (3, 12):
+                origin = _LOADERS.get(origin, origin)
         else:
-            name, origin = text(spec, "name") or "?", text(spec, "origin")
+            name, origin = text(spec, "name") or "?", text(spec, "origin") or "None"
             file = origin if self._is_true(heap.attribute(spec, "_set_fileattr")) else None
         if file:
             return f"<module {name!r} from {file!r}>"
-        return f"<module {name!r} ({origin})>" if origin else f"<module {name!r}>"
+        return f"<module {name!r}>" if origin == "None" else f"<module {name!r} ({origin})>"
 
     def _is_true(self, address: int | None) -> bool:
         heap = self._heap

@@ -7,7 +7,10 @@ from typing import NamedTuple
 from ncai_server.runtimes.cpython.objects import layout
 from ncai_server.runtimes.cpython.objects.classes import Heap
 
-_MOST_NAMES = 10_000
+MOST_LISTED = 2000
+"""Of a module's or a class's variables."""
+
+_MOST_LOCALS = 1 << 16
 # In `co_flags`.
 _OPTIMIZED, _VARARGS, _VARKEYWORDS = 1, 4, 8
 # In `co_localspluskinds`.
@@ -38,11 +41,16 @@ class Record:
         """Those that are bound, less the `__names__` that a module or a class is given."""
         heap, found = self._heap, self._fast()
         if namespace := self._namespace():
-            for key, value in islice(heap.items(namespace), _MOST_NAMES):
+            for key, value in islice(heap.items(namespace), MOST_LISTED):
                 name = heap.name(key)
                 if name and not name[:2] == name[-2:] == "__":
                     found.setdefault(name, Variable(name, value))
         return [each for each in found.values() if each.object]
+
+    @property
+    def has_unlisted(self) -> bool:
+        namespace = self._namespace()
+        return namespace is not None and self._heap.length(namespace) > MOST_LISTED
 
     def lookup(self, name: str) -> int | None:
         """A local, or else a global. Zero for a local that is not bound."""
@@ -64,7 +72,7 @@ class Record:
         count += heap.memory.int32(self._code + at.co_kwonlyargcount)
         count += (self._flags & (_VARARGS | _VARKEYWORDS)).bit_count()
         found: dict[str, Variable] = {}
-        for index, (name, may_be_cell) in enumerate(islice(self._declared(), _MOST_NAMES)):
+        for index, (name, may_be_cell) in enumerate(islice(self._declared(), _MOST_LOCALS)):
             held = self._reference(at.localsplus + index * layout.WORD)
             if held and may_be_cell and heap.class_of(held).kind == "cell":
                 held = heap.field(held, 0)
