@@ -29,7 +29,7 @@ _ATTEMPTS = 3
 
 @dataclass(eq=False, slots=True)
 class _Pursuit:
-    """One breakpoint's compilations."""
+    """One breakpoint's compilations in one runtime."""
 
     steering: Steering
     name: str
@@ -65,9 +65,11 @@ class CompiledCode:
     def __init__(self, program: Program, changed: Callable[[], None]) -> None:
         self._program = program
         self._changed = program.slots.squeezed = changed
-        self._pursuits: dict[Hashable, _Pursuit] = {}
+        self._pursuits: dict[Hashable, list[_Pursuit]] = {}
         self._hooks: dict[Steering, list[Hook]] = {}
         self._polled: dict[Steering, set[Unit]] = {}
+        self._unheard: set[Steering] = set()
+        """Those that may throw code away without a hook."""
         self._due = 0.0
 
     def __contains__(self, key: Hashable) -> bool:
@@ -75,21 +77,23 @@ class CompiledCode:
 
     def follow(self, key: Hashable, place: Place, mechanism: str) -> bool:
         """Returns False if it is no place in a runtime's compiled methods."""
-        if pursuit := self._pursuits.get(key):
+        old = self._pursuits.get(key, [])
+        for pursuit in old:
             if pursuit.problem:
                 self._search(pursuit)
+        if old and place.address is not None:
             return True
-        if not (pursuit := self._begin(place)):
-            return False
+        # A name may be that of a runtime which is loaded later.
+        if not (new := self._begin(place, {pursuit.steering for pursuit in old})):
+            return bool(old)
         if mechanism == "trap":
-            raise RpcError(
-                Code.INVALID_LOCATION, f"cannot put a trap in {pursuit.name}: {NO_TRAPS}"
-            )
-        self._pursuits[key] = pursuit
+            raise RpcError(Code.INVALID_LOCATION, f"cannot put a trap in {new[0].name}: {NO_TRAPS}")
+        self._pursuits[key] = old + new
         try:
-            # First, so that nothing is compiled unseen between the search and the hooks.
-            self._watch(pursuit.steering)
-            self._search(pursuit)
+            for pursuit in new:
+                # First, so that nothing is compiled unseen between the search and the hooks.
+                self._watch(pursuit.steering)
+                self._search(pursuit)
         except BaseException:
             self.drop(key)
             raise
@@ -97,29 +101,34 @@ class CompiledCode:
 
     def addresses(self, place: Place) -> list[int] | None:
         """Where the place is at this moment. None as for `follow`."""
-        if not (pursuit := self._begin(place)):
+        if not (pursuits := self._begin(place, set())):
             return None
-        self._search(pursuit)
-        if not pursuit.points:
-            raise RpcError(Code.NOT_COMPILED, _why_none(pursuit).removeprefix("pending: "))
-        return [point.address for point in pursuit.points]
+        for pursuit in pursuits:
+            self._search(pursuit)
+        if not (points := _points(pursuits)):
+            why = _why_none(_likeliest(pursuits))
+            raise RpcError(Code.NOT_COMPILED, why.removeprefix("pending: "))
+        return [point.address for point in points]
 
     def enable(self, key: Hashable, enabled: bool) -> None:
         if key in self._pursuits:
-            self._pursuits[key].enabled = enabled
+            for pursuit in self._pursuits[key]:
+                pursuit.enabled = enabled
             self._share()
 
     def drop(self, key: Hashable) -> None:
-        if pursuit := self._pursuits.pop(key, None):
-            if not any(other.steering is pursuit.steering for other in self._pursuits.values()):
-                self._polled.pop(pursuit.steering, None)
-                for hook in self._hooks.pop(pursuit.steering, ()):
+        if pursuits := self._pursuits.pop(key, None):
+            for steering in (each.steering for each in pursuits if not self._in(each.steering)):
+                self._polled.pop(steering, None)
+                self._unheard.discard(steering)
+                for hook in self._hooks.pop(steering, ()):
                     self._program.hooks.remove(hook)
             self._share()
 
     def placement(self, key: Hashable) -> Placement:
-        pursuit, granted = self._pursuits[key], self._program.slots.current
-        placement, points = Placement(followed=True, lost=pursuit.lost), pursuit.points
+        pursuits, granted = self._pursuits[key], self._program.slots.current
+        pursuit, points = _likeliest(pursuits), _points(pursuits)
+        placement = Placement(followed=True, lost=pursuit.lost)
         for point in points:
             if pursuit.enabled and execution_slot(point.address) not in granted:
                 placement.unarmed.append(point.address)
@@ -136,16 +145,22 @@ class CompiledCode:
             )
         if points and (blind := _blind(pursuit)):
             notes.append(f"{blind}, which threads pass unseen")
-        placement.message = "; ".join(notes) or None
+        if points and pursuit.problem:
+            notes.append(f"some of its code may be missing ({pursuit.problem})")
+        notes += (note for each in pursuits for f in each.found.values() for note in f.notes)
+        placement.message = "; ".join(dict.fromkeys(notes)) or None
         return placement
 
     def confirms(self, key: Hashable, address: int) -> bool:
-        """At a hit. Between two polls, other code may have come to that address."""
-        pursuit = self._pursuits.get(key)
-        if pursuit is None or pursuit.steering not in self._polled:
+        """At a hit. Other code may have come to that address unheard, or between two polls."""
+        if key not in self._pursuits or not self._unheard:
             return True
-        homes = (f for f in pursuit.found.values() if any(p.address == address for p in f.points))
-        return any(pursuit.steering.is_intact(each.unit, current=False) for each in homes)
+        return any(
+            each.steering not in self._unheard or each.steering.is_intact(found.unit, current=False)
+            for each in self._pursuits[key]
+            for found in each.found.values()
+            if any(point.address == address for point in found.points)
+        )
 
     def tend(self) -> float | None:
         """Polls if that is due, and returns when it next will be."""
@@ -158,22 +173,27 @@ class CompiledCode:
             self._due = monotonic() + max(_SHORTEST_POLL, _POLL_SHARE * (monotonic() - began))
         return self._due
 
-    def _begin(self, place: Place) -> _Pursuit | None:
-        wanted = Wanted(place.function, place.file, place.line)
+    def _in(self, steering: Steering) -> list[_Pursuit]:
+        return [p for own in self._pursuits.values() for p in own if p.steering is steering]
+
+    def _begin(self, place: Place, begun: set[Steering]) -> list[_Pursuit]:
+        wanted, pursuits = Wanted(place.function, place.file, place.line, paths=place.paths), []
         for runtime in self._program.runtimes:
-            steering = runtime.steering
+            if (steering := runtime.steering) in begun:
+                continue
             if place.address is None:
                 if place.module is None and not place.entry and steering.understands(wanted):
                     line = "" if place.line is None else f":{place.line}"
-                    return _Pursuit(steering, f"{place.function or place.file}{line}", wanted)
+                    name = f"{place.function or place.file}{line}"
+                    pursuits.append(_Pursuit(steering, name, wanted))
             elif steering.generates(place.address):
                 with suppress(UnreadableError):
                     if identity := steering.identify(place.address):
                         found, successor = identity
                         pursuit = _Pursuit(steering, found.function, None, successor)
                         pursuit.add([found])
-                        return pursuit
-        return None
+                        return [pursuit]
+        return pursuits
 
     def _search(self, pursuit: _Pursuit) -> None:
         """A runtime that runs may change what is being read."""
@@ -193,34 +213,58 @@ class CompiledCode:
         if steering in self._hooks:
             return
         hooks = self._hooks[steering] = []
-        for address, change in steering.hooks().items():
+        changes = steering.hooks()
+        for address, change in changes.items():
             hooks.append(self._program.hooks.add(address, partial(self._told, steering, change)))
+        if Change.DISCARDED not in changes.values():
+            self._unheard.add(steering)
         if not hooks:
             self._polled[steering] = set()
             with suppress(UnreadableError):
-                self._polled[steering] = steering.units()
+                self._polled[steering] = steering.units() or set()
 
     def _told(self, steering: Steering, change: Change, thread: Thread) -> list[Report]:
+        if change is Change.ANNOUNCED:
+            self._announced(steering, thread)
+            return []
         address = thread.task.context.argument(0, self._program.sites)
         installed = [address] if change is Change.INSTALLED else []
         with suppress(UnreadableError):
             self._update(steering, lambda found: found.unit.address == address, installed)
         return []
 
-    def _poll(self, steering: Steering) -> None:
-        def is_gone(found: Found) -> bool:
-            return not steering.is_intact(found.unit, found.current)
+    def _announced(self, steering: Steering, thread: Thread) -> None:
+        context, pursuits = thread.task.context, self._in(steering)
+        places = [place for each in pursuits if (place := each.wanted or each.successor)]
+        try:
+            if address := steering.announced(context.pc, context.get, places):
+                # Other threads can find the code already.
+                self._program.slots.pause()
+                # Code that has a successor is kept, but runs less and less.
+                for each in pursuits:
+                    if each.successor and steering.examine([address], each.successor):
+                        each.wanted, each.successor = each.successor, None
+                self._update(steering, partial(_is_gone, steering), [address])
+        except UnreadableError as error:
+            if any(pursuit.problem is None for pursuit in pursuits):
+                for pursuit in pursuits:
+                    pursuit.problem = error.message
+                self._changed()
 
-        before, self._polled[steering] = self._polled[steering], steering.units()
-        self._update(steering, is_gone, [unit.address for unit in self._polled[steering] - before])
+    def _poll(self, steering: Steering) -> None:
+        if (units := steering.units()) is None:
+            for pursuit in self._in(steering):
+                self._search(pursuit)
+            self._share()
+        before, self._polled[steering] = self._polled[steering], units or set()
+        installed = [unit.address for unit in self._polled[steering] - before]
+        self._update(steering, partial(_is_gone, steering), installed)
 
     def _update(
         self, steering: Steering, is_gone: Callable[[Found], bool], installed: list[int]
     ) -> None:
         changed = False
-        for pursuit in self._pursuits.values():
-            if pursuit.steering is not steering:
-                continue
+        for pursuit in self._in(steering):
             if gone := [each for each in pursuit.found.values() if is_gone(each)]:
                 if pursuit.successor:
                     pursuit.wanted, pursuit.successor = pursuit.successor, None
@@ -236,9 +280,22 @@ class CompiledCode:
 
     def _share(self) -> None:
         """Each breakpoint gets one register before any gets two."""
-        rounds = zip_longest(*(each.points for each in self._pursuits.values() if each.enabled))
+        rounds = zip_longest(*(_points(own) for own in self._pursuits.values() if own[0].enabled))
         self._program.slots.wish(execution_slot(p.address) for turn in rounds for p in turn if p)
         self._changed()
+
+
+def _is_gone(steering: Steering, found: Found) -> bool:
+    return not steering.is_intact(found.unit, found.current)
+
+
+def _points(pursuits: list[_Pursuit]) -> list[Point]:
+    return [point for pursuit in pursuits for point in pursuit.points]
+
+
+def _likeliest(pursuits: list[_Pursuit]) -> _Pursuit:
+    """That of the runtime which has the place."""
+    return max(pursuits, key=lambda p: (bool(p.points), p.lost, p.known and not p.problem))
 
 
 def _why_none(pursuit: _Pursuit) -> str:
@@ -246,11 +303,11 @@ def _why_none(pursuit: _Pursuit) -> str:
         until = "until it is compiled again" if pursuit.wanted else "for good"
         return f"unresolved {until}: the code of {pursuit.name} has been thrown away"
     if blind := _blind(pursuit):
-        return f"pending: {blind}; it records calls and the ends of loops"
-    if not pursuit.known:
-        return f"pending: no module or class had {pursuit.name} when it was looked for"
-    why = f" ({pursuit.problem})" if pursuit.problem else ""
-    return f"pending: {pursuit.name} is not compiled{why}, and interpreted code does not stop"
+        return f"pending: {blind}; {pursuit.steering.why_blind()}"
+    if pursuit.problem:
+        return f"pending: {pursuit.name} cannot be looked for: {pursuit.problem}"
+    wanted = pursuit.wanted or Wanted()
+    return f"pending: {pursuit.steering.why_pending(wanted, pursuit.name, pursuit.known)}"
 
 
 def _blind(pursuit: _Pursuit) -> str | None:

@@ -60,7 +60,7 @@ class Excursion:
         )
         self._wait_is_lost = False
         self._sp = task.context.sp
-        self._standing = program.standing(self._sp)
+        self._standing = program.standing(thread, self._sp)
         self._return_sps = range(0)
         self._kept_signals: list[int] = []
         self._blocked_by_us = 0
@@ -126,7 +126,7 @@ class Excursion:
         if not self._standing or self.is_over:
             return False
         self._tracees.halt([self._thread.task])
-        return self._program.standing(self._sp) != self._standing
+        return self._program.standing(self._thread, self._sp) != self._standing
 
     def abandon(self, why: RpcError) -> None:
         if not self.is_over:

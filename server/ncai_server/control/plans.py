@@ -17,6 +17,8 @@ class Step:
     origin: int
     enters_handlers: bool = False
     """Whether a signal handler's first instruction ends it. Otherwise the handler runs unseen."""
+    escapes: dict[int, int] | None = None
+    """Goals, as in `RunTo`, for a handler that does not return."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +74,8 @@ class Plan:
 
     def handler_returned(self, pc: int) -> bool:
         """Returns whether the instruction is behind it, as when the handler has skipped it."""
+        if not self.in_handler:
+            return True  # It has escaped from that handler, and moved on.
         self.in_handler = False
         self.shielded = self._origin == pc
         return not self.shielded
@@ -97,9 +101,11 @@ class Plan:
         except StopIteration as end:
             self.outcome = end.value or {}
         self.shielded = False
+        if self._step and self._step.escapes:
+            self.in_handler = False
         self._step = move if isinstance(move, Step) else None
         self._origin = self._step.origin if self._step else None
-        self._aim(move if isinstance(move, RunTo) else RunTo({}))
+        self._aim(move if isinstance(move, RunTo) else RunTo((move and move.escapes) or {}))
         return move is not None
 
     def _aim(self, move: RunTo) -> None:

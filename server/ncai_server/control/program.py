@@ -102,11 +102,14 @@ class Program:
         """Why a managed runtime would not survive a call in the thread, or an early return."""
         context = thread.task.context
         self.loader.current()
-        vetoes = (each.steering.veto(context.pc, context.sp, leaving) for each in self.runtimes)
+        vetoes = (
+            each.steering.veto(context.pc, context.sp, _inner_id(thread), leaving)
+            for each in self.runtimes
+        )
         return next(filter(None, vetoes), None)
 
-    def standing(self, sp: int) -> list[Hashable]:
-        return [runtime.steering.standing(sp) for runtime in self.runtimes]
+    def standing(self, thread: Thread, sp: int) -> list[Hashable]:
+        return [runtime.steering.standing(sp, _inner_id(thread)) for runtime in self.runtimes]
 
     @cached_property
     def _inner_pid(self) -> int:
@@ -161,3 +164,7 @@ class Program:
             probing.close()
         self.runtimes.close()
         self.loader.known.close()
+
+
+def _inner_id(thread: Thread) -> int:
+    return procfs.status(thread.task.tid).inner_id

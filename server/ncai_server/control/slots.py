@@ -28,6 +28,10 @@ class Slots:
     def watch_reads_alone(self) -> bool:
         return self._process.machine.early_traps is not None
 
+    def pause(self) -> None:
+        """Keeps the threads from running past an address that is about to be wished for."""
+        self._pause()
+
     def of(self, task: Task) -> tuple[Slot, ...]:
         """A thread that is new, or was too slow to stop, gets these before it runs."""
         if not self._owners:

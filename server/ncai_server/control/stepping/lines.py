@@ -44,7 +44,10 @@ class _LineStep:
         self._runs: set[tuple[int, int]] = set()
 
     def moves(self) -> Generator[Move, None, None]:
-        if managed.is_inside(self._thread, self._program):
+        enter = None if self._over else self._enter_native
+        if step := managed.by_statement(self._thread, self._program, enter):
+            yield from step.line()
+        elif managed.is_inside(self._thread, self._program):
             yield from ManagedLineStep(self._thread, self._program, self._over, self._enter).moves()
         else:
             yield from self._native_moves()
@@ -107,6 +110,12 @@ class _LineStep:
 
     def _enter(self, return_address: int, sp: int) -> Leg:
         """At the start of a callee: stops in it if it has lines, and else runs through it."""
+        step = not self._over and managed.by_statement(
+            self._thread, self._program, self._enter_native
+        )
+        return (yield from (step.enter if step else self._enter_native)(return_address, sp))
+
+    def _enter_native(self, return_address: int, sp: int) -> Leg:
         thread, program = self._thread, self._program
         if not self._over:
             yield from self._pass_stubs(sp)

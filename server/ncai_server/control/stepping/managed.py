@@ -1,4 +1,4 @@
-"""Steps in the code that a runtime has generated.
+"""Steps in the code that a runtime has generated. One that has a `Course` is handed on.
 
 A return address is no place to wait there. An interpreter's is shared by every call, an exception
 passes it by, and a frame that is deoptimised returns somewhere else. But however a frame ends,
@@ -6,7 +6,10 @@ its thread reads the word that holds that address, so a debug register watches t
 may be rebuilt meanwhile, so they are known by their *height*: the managed calls beneath them.
 """
 
-from collections.abc import Generator
+from __future__ import annotations
+
+from collections.abc import Callable, Generator
+from typing import TYPE_CHECKING
 
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.arch.machine import Flow, Instruction
@@ -19,6 +22,10 @@ from ncai_server.stacks import Frame, Stack
 from ncai_server.target.view import read_word
 from ncai_server.unwind.frames import BrokenStack, NativeFrame
 
+if TYPE_CHECKING:
+    from ncai_server.control.stepping.managed_course import Runner
+    from ncai_server.control.stepping.managed_statements import Leg, StatementStep
+
 Part = Generator[Move, None, None]
 
 # The runtime's own code between two methods, without what it calls.
@@ -27,6 +34,28 @@ _LONGEST_GLUE = 5000
 
 def is_inside(thread: Thread, program: Program) -> bool:
     return program.is_generated(thread.task.context.pc)
+
+
+def runner_for(thread: Thread, program: Program) -> Runner | None:
+    """If the thread is in the code of a runtime that has a `Course`."""
+    for runtime in program.runtimes:
+        steering, course = runtime.steering, runtime.steering.course()
+        if course and is_inside(thread, program) and steering.generates(thread.task.context.pc):
+            from ncai_server.control.stepping.managed_course import Runner  # Few sessions do.
+
+            return Runner(thread, program, steering, course)
+    return None
+
+
+def by_statement(
+    thread: Thread, program: Program, enter: Callable[[int, int], Leg] | None = None
+) -> StatementStep | None:
+    """None as for `runner_for`."""
+    if not (runner := runner_for(thread, program)):
+        return None
+    from ncai_server.control.stepping.managed_statements import StatementStep
+
+    return StatementStep(runner, enter)
 
 
 def stretch_at(program: Program, pc: int) -> Stretch:
@@ -47,6 +76,9 @@ def calls(instruction: Instruction) -> bool:
 
 def out(thread: Thread, program: Program) -> Part:
     """Of the real frame: the compiler records too little to tell where an inlined call ends."""
+    if step := by_statement(thread, program):
+        yield from step.out()
+        return
     stack = stack_of(program, thread)
     height = height_of(stack)
     if not height and stack.truncated:
@@ -58,6 +90,8 @@ def over_call(
     thread: Thread, program: Program, instruction: Instruction
 ) -> Generator[Move, None, bool]:
     """Returns whether the call came back to the next instruction."""
+    if runner := runner_for(thread, program):
+        return (yield from runner.comes_back(instruction))
     stack, sp = stack_of(program, thread), thread.task.context.sp
     height = height_of(stack) + _calls_in(stack.top.native)
     yield Step(instruction.address)

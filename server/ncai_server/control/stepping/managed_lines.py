@@ -17,6 +17,9 @@ _Lines = list[tuple[str | None, int | None]]
 
 def reach_line(thread: Thread, program: Program) -> Part:
     """A JNI function returns to its native method, which has no line. Its caller has."""
+    if step := managed.by_statement(thread, program):
+        yield from step.reach_line()
+        return
     yield from managed.settle(thread, program)
     if managed.is_inside(thread, program) and not stack_of(program, thread).top.line:
         yield from managed.out(thread, program)

@@ -14,6 +14,7 @@ from ncai_server.runtimes.coreclr.compiled import Compiled
 from ncai_server.runtimes.coreclr.dac import Dac
 from ncai_server.runtimes.coreclr.frames import Frames
 from ncai_server.runtimes.coreclr.instrumentation import Instrumentation, Layout
+from ncai_server.runtimes.coreclr.metadata import BadMetadataError
 from ncai_server.runtimes.coreclr.methods import Method, Methods, Records
 from ncai_server.runtimes.coreclr.release import release_of
 from ncai_server.runtimes.coreclr.steering import CoreClrSteering
@@ -192,6 +193,11 @@ class Look(Inspection):
 
     def thread_running(self, id: int) -> int | None:
         return self._census.running(id)
+
+    def source_files(self) -> Iterator[str]:
+        for module in self.methods.modules():
+            with suppress(BadMetadataError):
+                yield from module.assembly.pdb.files() if module.assembly and module.assembly.pdb else ()
 
     def module_kind(self, module: Module) -> Literal["vmInternal"] | None:
         """A self-contained program has its own libraries in the runtime's folder."""

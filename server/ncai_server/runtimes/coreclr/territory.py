@@ -35,7 +35,11 @@ class Territory:
         if region is None or not region.inode or region.shared:
             return None
         if region.start not in self._images:
-            self._images[region.start] = unwind_tables.of_image(self.memory, region, address)
+            table = unwind_tables.of_image(self.memory, region, address)
+            # A native library may lie just where a section of the assembly below it could.
+            others = (each for each in self._map if each.path != region.path)
+            is_alien = table and any(each.start == table.base for each in others)
+            self._images[region.start] = None if is_alien else table
         return self._images[region.start]
 
     def _region_at(self, address: int) -> Region | None:
@@ -50,4 +54,8 @@ class Territory:
 
     @cached_property
     def _regions(self) -> list[Region]:
-        return [each for each in self.memory.view.regions() if each.executable]
+        return [each for each in self._map if each.executable]
+
+    @cached_property
+    def _map(self) -> list[Region]:
+        return self.memory.view.regions()

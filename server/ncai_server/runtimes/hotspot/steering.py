@@ -77,7 +77,7 @@ class HotSpotSteering(Steering):
             internal = generated
         return Verdict.INTERNAL if internal else Verdict.FATAL
 
-    def veto(self, pc: int, sp: int, leaving: bool) -> str | None:
+    def veto(self, pc: int, sp: int, inner_id: int, leaving: bool) -> str | None:
         look, state = self._runtime.inspect(), None
         with suppress(UnreadableError):
             state = faults.state_of(look.vm, sp)
@@ -90,7 +90,7 @@ class HotSpotSteering(Steering):
             return "it is inside the JVM, which keeps a record of its state; stop it in JNI code"
         return None
 
-    def standing(self, sp: int) -> Hashable:
+    def standing(self, sp: int, inner_id: int) -> Hashable:
         with suppress(UnreadableError):
             vm = self._runtime.inspect().vm
             if thread := faults.thread_on(vm, sp):

@@ -14,6 +14,7 @@ from ncai_server.target.view import View
 _MOST_NAMES_KEPT = 4096
 _MOST_DOTS = 32
 _CODE_TYPE = 3
+_NEVER_INLINED = 0x08 | 0x20 | 0x40
 
 
 class Assembly:
@@ -94,6 +95,10 @@ class Assembly:
         """As it was compiled. None if it has no IL: it is abstract, or native, or the runtime's."""
         rva, implementation, *_ = self._methods[method_row(token)]
         return self._image.body(rva).size if rva and not implementation & _CODE_TYPE else None
+
+    def may_be_inlined(self, token: int) -> bool:
+        """Unless it is marked NoInlining, Synchronized or NoOptimization."""
+        return not self._methods[method_row(token)][1] & _NEVER_INLINED
 
     @property
     def pdb(self) -> Pdb | None:

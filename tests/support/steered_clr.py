@@ -1,0 +1,55 @@
+"""Steered.cs, and a session on it."""
+
+from contextlib import contextmanager
+
+from support import dotnet, steered
+from support.debuggee import Debuggee
+from support.programs import SOURCES
+
+DEBUG = ("-optimize-",)
+FAULTS = 9
+"""The exceptions that the command `faults` catches."""
+EAGER = {"TC_BackgroundWorkerTimeoutMs": 0, "TC_CallCountingDelayMs": 0}
+"""Hot methods are compiled again without the usual delay."""
+TIER1, READY_TO_RUN, OSR = 4, 5, 6
+
+
+def line(marker, file="Steered.cs"):
+    lines = (SOURCES / "dotnet" / file).read_text().splitlines()
+    return next(n for n, text in enumerate(lines, 1) if text.endswith(f"// {marker}"))
+
+
+def at(method, marker):
+    return f"Shop.Steered.{method}", line(marker)
+
+
+def command(release, flags=()):
+    return dotnet.command(release, "Steered", dotnet.native_library("steered"), flags=flags)
+
+
+def worked(calls):
+    return calls * (calls + 1)
+
+
+class Steered(steered.Steered):
+    def __init__(self, wire, clr):
+        super().__init__(wire, clr)
+        self.clr = clr
+
+    def break_on(self, marker, file="Steered.cs", **params):
+        return self.call("breakpoint.set", file=file, line=line(marker, file), **params)
+
+    def versions(self, name):
+        (method,) = self.call("runtime.findMethods", name=name)["methods"]
+        return self.call("runtime.methodInfo", method=method["method"])["versions"]
+
+
+@contextmanager
+def attached(wire, release, flags=(), argv=None, **settings):
+    with dotnet.Clr(argv or command(release, flags), env=dotnet.environment(**settings)) as clr:
+        yield Steered(wire, clr)
+
+
+def launched(wire, release, **settings):
+    env = dotnet.environment(**settings)
+    return Debuggee(wire, wire.call("session.launch", argv=command(release), env=env))
