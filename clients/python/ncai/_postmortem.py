@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ncai._core.backlog import RawEvent
+from ncai._core.frames import machinery
 from ncai._core.session_log import SessionLog
 from ncai._failures import Error
 from ncai.types import Frame
@@ -135,7 +136,9 @@ class Postmortem:
 
 def _trimmed(frames: list[dict[str, Any]], with_locals: int) -> list[dict[str, Any]]:
     """Keeps the locals that have a value, in the innermost of the program's own frames."""
-    chosen = [depth for depth, frame in enumerate(frames) if _is_own(frame)][:with_locals]
+    hidden = machinery(frames)
+    own = [depth for depth, frame in enumerate(frames) if _is_own(frame) and depth not in hidden]
+    chosen = own[:with_locals]
     trimmed = []
     for depth, frame in enumerate(frames):
         variables = frame.get("variables", ()) if depth in chosen else ()
@@ -160,4 +163,5 @@ def _place(frame: dict[str, Any]) -> str:
 
 def _account(sentence: str, frames: list[dict[str, Any]]) -> Iterator[str]:
     yield sentence
-    yield from (f"  {_place(frame)}" for frame in frames)
+    hidden = machinery(frames)
+    yield from (f"  {_place(frame)}" for depth, frame in enumerate(frames) if depth not in hidden)

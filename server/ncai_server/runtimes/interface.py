@@ -1,6 +1,6 @@
 """What the server asks of any managed runtime."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from ncai_protocol.errors import Code, RpcError
@@ -137,6 +137,10 @@ class Inspection(Walker, Protocol):
 
     def thread_running(self, id: int) -> int | None:
         """The inner id for that of a `ThreadObject`. Raises THREAD_NOT_ALIVE if it has ended."""
+
+    def source_files(self) -> Iterable[str]:
+        """The paths that its own debug information names."""
+        return ()
 
     def module_kind(self, module: Module) -> Literal["jniLibrary", "vmInternal"] | None:
         return None

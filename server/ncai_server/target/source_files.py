@@ -26,6 +26,8 @@ _downloads: dict[tuple[bytes, bytes], Job[bytes | None]] = {}
 class Named(NamedTuple):
     module: Module
     file: SourceFile
+    is_managed: bool = False
+    """Then the module is only the runtime that runs it."""
 
 
 class Text(NamedTuple):
@@ -50,6 +52,10 @@ def find(modules: Modules, file: str, paths: Sequence[str], only: Module | None)
         why = f"; {home.debug_problem}" if home and home.debug_problem else ""
         whose = f"{only.name} does not name" if only else "no loaded module names"
         raise RpcError(Code.NOT_FOUND, f"{whose} a source file {file!r}{why}")
+    return only_one(found, file)
+
+
+def only_one(found: dict[str, Named], file: str) -> Named:
     if len(found) > 1:
         shown = ", ".join(sorted(found)[:_MOST_LISTED])
         more = f" and {len(found) - _MOST_LISTED} more" if len(found) > _MOST_LISTED else ""
@@ -62,6 +68,8 @@ def find(modules: Modules, file: str, paths: Sequence[str], only: Module | None)
 def read(named: Named, open_in_target: Callable[[bytes], int]) -> Text:
     """A copy in the target that has been edited since is the last resort."""
     path = named.file.path
+    if path.startswith(b"<") and path.endswith(b">"):
+        raise RpcError(Code.NOT_AVAILABLE, f"the code of {decode(path)} did not come from a file")
     if not path.startswith(b"/"):
         raise RpcError(
             Code.NOT_AVAILABLE,
@@ -124,6 +132,8 @@ def _checked(data: bytes, origin: str, file: SourceFile) -> Text:
 
 def _download(named: Named) -> bytes:
     module, path, servers = named.module, named.file.path, patron().sources.servers
+    if named.is_managed:
+        raise DownloadError("debuginfod has only the sources of native code")
     if not servers:
         raise DownloadError("the server was started without --debuginfod")
     if (build_id := module.build_id) is None:

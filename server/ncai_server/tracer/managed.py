@@ -1,7 +1,7 @@
 """Asking managed runtimes about threads and modules, which they cannot answer at every moment."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -27,28 +27,43 @@ def notice_runtimes(request: Query) -> None:
 
 def answers(looks: Iterable[Inspection], question: Callable[[Inspection], _T | None]) -> list[_T]:
     """Those that say something. One runtime's error counts only if no other has an answer."""
-    found, errors = [], []
+    found, errors, was_understood = [], [], False
     for look in looks:
         try:
             if answer := question(look):
                 found.append(answer)
+            was_understood = True
         except RpcError as error:
             errors.append(error)
+    # What is no name in one language may be one in another.
+    errors = [
+        each for each in errors if not (was_understood and each.code == Code.ILLEGAL_ARGUMENT)
+    ]
     if errors and not found:
-        raise errors[0]
+        raise min(errors, key=lambda error: not isinstance(error, BusyError))
     return found
 
 
-def ask(request: Query, question: Callable[[Inspection], _T | None]) -> _T | None:
-    """The first answer that a runtime has. A collection in a running target is waited out."""
+def ask(request: Query, question: Callable[[Inspection], _T | None]) -> list[_T]:
+    """The answers of the request's `runtime`, or of all.
+
+    A collection in a running target is waited out.
+    """
     notice_runtimes(request)
-    if not any(request.subject.program.runtimes):
+    names = [runtime.name for runtime in request.subject.program.runtimes]
+    if not names:
         raise RpcError(
             Code.NOT_AVAILABLE, "the process has no managed runtime that the server knows"
         )
+    if (wanted := request.params.get("runtime")) not in (None, *names):
+        raise RpcError(
+            Code.NOT_AVAILABLE, f"the process has no runtime {wanted!r}, only {', '.join(names)}"
+        )
     for looks in _chances(request, _PATIENCE_OF_A_QUESTION):
         try:
-            return next(iter(answers(looks, question)), None)
+            return answers(
+                (each for each in looks if wanted in (None, each.runtime.name)), question
+            )
         except BusyError as error:
             why = error.message
     request.subject.attend()
@@ -111,13 +126,25 @@ def inner_ids(request: Query, threads: Iterable[_Thread]) -> dict[_Thread, int]:
 
 
 def _roles(looks: list[Inspection], names: dict[int, str]) -> dict[int, _Role]:
+    """A thread may belong to several runtimes. Among equal claims, the host's stands."""
     roles: dict[int, _Role] = {}
     for look in looks:
+        claims: Mapping[int, _Role]
         try:
-            roles |= look.thread_roles(names)
+            claims = look.thread_roles(names)
         except UnreadableError as error:
-            roles = dict.fromkeys(names, ("other", error)) | roles
+            claims = dict.fromkeys(names, ("other", error))
+        for id, claim in claims.items():
+            if id not in roles or _weight(claim, names[id]) > _weight(roles[id], names[id]):
+                roles[id] = claim
     return roles
+
+
+def _weight(role: _Role, kernel_name: str) -> tuple[bool, ...]:
+    kind, name = role
+    has_own_name = isinstance(name, str) and name != kernel_name
+    may_have_one = isinstance(name, BusyError)
+    return kind == "managed", kind != "other", has_own_name, may_have_one, name == kernel_name
 
 
 def _settle(fields: dict[str, Any], role: _Role | None) -> bool:

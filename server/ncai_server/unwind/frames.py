@@ -159,7 +159,9 @@ class NativeFrame:
 
     def _rescue(self) -> Rule | None:
         walkers = () if self.shape else self.walk.survey.walkers
-        return next(filter(None, (each.rescue(self) for each in walkers)), None)
+        rules = [rule for each in walkers if (rule := each.rescue(self))]
+        # Where runtimes call each other, the nearest frame is the one that skips none of theirs.
+        return min(rules, key=self._address_by) if len(rules) > 1 else next(iter(rules), None)
 
     def _second_opinion(self) -> Rule | None:
         """Assembly may not describe a push between calls, as glibc's `memcpy` for i386 does not."""

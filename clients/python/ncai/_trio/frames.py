@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, Literal
 
 from ncai import types
+from ncai._core.frames import instrumentation, is_tail_call
 from ncai._options import Assignable, Suspend
 from ncai.errors import NotAvailable
 
@@ -27,10 +28,12 @@ class Frame(types.Frame):
 
     def __str__(self) -> str:
         what = "<signal handler called>" if self.kind == "signal" else self.function or "?"
-        notes = " (inlined)" * self.inlined + " (tail call)" * self.synthesized
+        notes = " (inlined)" * self.inlined + " (tail call)" * is_tail_call(self.raw)
+        notes += f" ({offsets})" if (offsets := instrumentation(self.raw)) else ""
         if self.file is not None:
             return f"{what} at {self.file}{f':{self.line}' * (self.line is not None)}{notes}"
-        return f"{what} at {self.pc:#x}{f' in {self.module_name}' * bool(self.module_name)}{notes}"
+        home = self.module_name or self.assembly
+        return f"{what} at {self.pc:#x}{f' in {home}' * bool(home)}{notes}"
 
     @property
     def index(self) -> int:
@@ -104,18 +107,22 @@ class Stack(list[Frame]):
         """The last of these is not the thread's outermost frame."""
         self.reason: str | None = raw.get("reason") or raw.get("error")
         """Why not, or why there are no frames."""
+        self.runtime_problem: str | None = raw.get("runtimeProblem")
+        """Why a managed runtime's frames are missing from it, or have no names."""
         self.next: int | None = raw.get("next")
         """The `start` of the next page, if there is one."""
         self.name: str | None = raw.get("name")
-        """The thread's. Like `syscall` and `waits_for`, it comes only from `Target.stacks`."""
+        """The thread's. Like the three below, it comes only from `Target.stacks`."""
+        self.holds_gil: bool = raw.get("holdsGil", False)
         self.syscall: str | None = raw.get("syscall")
         self.waits_for = types.Lock(raw["waitsFor"]) if "waitsFor" in raw else None
 
     @property
     def managed(self) -> list[Frame]:
-        """Only the frames of managed methods, as Java's own stack trace has them."""
+        """Only the frames of Java, .NET and Python, as the program's own stack trace has them."""
         return [frame for frame in self if frame.managed_depth >= 0]
 
     def __str__(self) -> str:
         lines = [f"#{frame.index:<3}{frame}" for frame in self]
-        return "\n".join([*lines, f"... {self.reason}"] if self.reason else lines)
+        lines += (f"... {why}" for why in (self.reason, self.runtime_problem) if why)
+        return "\n".join(lines)

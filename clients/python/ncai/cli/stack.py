@@ -44,6 +44,9 @@ def stack(
     variables: Annotated[
         bool, typer.Option("--locals", help="Show each frame's arguments and local variables.")
     ] = False,
+    whole: Annotated[
+        bool, typer.Option("--all-frames", help="Also show the frames of CPython itself.")
+    ] = False,
     as_json: Json = False,
     core: Annotated[
         str | None,
@@ -89,5 +92,5 @@ def stack(
         show_json("stack.dump", {"pid": session["pid"]} | result)
     else:
         paint = painter(sys.stdout)
-        heading, *rest = report(session["pid"], result["threads"], paint)
+        heading, *rest = report(session["pid"], result["threads"], paint, whole, "--all-frames")
         show([heading, *(death(session, paint) if core else ()), *rest])

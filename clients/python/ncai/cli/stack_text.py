@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any
 
+from ncai._core.frames import instrumentation, is_tail_call, machinery
 from ncai.cli.colour import Paint, Style, joined, plain
 from ncai.cli.colour import printable as printable
 
@@ -13,10 +14,13 @@ Frame = dict[str, Any]
 
 _MOST_NAMED = 8
 _MOST_REPEATS = 3
-_NOTES = {"inlined": "inlined", "synthesized": "tail call", "foundBy": "inferred"}
+_TOLD = ("syscall", "reason", "error", "holdsGil", "runtimeProblem")
 
 
-def report(pid: int, threads: list[Thread], paint: Paint = plain) -> Iterator[str]:
+def report(
+    pid: int, threads: list[Thread], paint: Paint = plain, whole: bool = False, remedy: str = ""
+) -> Iterator[str]:
+    """Unless `whole`, it leaves out CPython's own frames. `remedy` is the way to see them."""
     groups: defaultdict[object, list[Thread]] = defaultdict(list)
     for thread in threads:
         groups[_likeness(thread)].append(thread)
@@ -25,9 +29,19 @@ def report(pid: int, threads: list[Thread], paint: Paint = plain) -> Iterator[st
     for cycle in _deadlocks(threads):
         chain = " waits for ".join(_label(each, names) for each in (*cycle, cycle[0]))
         yield paint(f"Deadlock: {chain}", Style.ERROR)
+    any_hidden = False
     for group in groups.values():
+        hidden = set() if whole else machinery(group[0]["frames"])
+        any_hidden |= bool(hidden)
         yield ""
-        yield from _group(group, names, paint)
+        yield from _group(group, names, hidden, paint)
+    if any_hidden:
+        yield ""
+        yield f"{omission(remedy)}."
+
+
+def omission(remedy: str) -> str:
+    return "CPython's own frames are left out" + (f"; {remedy} shows them" if remedy else "")
 
 
 def death(session: dict[str, Any], paint: Paint = plain) -> Iterator[str]:
@@ -49,23 +63,29 @@ def _likeness(thread: Thread) -> object:
     # Workers that each idle on their own futex are alike; those behind different locks are not.
     lock = thread.get("waitsFor", {})
     held = lock.get("address") if lock.get("kind") != "futex" else None
-    return frames, held, thread.get("syscall"), thread.get("reason"), thread.get("error")
+    return frames, held, *map(thread.get, _TOLD)
 
 
-def _group(group: list[Thread], names: dict[int, str], paint: Paint) -> Iterator[str]:
+def _group(
+    group: list[Thread], names: dict[int, str], hidden: set[int], paint: Paint
+) -> Iterator[str]:
     first = group[0]
     members = ", ".join(_label(thread["thread"], names) for thread in group[:_MOST_NAMED])
     if len(group) > _MOST_NAMED:
         members += f" and {len(group) - _MOST_NAMED:,} more"
     title = f"Thread {members}" if len(group) == 1 else f"{len(group):,} threads: {members}"
     yield paint(title, Style.HEADING)
+    if first.get("holdsGil"):
+        yield "  holds the GIL"
     if "syscall" in first:
         yield f"  blocked in {first['syscall']}{_lock(group, names)}"
-    yield from _frames(first["frames"], paint)
+    yield from _frames(first["frames"], hidden, paint)
     if why := first.get("error"):
         yield paint(f"  no stack: {why}", Style.WARNING)
     elif why := first.get("reason"):
         yield paint(f"  cut off: {why}", Style.WARNING)
+    if why := first.get("runtimeProblem"):
+        yield paint(f"  incomplete: {why}", Style.WARNING)
 
 
 def _lock(group: list[Thread], names: dict[int, str]) -> str:
@@ -80,21 +100,23 @@ def _lock(group: list[Thread], names: dict[int, str]) -> str:
         return f" on {what}"
     if owner is None:
         return f", waiting for mutex {what}"
+    if lock.get("name") == "GIL":
+        return f", waiting for the GIL, held by thread {_label(owner, names)}"
     absent = "" if owner in names else ", which has ended or is in another process"
     return f", waiting for mutex {what}, held by thread {_label(owner, names)}{absent}"
 
 
-def _frames(frames: list[Frame], paint: Paint) -> Iterator[str]:
-    width, index = len(str(len(frames) - 1)), 0
-    for lines, run in groupby(frames, lambda frame: (_frame(frame, paint), *_variables(frame))):
-        length = sum(1 for _ in run)
+def _frames(frames: list[Frame], hidden: set[int], paint: Paint) -> Iterator[str]:
+    width = len(str(len(frames) - 1))
+    kept = (number for number in range(len(frames)) if number not in hidden)
+    for lines, run in groupby(kept, lambda n: (_frame(frames[n], paint), *_variables(frames[n]))):
+        length = len(numbers := list(run))
         shown = length if length <= _MOST_REPEATS else 1
-        for number in range(index, index + shown):
+        for number in numbers[:shown]:
             yield joined(f"  #{number:<{width}} ", lines[0])
             yield from (f"{'':{width + 8}}{line}" for line in lines[1:])
         if shown < length:
             yield f"  {'':{width + 1}} ... the same, {length - 1:,} more times"
-        index += length
 
 
 def _frame(frame: Frame, paint: Paint = plain) -> str:
@@ -104,16 +126,21 @@ def _frame(frame: Frame, paint: Paint = plain) -> str:
     text = paint(name, Style.FUNCTION) if name else paint(f"{frame['pc']:#x}", Style.ADDRESS)
     if "line" in frame:
         text = joined(text, " at ", paint(frame.get("file", "?"), Style.FILE), f":{frame['line']}")
-    elif "moduleName" in frame:
-        text = joined(text, " in ", paint(frame["moduleName"], Style.FILE))
+    elif home := frame.get("moduleName") or frame.get("assembly"):
+        text = joined(text, " in ", paint(home, Style.FILE))
     return joined(text, f" [{shown}]") if (shown := notes(frame)) else text
 
 
 def notes(frame: Frame) -> str:
-    shown = [note for field, note in _NOTES.items() if frame.get(field)]
-    if "method" in frame and frame.get("exact") and "offset" not in frame:
-        shown.append("native")
-    return ", ".join(shown)
+    is_bodiless = "method" in frame and frame.get("exact") and "offset" not in frame
+    found = {
+        "inlined": frame.get("inlined"),
+        "tail call": is_tail_call(frame),
+        "inferred": frame.get("foundBy"),
+        "native": is_bodiless and "instrumentedOffset" not in frame,
+        instrumentation(frame): "instrumentedOffset" in frame,
+    }
+    return ", ".join(note for note, applies in found.items() if applies)
 
 
 def _variables(frame: Frame) -> Iterable[str]:

@@ -439,7 +439,7 @@ class SourceReadResult(Record):
     file: Field[str] = Field("file")
     """Its whole path, as frames give it."""
     module: Field[int] = Field("module")
-    """The module that names it."""
+    """The module that names it, or that of the runtime that does."""
     origin: Field[str] = Field("origin")
     matches: Field[bool | None] = Field("matches")
     """Whether it is the text that was compiled. Absent if the compiler recorded no checksum."""

@@ -1823,6 +1823,8 @@ export interface RuntimeInstrumentationMapResult {
  */
 export interface RuntimeThreadObjectParams {
   thread: number;
+  /** As `runtime.list` names it. By default the first there that has the thread. */
+  runtime?: string | undefined;
   /** The session; by default the connection's latest attach or launch. */
   session?: number | undefined;
 }
@@ -1843,6 +1845,11 @@ export interface RuntimeThreadObjectResult {
  */
 export interface RuntimeThreadHandleParams {
   id: number;
+  /**
+   * As `runtime.list` names it. Needed if several runtimes have given that id to different
+   * threads.
+   */
+  runtime?: string | undefined;
   /** The session; by default the connection's latest attach or launch. */
   session?: number | undefined;
 }
@@ -2201,9 +2208,10 @@ export interface SignalSendParams {
 }
 
 /**
- * `source.read`: Reads a source file that a module's debug information names, from the
- * target's root or else from debuginfod. Any other file is NOT_FOUND; one that is named but
- * is in neither place is NOT_AVAILABLE. The target is not stopped.
+ * `source.read`: Reads a source file that a module's debug information, a PDB or a suspended
+ * thread's Python frame names, from the target's root or else from debuginfod. Any other file
+ * is NOT_FOUND; one that is named but is in neither place is NOT_AVAILABLE. The target is not
+ * stopped.
  */
 export interface SourceReadParams {
   /** Its path, or an end of it that only one file has. */
@@ -2223,7 +2231,7 @@ export interface SourceReadParams {
 export interface SourceReadResult {
   /** Its whole path, as frames give it. */
   file: string;
-  /** The module that names it. */
+  /** The module that names it, or that of the runtime that does. */
   module: number;
   origin: "target" | "debuginfod" | (string & {});
   /** Whether it is the text that was compiled. Absent if the compiler recorded no checksum. */
@@ -2972,9 +2980,9 @@ export interface Methods {
   /** Sends a signal to the process, or to one thread. Its policy applies when it arrives. */
   "signal.send": { params: SignalSendParams; result: object };
   /**
-   * Reads a source file that a module's debug information names, from the target's root or else
-   * from debuginfod. Any other file is NOT_FOUND; one that is named but is in neither place is
-   * NOT_AVAILABLE. The target is not stopped.
+   * Reads a source file that a module's debug information, a PDB or a suspended thread's Python
+   * frame names, from the target's root or else from debuginfod. Any other file is NOT_FOUND;
+   * one that is named but is in neither place is NOT_AVAILABLE. The target is not stopped.
    */
   "source.read": { params: SourceReadParams; result: SourceReadResult };
   /**

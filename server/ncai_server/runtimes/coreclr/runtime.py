@@ -197,7 +197,9 @@ class Look(Inspection):
     def source_files(self) -> Iterator[str]:
         for module in self.methods.modules():
             with suppress(BadMetadataError):
-                yield from module.assembly.pdb.files() if module.assembly and module.assembly.pdb else ()
+                yield from (
+                    module.assembly.pdb.files() if module.assembly and module.assembly.pdb else ()
+                )
 
     def module_kind(self, module: Module) -> Literal["vmInternal"] | None:
         """A self-contained program has its own libraries in the runtime's folder."""

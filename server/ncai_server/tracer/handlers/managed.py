@@ -11,7 +11,7 @@ from ncai_server.tracer.request import Query, reads
 def thread_object(request: Query) -> Result:
     thread = request.thread()
     inner_id = managed.inner_ids(request, [thread]).get(thread, 0)
-    found = managed.ask(request, lambda look: look.thread_object(inner_id))
+    found = next(iter(managed.ask(request, lambda look: look.thread_object(inner_id))), None)
     if found is None:
         request.thread()  # It may have ended meanwhile, which has an error of its own.
         raise RpcError(
@@ -24,14 +24,19 @@ def thread_object(request: Query) -> Result:
 @reads("runtime.threadHandle")
 def thread_handle(request: Query) -> Result:
     id = request.params["id"]
-    wanted = managed.ask(request, lambda look: look.thread_running(id))
-    if wanted is None:
+    wanted = set(managed.ask(request, lambda look: look.thread_running(id)))
+    if len(wanted) > 1:
+        raise RpcError(
+            Code.ILLEGAL_ARGUMENT,
+            f"several runtimes have a thread {id}; give `runtime`, as runtime.list names it",
+        )
+    if not wanted:
         raise RpcError(
             Code.INVALID_THREAD,
             f"no running thread has the runtime's id {id}; a virtual one has to be mounted",
         )
     for thread, inner_id in managed.inner_ids(request, request.subject.threads).items():
-        if inner_id == wanted:
+        if inner_id in wanted:
             return {"thread": thread.id}
     raise RpcError(Code.THREAD_NOT_ALIVE, f"the runtime's thread {id} is starting or has ended")
 
@@ -39,7 +44,7 @@ def thread_handle(request: Query) -> Result:
 @reads("module.classLoader")
 def class_loader(request: Query) -> Result:
     module = request.subject.program.loader.current().find(request.params["module"])
-    loader = managed.ask(request, lambda look: look.loader_of(module))
+    loader = next(iter(managed.ask(request, lambda look: look.loader_of(module))), None)
     if loader is None:
         raise RpcError(
             Code.NOT_FOUND,

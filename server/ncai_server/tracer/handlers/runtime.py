@@ -97,9 +97,12 @@ def _all(request: Query) -> list[Inspection]:
 
 def _method(request: Query) -> tuple[Inspection, MethodName]:
     number = request.params["method"]
-    for look in inspections(request):
-        if name := look.method_name(number):
-            return look, name
+
+    def named(look: Inspection) -> tuple[Inspection, MethodName] | None:
+        return (look, name) if (name := look.method_name(number)) else None
+
+    for found in answers(inspections(request), named):
+        return found
     raise RpcError(Code.INVALID_METHOD, f"there is no method {number}; see runtime.findMethods")
 
 

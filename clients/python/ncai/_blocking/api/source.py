@@ -23,9 +23,10 @@ class SourceMethods:
         timeout: float | None = None,
         session: int | None = None,
     ) -> types.SourceReadResult:
-        """Reads a source file that a module's debug information names, from the target's root or
-        else from debuginfod. Any other file is NOT_FOUND; one that is named but is in neither
-        place is NOT_AVAILABLE. The target is not stopped.
+        """Reads a source file that a module's debug information, a PDB or a suspended thread's
+        Python frame names, from the target's root or else from debuginfod. Any other file is
+        NOT_FOUND; one that is named but is in neither place is NOT_AVAILABLE. The target is not
+        stopped.
 
         - `file`: Its path, or an end of it that only one file has.
         - `module`: Ask only this module.

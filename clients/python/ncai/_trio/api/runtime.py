@@ -98,25 +98,32 @@ class RuntimeMethods:
         )
 
     async def thread_object(
-        self, *, thread: int, session: int | None = None
+        self, *, thread: int, runtime: str | None = None, session: int | None = None
     ) -> types.RuntimeThreadObjectResult:
         """Gives the runtime's own object for a thread: in Java, its `Thread`. UNATTACHED_THREAD
         if it has none.
 
+        - `runtime`: As `runtime.list` names it. By default the first there that has the thread.
         - `session`: The session; by default the connection's latest attach or launch.
         """
         return types.RuntimeThreadObjectResult(
-            await self._caller._call("runtime.threadObject", {"thread": thread, "session": session})
+            await self._caller._call(
+                "runtime.threadObject", {"thread": thread, "runtime": runtime, "session": session}
+            )
         )
 
     async def thread_handle(
-        self, *, id: int, session: int | None = None
+        self, *, id: int, runtime: str | None = None, session: int | None = None
     ) -> types.RuntimeThreadHandleResult:
         """The inverse of `runtime.threadObject`. For a mounted virtual thread it gives the
         carrier.
 
+        - `runtime`: As `runtime.list` names it. Needed if several runtimes have given that id to
+          different threads.
         - `session`: The session; by default the connection's latest attach or launch.
         """
         return types.RuntimeThreadHandleResult(
-            await self._caller._call("runtime.threadHandle", {"id": id, "session": session})
+            await self._caller._call(
+                "runtime.threadHandle", {"id": id, "runtime": runtime, "session": session}
+            )
         )

@@ -1,8 +1,10 @@
 """What is shown at each stop: the source or the code, the variables and the stack."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 
 from ncai._blocking.calls import Reply
+from ncai._core.frames import is_pythons_own, machinery
 from ncai.cli.prompt import formats, views
 from ncai.cli.prompt.points import Points
 from ncai.cli.prompt.process import Process, Record
@@ -13,6 +15,7 @@ from ncai.errors import ServerError, Stale, TargetExited, ThreadNotAlive, Thread
 _AROUND = 4
 _INSTRUCTIONS = 6
 _FRAMES = 6
+_AMONG_PYTHONS = 64
 _VARIABLES = 12
 
 
@@ -128,12 +131,33 @@ class Overview:
 
     def _stack(self, trace: Record, start: int) -> None:
         self._screen.heading(f"stack of thread {self._process.thread}")
-        for line in views.stack(trace["frames"], start, self._process.level):
+        hidden: set[int] = set()
+        if any(is_pythons_own(f) or f.get("language") == "python" for f in trace["frames"]):
+            trace, hidden = self._past_machinery(trace, start)
+        for line in views.stack(trace["frames"], start, self._process.level, hidden):
             self._screen.glance(line)
         if "next" in trace:
             self._remark("... more: `bt`")
         elif trace["truncated"]:
             self._remark(f"cut off: {trace.get('reason')}")
+        if "runtimeProblem" in trace:
+            self._remark(f"incomplete: {trace['runtimeProblem']}")
+
+    def _past_machinery(self, trace: Record, start: int) -> tuple[Record, set[int]]:
+        """CPython's own frames would take all the room, so it looks further, and hides them."""
+        process = self._process
+        if "next" in trace:
+            with suppress(ServerError):
+                trace = process.call(
+                    "stack.trace", thread=process.thread, start=start, depth=_AMONG_PYTHONS
+                )
+        frames = trace["frames"]
+        hidden = machinery(frames, start) - {process.level}
+        kept = [number for number in range(len(frames)) if start + number not in hidden]
+        if len(kept) > _FRAMES:
+            end = kept[_FRAMES]
+            trace = trace | {"frames": frames[:end], "next": start + end}
+        return trace, hidden
 
     def _remark(self, message: str) -> None:
         self._screen.say((f"   {message}", FAINT))

@@ -6,6 +6,7 @@ from itertools import groupby
 
 from rich.text import Text
 
+from ncai._core.frames import instrumentation
 from ncai.cli.prompt.process import Record
 from ncai.cli.prompt.screen import (
     ADDRESS,
@@ -50,12 +51,14 @@ def place(frame: Record) -> Text:
     line = text(name)
     if "line" in frame:
         line = text(line, " at ", position(frame))
-    elif "moduleName" in frame:
-        line = text(line, " in ", (frame["moduleName"], FILE))
+    elif home := frame.get("moduleName") or frame.get("assembly"):
+        line = text(line, " in ", (home, FILE))
     return text(line, (f" [{shown}]", FAINT)) if (shown := notes(frame)) else line
 
 
-def stack(frames: Sequence[Record], start: int, selected: int | None) -> Iterator[Text]:
+def stack(
+    frames: Sequence[Record], start: int, selected: int | None, hidden: Container[int] = ()
+) -> Iterator[Text]:
     """A deep recursion takes two lines."""
     width = len(str(start + len(frames) - 1))
 
@@ -64,7 +67,8 @@ def stack(frames: Sequence[Record], start: int, selected: int | None) -> Iterato
         # Interpreted frames share their addresses, and so do the calls inlined at one.
         return frame["pc"], place(frame).plain, level == selected
 
-    for _, group in groupby(enumerate(frames, start), likeness):
+    kept = (each for each in enumerate(frames, start) if each[0] not in hidden)
+    for _, group in groupby(kept, likeness):
         run = list(group)
         for level, frame in run if len(run) <= _MOST_REPEATS else run[:1]:
             yield text(_marks(level == selected), f"#{level:<{width}} ", place(frame))
@@ -96,6 +100,8 @@ def code(instructions: Sequence[Record], pc: int | None, marked: Container[int])
 
 
 def _scope(scope: Record) -> str:
+    if offsets := instrumentation(scope):
+        return f"{scope['function']} [{offsets}]"
     return f"{scope['function']}@{scope['offset']}" if "offset" in scope else str(scope["function"])
 
 

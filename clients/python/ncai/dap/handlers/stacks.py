@@ -1,5 +1,6 @@
 from contextlib import suppress
 
+from ncai._core.frames import instrumentation, is_tail_call, machinery
 from ncai.dap import reasons
 from ncai.dap.editor import Json, present
 from ncai.dap.handles import Frame, Locals, Registers
@@ -27,15 +28,18 @@ async def stack_trace(workspace: Workspace, request: Request) -> Json:
     thread, start = arguments.need("threadId", int), arguments.count("startFrame")
     levels = min(arguments.count("levels") or _MOST_FRAMES, _MOST_FRAMES)
     page = await workspace.debuggee.stack(thread, start, levels)
+    lesser = machinery(page["frames"], start)
     frames = [
-        _frame(workspace, Frame(thread, index), frame)
+        _frame(workspace, Frame(thread, index), frame, index in lesser)
         for index, frame in enumerate(page["frames"], start)
     ]
     if "next" in page:
         # Counting would unwind all of it. Any higher total makes the editor offer another page.
         return {"stackFrames": frames, "totalFrames": page["next"] + levels}
-    if page["truncated"] and 0 < len(frames) < levels:
-        name = f"<{page.get('reason', 'the stack cannot be followed further')}>"
+    cut = page["truncated"] and page.get("reason", "the stack cannot be followed further")
+    remarks = "; ".join(filter(None, (cut, page.get("runtimeProblem"))))
+    if remarks and 0 < len(frames) < levels:
+        name = f"<{remarks}>"
         number = workspace.handles.number(Frame(thread, _NO_FRAME))
         label = {"id": number, "name": name, "line": 0, "column": 0, "presentationHint": "label"}
         frames.append(label)
@@ -84,6 +88,8 @@ async def exception_info(workspace: Workspace, request: Request) -> Json:
 
 def _thread_name(thread: Json) -> str:
     name, lock = f"{thread['name'] or 'Thread'} ({thread['thread']})", thread.get("waitsFor", {})
+    if thread.get("holdsGil"):
+        name += ", holding the GIL"
     if "owner" not in lock:
         return name
     if lock["kind"] == "join":
@@ -91,7 +97,7 @@ def _thread_name(thread: Json) -> str:
     return f"{name}, waiting for {lock.get('name', 'a mutex')}, held by {lock['owner']}"
 
 
-def _frame(workspace: Workspace, place: Frame, frame: Json) -> Json:
+def _frame(workspace: Workspace, place: Frame, frame: Json, is_lesser: bool) -> Json:
     editor = workspace.editor
     source = workspace.source(frame["file"]) if "file" in frame and "line" in frame else None
     return present(
@@ -103,7 +109,9 @@ def _frame(workspace: Workspace, place: Frame, frame: Json) -> Json:
             "column": editor.first_column if source else 0,
             "instructionPointerReference": hex(frame["pc"]),
             "moduleId": frame.get("module"),
-            "presentationHint": None if source and not frame["synthesized"] else "subtle",
+            "presentationHint": "subtle"
+            if is_lesser or not source or is_tail_call(frame)
+            else None,
         }
     )
 
@@ -113,4 +121,5 @@ def _frame_name(frame: Json) -> str:
         return "<signal handler called>"
     if "function" not in frame:
         return hex(frame["pc"]) + (f" in {frame['moduleName']}" if "moduleName" in frame else "")
-    return str(frame["function"]) + (" [inlined]" if frame["inlined"] else "")
+    notes = ("inlined" if frame["inlined"] else "", instrumentation(frame))
+    return str(frame["function"]) + "".join(f" [{note}]" for note in notes if note)

@@ -22,7 +22,7 @@ def info(debugger: Debugger, _: str) -> None:
 
 @command("info threads")
 def threads(debugger: Debugger, _: str) -> None:
-    """List the threads, and where each is: in a JVM, where the others are in Java."""
+    """List the threads, and where each is: with a runtime, the others in its own language."""
     process = debugger.process
     listed, dump = process.send("thread.list"), process.send("stack.dump", depth=1)
     tops = {each["thread"]: each["frames"] for each in dump.result()["threads"]}
@@ -36,6 +36,7 @@ def threads(debugger: Debugger, _: str) -> None:
     for number, each in enumerate(listed.result()["threads"], 1):
         label = f"{'>' if each['thread'] == process.thread else ' '} {number}"
         where = text(*map(views.place, tops.get(each["thread"], ())), (_blocked(each), FAINT))
+        where = text(where, (" (holds the GIL)" if each.get("holdsGil") else "", FAINT))
         state = "paused" if each["suspended"] else each["state"]
         rows.append([label, (str(each["thread"]), THREAD), each["name"], state, where])
     debugger.screen.table(("", "Id", "Name", "State", "Where"), rows)

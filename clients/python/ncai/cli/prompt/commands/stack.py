@@ -2,6 +2,7 @@
 
 import re
 
+from ncai._core.frames import machinery
 from ncai.cli.prompt import views
 from ncai.cli.prompt.commands.table import command
 from ncai.cli.prompt.debugger import Debugger
@@ -9,40 +10,45 @@ from ncai.cli.prompt.points import anchored, place_of, position_of_main
 from ncai.cli.prompt.process import Process, Record
 from ncai.cli.prompt.screen import FAINT, STRONG
 from ncai.cli.prompt.syntax import Refusal, first_word, number
-from ncai.cli.stack_text import report
+from ncai.cli.stack_text import omission, report
 from ncai.errors import NotAvailable
 
 _DEPTH = 1024
 _LINES = 10
 
 
-@command("backtrace", "[full] [COUNT]", "bt", "where")
+@command("backtrace", "[full] [all] [COUNT]", "bt", "where")
 def backtrace(debugger: Debugger, argument: str) -> None:
     """Show the stack: its innermost COUNT frames or, if negative, its outermost.
 
-    `full` adds each frame's variables.
+    `full` adds each frame's variables, and `all` the frames of CPython itself.
     """
     process, screen = debugger.process, debugger.screen
     thread, words = process.stopped_thread(), argument.split()
-    count = " ".join(word for word in words if word != "full")
+    count = " ".join(word for word in words if word not in ("full", "all"))
     depth, start = number(count.removeprefix("-"), _DEPTH), 0
     if count.startswith("-"):
         start = max(0, process.call("stack.count", thread=thread)["count"] - depth)
     trace = process.call("stack.trace", thread=thread, start=start, depth=depth)
     frames = trace["frames"]
+    hidden = set() if "all" in words else machinery(frames, start) - {process.level}
     if "full" in words:
-        levels = range(start, start + len(frames))
+        levels = [each for each in range(start, start + len(frames)) if each not in hidden]
         replies = [process.send("stack.variables", thread=thread, frame=each) for each in levels]
-        for level, frame, reply in zip(levels, frames, replies, strict=True):
-            screen.say(*views.stack([frame], level, process.level))
+        for level, reply in zip(levels, replies, strict=True):
+            screen.say(*views.stack([frames[level - start]], level, process.level))
             for variable in reply.result()["variables"]:
                 screen.say(" " * 8, views.variable(variable))
     else:
-        for line in views.stack(frames, start, process.level):
+        for line in views.stack(frames, start, process.level, hidden):
             screen.say(line)
     if trace["truncated"]:
         why = "... more frames follow" if "next" in trace else f"cut off: {trace.get('reason')}"
         screen.say((f"   {why}", FAINT))
+    if "runtimeProblem" in trace:
+        screen.say((f"   incomplete: {trace['runtimeProblem']}", FAINT))
+    if hidden:
+        screen.say((f"   {omission('`bt all`')}", FAINT))
 
 
 @command("frame", "[NUMBER]", "f")
@@ -82,10 +88,12 @@ def thread(debugger: Debugger, argument: str) -> None:
     process = debugger.process
     word, rest = first_word(argument)
     if word == "apply":
-        if not re.fullmatch(r"all\s+(bt|backtrace|where)(\s+full)?", rest):
+        if not re.fullmatch(r"all\s+(bt|backtrace|where)(\s+(full|all))*", rest):
             raise Refusal("only `thread apply all bt [full]` is understood")
-        dump = process.call("stack.dump", variables=rest.endswith("full"))
-        for line in report(process.live()["pid"], dump["threads"]):
+        options = rest.split()[2:]
+        dump = process.call("stack.dump", variables="full" in options)
+        pid, remedy = process.live()["pid"], "`thread apply all bt all`"
+        for line in report(pid, dump["threads"], whole="all" in options, remedy=remedy):
             debugger.screen.say(line)
         return
     wanted = number(argument, process.thread)
