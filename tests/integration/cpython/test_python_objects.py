@@ -182,6 +182,8 @@ def test_c_keeps_its_meaning(looking):
     assert list(parts(looking, "list", raw=True)) == ["ob_base", "ob_item", "allocated"]
     assert list(parts(looking, "counter")) == ["ob_base", "count", "label"]
     assert list(parts(looking, "text")) == ["ob_refcnt", "ob_type"]
+    assert list(parts(looking, '(PyObject *)named["empty"]')) == ["ob_refcnt", "ob_type"]
+    assert "reference" not in looking.evaluate('named["empty"]')
     assert looking.evaluate("calling")["dynamicType"] == "frame"
     assert looking.text("list->ob_item[1]") == "'two'"
     assert looking.text("point->ob_type->tp_name").endswith('"Point"')

@@ -155,6 +155,7 @@ for _ in range(50):
 named = {
     "list": [1, "two", [3.0]],
     "dict": {"a": 1, 2: "b", (3,): None, 'q"\\': 4, "nul\0": 5, "nul": 6},
+    "empty": [],
     "text": "héllo",
     "point": Point(x=1, y=[2], ob_type="mine"),
     "crowded": Point(**{f"a{n}": n for n in range(40)}),

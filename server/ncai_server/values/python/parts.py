@@ -27,7 +27,6 @@ _KEY = Bounds(room=60, string=_LONGEST_KEY, inner_string=40, depth=2)
 _MOST_DIGITS = 5
 """Of 30 bits each, in an int that may fit the widest C type."""
 _BY_ADDRESS = re.compile(r"\(PyObject \*\)0x\w+")
-_NONE = Children(0, list[Node]().__getitem__)
 
 
 def printable(name: str) -> str:
@@ -35,8 +34,14 @@ def printable(name: str) -> str:
 
 
 def children(node: Node, found: Object) -> Children | None:
+    """None for the C members. With no children there would be no reference to ask for those by."""
     if has_own_members(node.value.type.target):
         return None
+    held = _held(node, found)
+    return held if held.total or isinstance(node.value.storage, Managed) else None
+
+
+def _held(node: Node, found: Object) -> Children:
     heap, address, kind = found.heap, found.address, found.type.kind
     # On a C pointer, brackets with a number are C's.
     is_managed = isinstance(node.value.storage, Managed)
@@ -64,8 +69,6 @@ def children(node: Node, found: Object) -> Children | None:
 
         return Children(length(found), entry, True)
     named = list(contents.attributes(heap, address).items())
-    if not named:
-        return _NONE if is_managed else None
 
     def attribute(index: int) -> Node:
         name, held = named[index]
