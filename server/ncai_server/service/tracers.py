@@ -16,7 +16,7 @@ import trio
 
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.link import codec, journal, messages, session_ids
-from ncai_server.linux import procfs
+from ncai_server.linux import clocks, procfs
 from ncai_server.service.channel import enlarge_buffer, over_socket
 from ncai_server.service.loop import Bell, Loop
 from ncai_server.service.options import READ_ONLY_VARIABLE, TOKEN_VARIABLE
@@ -134,9 +134,10 @@ class Tracer:
     async def _kill_when_stuck(self, patience: float) -> None:
         with suppress(ProcessLookupError):
             for _ in range(_BUSY_PATIENCE):
-                before = procfs.cpu_time(self.pid)
+                # One that is watching a child of its own work uses less than a tick.
+                before = clocks.cpu_seconds(self.pid)
                 await trio.sleep(patience)
-                if procfs.cpu_time(self.pid) == before:
+                if clocks.cpu_seconds(self.pid) == before:
                     break
         log.error("tracer %d does not answer; killing it, to repair its targets", self.pid)
         self._process.kill()

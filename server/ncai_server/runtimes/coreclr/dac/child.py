@@ -9,6 +9,7 @@ import struct
 import sys
 import time
 
+from ncai_server.linux import clocks
 from ncai_server.runtimes.coreclr.dac import allowlist, sandbox
 from ncai_server.runtimes.coreclr.dac.library import NAME, Library, RefusedError
 from ncai_server.runtimes.coreclr.dac.sandbox import ENTRIES, LENGTH, ORDER, REPORT
@@ -17,12 +18,15 @@ from ncai_server.target.view import View
 Argument = int | bytes | bytearray
 """Bytes are passed by address, and a bytearray gets what the method leaves in it."""
 
+ENDED = "was ended between two questions"
+
 # For one call. A loop is caught by its CPU time, so that the clock can allow for a busy machine.
 _MOST_CPU_SECONDS, _MOST_SECONDS = 2.0, 10.0
 _MOST_READS, _MOST_BYTES = 50_000, 256 << 20
 _LARGEST_READ = 64 << 20
 _LONGEST_EXCUSE = 500
 _GLANCE_MS = 100
+"""Waking also shows the service that the tracer is not stuck."""
 _LONGEST_DEATH = 0.5
 # As a module, it is not compiled at each start. Its folder comes last, so as to hide nothing.
 _START = "import sys; sys.path.append(sys.argv.pop(1)); import sandbox; sandbox.main()"
@@ -30,6 +34,10 @@ _START = "import sys; sys.path.append(sys.argv.pop(1)); import sandbox; sandbox.
 
 class FailedError(Exception):
     """The sandbox is of no more use. The text completes "the library ..."."""
+
+
+class HungError(FailedError):
+    pass
 
 
 class Child:
@@ -41,7 +49,10 @@ class Child:
         self._cpu_at_first_glance: float | None = None
         self.busy_seconds = 0.0
         """No less than the CPU time that it has had any need of."""
-        self._socket, theirs = socket.socketpair()
+        try:
+            self._socket, theirs = socket.socketpair()
+        except OSError as error:
+            raise FailedError(f"has no socket to answer on: {error.strerror}") from None
         self._socket.setblocking(False)
         with theirs:
             given = (theirs.fileno(), library.file.fileno())
@@ -86,13 +97,13 @@ class Child:
     def close(self) -> None:
         """The tracer's waitpid collects it, and ignores it as it does any child not traced."""
         if self._socket.fileno() >= 0:
-            if self._lives():
+            if self.lives():
                 # A security module may forbid it. Then the end of its input ends it, or its limit.
                 with contextlib.suppress(PermissionError):
                     os.kill(self._pid, signal.SIGKILL)
             self._socket.close()
 
-    def _lives(self) -> bool:
+    def lives(self) -> bool:
         """If so, the pid is still its own, and stays so until the tracer's loop next runs."""
         return not self._poll(0, 0)
 
@@ -111,8 +122,8 @@ class Child:
 
     def _exchange(self, message: bytes, awaited: int, awaited_size: int) -> tuple[int, bytes]:
         starting = awaited == sandbox.READY
-        if not starting and not self._lives():
-            raise FailedError("was ended between two questions")
+        if not starting and not self.lives():
+            raise FailedError(ENDED)
         self._began, self._cpu_at_first_glance = time.monotonic(), None
         try:
             self._send(message)
@@ -132,11 +143,11 @@ class Child:
                 memory = self._view.read(value, size) if readable else b""
                 served += len(memory)
                 if served > _MOST_BYTES:
-                    raise FailedError("reads memory without end")
+                    raise HungError("reads memory without end")
                 self._send(memory)
                 self._check_clock()
             else:
-                raise FailedError("reads memory without end")
+                raise HungError("reads memory without end")
             raise FailedError("sent nonsense")
         finally:
             self.busy_seconds += time.monotonic() - self._began
@@ -185,13 +196,12 @@ class Child:
         self._check_clock()
         while not self._poll(event, _GLANCE_MS):
             self._check_clock()
-            with contextlib.suppress(OSError):
-                # The id of a process's CPU clock, as clock_getcpuclockid makes it.
-                used = time.clock_gettime(~self._pid << 3 | 2)
+            with contextlib.suppress(ProcessLookupError):
+                used = clocks.cpu_seconds(self._pid)
                 if self._cpu_at_first_glance is None:
                     self._cpu_at_first_glance = used
                 if used - self._cpu_at_first_glance > _MOST_CPU_SECONDS:
-                    raise FailedError(f"hangs: it ran for {_MOST_CPU_SECONDS:g} s with no answer")
+                    raise HungError(f"hangs: it ran for {_MOST_CPU_SECONDS:g} s with no answer")
 
     def _poll(self, event: int, milliseconds: int) -> bool:
         """A hang-up counts as any event."""
@@ -201,7 +211,7 @@ class Child:
 
     def _check_clock(self) -> None:
         if time.monotonic() - self._began > _MOST_SECONDS:
-            raise FailedError(f"hangs: it gave no answer in {_MOST_SECONDS:g} s")
+            raise HungError(f"hangs: it gave no answer in {_MOST_SECONDS:g} s")
 
     def _fate(self) -> str:
         """A process's descriptors close a moment before its status is to be had."""

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from enum import Enum
 
 from ncai_server.runtimes.coreclr.dac import library, sandbox
-from ncai_server.runtimes.coreclr.dac.child import Argument, Child, FailedError
+from ncai_server.runtimes.coreclr.dac.child import ENDED, Argument, Child, FailedError, HungError
 from ncai_server.runtimes.coreclr.dac.library import RefusedError
 from ncai_server.runtimes.interface import UnreadableError
 from ncai_server.target.module import Module
@@ -18,6 +18,9 @@ QUERY_INTERFACE, _RELEASE = 0, 2
 _FLUSH = 3  # Of IXCLRDataProcess.
 _GET_THREAD_STORE_DATA = 3  # Of ISOSDacInterface.
 _MOST_FAILURES, _FORGIVEN_AFTER = 3, 300.0
+_MOST_SECONDS_A_LOOK = sandbox.MOST_CPU_SECONDS / 2
+_REST_AFTER_A_HANG = 60.0
+"""One request may look several times, the last of them with the target paused."""
 
 
 def guid(text: str) -> bytes:
@@ -47,6 +50,7 @@ class Connection:
         self._child: Child | None = None
         self._interfaces: dict[Interface, int] = {}
         self._used = False
+        self._busy_at_flush = 0.0
         self._failures: deque[float] = deque(maxlen=_MOST_FAILURES)
         self._problem: str | None = None
         self._problem_lasts_until = 0.0
@@ -67,6 +71,9 @@ class Connection:
             if isinstance(error, RefusedError):
                 self._problem_lasts_until = float("inf")
             raise
+        except BaseException:
+            self._drop()
+            raise
         return self._child
 
     def call(self, subject: Interface | int, slot: int, *arguments: Argument) -> int:
@@ -75,6 +82,8 @@ class Connection:
         this = self._interfaces[subject] if isinstance(subject, Interface) else subject
         self._used = True
         try:
+            if child.busy_seconds > self._busy_at_flush + _MOST_SECONDS_A_LOOK:
+                raise HungError(f"is too slow: its answers took over {_MOST_SECONDS_A_LOOK:g} s")
             return child.call(this, slot, *arguments)
         except FailedError as error:
             raise self._fail(error) from None
@@ -112,10 +121,14 @@ class Connection:
             self.tell(Interface.PROCESS, _FLUSH)
 
     def flush(self) -> None:
+        if self._child and not self._child.lives():
+            self._fail(FailedError(ENDED))
         if self._problem and time.monotonic() >= self._problem_lasts_until:
             self._problem = None
-        if self._child and self._child.busy_seconds > sandbox.MOST_CPU_SECONDS / 2:
+        # Its limit is for a library that spins between questions, and must not end one at work.
+        if self._child and self._child.busy_seconds > sandbox.MOST_CPU_SECONDS / 3:
             self._drop()
+        self._busy_at_flush = self._child.busy_seconds if self._child else 0.0
         self.forget()
 
     def forget(self) -> None:
@@ -149,6 +162,9 @@ class Connection:
                 f"; after {_MOST_FAILURES} failures it is left alone for"
                 f" {_FORGIVEN_AFTER / 60:g} minutes, or until the next attach"
             )
+        elif isinstance(error, HungError):
+            self._problem_lasts_until = now + _REST_AFTER_A_HANG
+            self._problem += "; it is left alone for a minute, or until the next attach"
         return UnreadableError(self._problem)
 
 
