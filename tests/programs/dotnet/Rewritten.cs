@@ -10,6 +10,7 @@
 using System;
 using System.Collections.Generic;
 using System.Diagnostics;
+using System.Globalization;
 using System.Runtime.CompilerServices;
 using System.Runtime.InteropServices;
 
@@ -21,6 +22,7 @@ static unsafe class Rewritten
 
     [DllImport("rewriter")] static extern void rewriter_use_probe(int token);
     [DllImport("rewriter")] static extern void rewriter_rewrite(int token, Style style);
+    [DllImport("rewriter")] static extern void rewriter_rewrite_foreign(nint method);
     [DllImport("rewriter")] static extern int rewriter_rejit(int token, Style style);
     [DllImport("rewriter")] static extern int rewriter_revert(int token);
     [DllImport("rewriter")] static extern int rewriter_map(int token, out int* map);
@@ -47,10 +49,13 @@ static unsafe class Rewritten
 
     static string Answer(string[] words)
     {
-        var method = typeof(Work).GetMethod(words[1]);
+        var method = typeof(Work).GetMethod(words[1]) ?? typeof(ISOWeek).GetMethod(words[1]);
         var token = method.MetadataToken;
         switch (words[0])
         {
+            case "rewrite" when method.DeclaringType != typeof(Work):
+                rewriter_rewrite_foreign(method.MethodHandle.Value);
+                return "0";
             case "rewrite":
                 rewriter_rewrite(token, Enum.Parse<Style>(words[2], true));
                 return "0";
@@ -173,6 +178,17 @@ static class Work
     {
         var sum = Rewritten.Statement(1);
         return sum + Rewritten.Statement(rounds);
+    }
+
+    [MethodImpl(MethodImplOptions.NoInlining)]
+    public static int Looping(int rounds)
+    {
+        do
+        {
+            rounds -= Rewritten.Statement(1); // loops to the start
+        }
+        while (rounds > 0);
+        return rounds;
     }
 
     [MethodImpl(MethodImplOptions.NoInlining)]

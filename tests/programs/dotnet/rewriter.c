@@ -15,7 +15,8 @@ typedef struct {
 #define CALL(self, slot, ...) (((object *)(self))->table[slot]((self), __VA_ARGS__))
 
 enum { QUERY, CREATE_INSTANCE = 3, ALLOCATE = 3 };
-enum { INITIALIZE = 3, MODULE_LOADED = 14, JIT_STARTED = 23, REJIT_PARAMETERS = 84, CALLBACKS = 89 };
+enum { INITIALIZE = 3, MODULE_LOADED = 14, JIT_STARTED = 23, REJIT_PARAMETERS = 84 };
+enum { CALLBACKS = 89 };
 enum { FUNCTION_INFO = 15, SET_EVENTS, MODULE_INFO = 20, GET_BODY = 22, GET_ALLOCATOR, SET_BODY };
 enum { SET_MAP = 29, REQUEST_REJIT = 73, REQUEST_REVERT };
 enum { REJIT_SET_BODY = 4, REJIT_SET_MAP };
@@ -48,6 +49,7 @@ typedef struct {
 
 static object *info;
 static uintptr_t module;
+static uintptr_t foreign;
 static uint32_t probe;
 static enum style first_styles[METHODS], rejit_styles[METHODS];
 static int rejit_probes[METHODS];
@@ -106,11 +108,17 @@ static int read_clauses(const uint8_t *section, clause *clauses) {
     return count;
 }
 
+// Another module cannot name the probe, so it gets as many bytes that do nothing.
+static uint8_t *put_probe(uint8_t *at, uintptr_t owner) {
+    *at = owner == module ? CALL_OPCODE : 0;
+    return put_word(at + 1, owner == module ? probe : 0);
+}
+
 // `opening` is the number of probes before the first instruction. The map leaves those out.
-static rewriting *rewrite(uint32_t token, enum style style, int opening) {
+static rewriting *rewrite(uintptr_t owner, uint32_t token, enum style style, int opening) {
     const uint8_t *header;
     uint32_t whole;
-    int failed = CALL(info, GET_BODY, module, token, &header, &whole);
+    int failed = CALL(info, GET_BODY, owner, token, &header, &whole);
     assert(!failed);
     int tiny = (header[0] & 3) == 2;
     int size = tiny ? header[0] >> 2 : word_at(header + 4);
@@ -138,15 +146,11 @@ static rewriting *rewrite(uint32_t token, enum style style, int opening) {
     rewriting *made = &latest[token % METHODS];
     uint8_t *start = made->body + 12, *out = start;
     made->entries = 0;
-    for (int i = 0; i < opening; i++) {
-        *out++ = CALL_OPCODE;
-        out = put_word(out, probe);
-    }
+    for (int i = 0; i < opening; i++) out = put_probe(out, owner);
     for (int at = 0; at < size; at += length_of(code + at)) {
         if (starts_block[at]) {
             made->map[made->entries++] = (entry){at, out - start, 0};
-            *out++ = CALL_OPCODE;
-            out = put_word(out, probe);
+            out = put_probe(out, owner);
         }
         if (style == DENSE || starts_block[at] || at == 0) {
             made->map[made->entries++] = (entry){at, out - start, 1};
@@ -164,7 +168,8 @@ static rewriting *rewrite(uint32_t token, enum style style, int opening) {
     if (style == UNMAPPED) made->entries = 0;
 
     uint32_t flags = 0x3003 | (tiny ? 0 : header[0] & 0x18), stack = tiny ? 8 : header[2];
-    put_word(put_word(put_word(made->body, flags | stack << 16), end), tiny ? 0 : word_at(header + 8));
+    uint32_t locals = tiny ? 0 : word_at(header + 8);
+    put_word(put_word(put_word(made->body, flags | stack << 16), end), locals);
     if (count) out = put_word(start + (end + 3) / 4 * 4, 0x41 | (4 + 24 * count) << 8);
     for (clause *each = clauses; each < clauses + count; each++) {
         each->try_size = moved[each->try_start + each->try_size] - moved[each->try_start];
@@ -206,17 +211,23 @@ static int module_loaded(object *self, uintptr_t loaded, int status) {
 static int jit_started(object *self, uintptr_t method, int may_block) {
     uintptr_t class, owner;
     uint32_t token;
-    if (CALL(info, FUNCTION_INFO, method, &class, &owner, &token) || owner != module) return 0;
-    // Later tiers are compiled from the body that is set now.
-    enum style style = first_styles[token % METHODS];
-    first_styles[token % METHODS] = UNTOUCHED;
+    if (CALL(info, FUNCTION_INFO, method, &class, &owner, &token)) return 0;
+    // It is done once. Later tiers are compiled from the body that is set now.
+    enum style style = UNTOUCHED;
+    if (owner == module) {
+        style = first_styles[token % METHODS];
+        first_styles[token % METHODS] = UNTOUCHED;
+    } else if (method == foreign) {
+        style = DENSE;
+        foreign = 0;
+    }
     if (style == UNTOUCHED) return 0;
-    rewriting *made = rewrite(token, style, 1);
+    rewriting *made = rewrite(owner, token, style, 1);
     object *allocator;
-    int failed = CALL(info, GET_ALLOCATOR, module, &allocator);
+    int failed = CALL(info, GET_ALLOCATOR, owner, &allocator);
     void *(*allocate)(object *, uint32_t) = (void *)allocator->table[ALLOCATE];
     void *body = memcpy(allocate(allocator, made->size), made->body, made->size);
-    failed |= CALL(info, SET_BODY, module, token, body);
+    failed |= CALL(info, SET_BODY, owner, token, body);
     if (made->entries) failed |= CALL(info, SET_MAP, method, 1, made->entries, made->map);
     assert(!failed);
     return 0;
@@ -226,7 +237,7 @@ static int rejit_parameters(object *self, uintptr_t owner, uint32_t token, objec
     enum style style = rejit_styles[token % METHODS];
     if (style == UNTOUCHED) return 0;
     // Each rewriting is longer than the one before, so that their maps differ.
-    rewriting *made = rewrite(token, style, 1 + ++rejit_probes[token % METHODS]);
+    rewriting *made = rewrite(owner, token, style, 1 + ++rejit_probes[token % METHODS]);
     int failed = CALL(control, REJIT_SET_BODY, made->size, made->body);
     if (made->entries) failed |= CALL(control, REJIT_SET_MAP, made->entries, made->map);
     assert(!failed);
@@ -257,6 +268,9 @@ void rewriter_use_probe(uint32_t token) { probe = token; }
 
 // It must not have been compiled yet.
 void rewriter_rewrite(uint32_t token, enum style style) { first_styles[token % METHODS] = style; }
+
+// For a method of the framework. It is precompiled, so this takes effect at its next tier.
+void rewriter_rewrite_foreign(uintptr_t method) { foreign = method; }
 
 // The runtime takes these two requests only from a thread that has never run managed code.
 static void *request(void *argument) {

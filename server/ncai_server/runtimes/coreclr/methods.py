@@ -72,6 +72,10 @@ class Method:
         assembly, point = self.assembly, None
         if assembly and self.token and offset is not None:
             point = assembly.point_at(self.token, offset)
+            if not point and not offset:
+                # A breakpoint stops there, in code that the language's compiler has added.
+                point = assembly.first_point(self.token)
+                exact = exact and not point
         file, line = (point.file, point.line) if point else (None, None)
         return Call(self.id, self.function, "dotnet", offset, file, line, exact)._replace(
             token=self.token, assembly=self._origin
@@ -179,7 +183,8 @@ class Methods:
         if facts.dynamic or not facts.base:
             return None
         try:
-            return Assembly.in_memory(self._view, facts.base, facts.path, not facts.flat)
+            symbols = facts.pdb, facts.pdb_size
+            return Assembly.in_memory(self._view, facts.base, facts.path, not facts.flat, symbols)
         except BadMetadataError:
             return None
 

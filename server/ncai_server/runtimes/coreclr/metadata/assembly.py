@@ -7,12 +7,12 @@ from ncai_server.runtimes.coreclr.metadata import names
 from ncai_server.runtimes.coreclr.metadata.image import Image
 from ncai_server.runtimes.coreclr.metadata.pdb import Pdb, Point
 from ncai_server.runtimes.coreclr.metadata.pdb_files import NoPdbError, Opener, find_pdb
-from ncai_server.runtimes.coreclr.metadata.spans import BadMetadataError, Reader
+from ncai_server.runtimes.coreclr.metadata.search import Search
+from ncai_server.runtimes.coreclr.metadata.spans import BadMetadataError, Reader, Span
 from ncai_server.runtimes.coreclr.metadata.tables import METHOD_TOKENS, Metadata, method_row
 from ncai_server.target.view import View
 
 _MOST_NAMES_KEPT = 4096
-_MOST_DOTS = 32
 _CODE_TYPE = 3
 _NEVER_INLINED = 0x08 | 0x20 | 0x40
 
@@ -29,11 +29,13 @@ class Assembly:
         mapped: bool | None = False,
         path: str | bytes = "",
         open_file: Opener | None = None,
+        symbols: Span | None = None,
     ) -> None:
         self._image = Image(read, mapped)
         self._metadata = metadata = Metadata(self._image.metadata)
         self._path = os.fsencode(path)
         self._open_file = open_file
+        self._symbols = symbols
         self._methods = metadata["MethodDef"]
         self._names: dict[int, str] = {}
         if metadata["MethodPtr"].count:
@@ -47,14 +49,23 @@ class Assembly:
 
     @classmethod
     def in_memory(
-        cls, view: View, base: int, path: str | bytes = "", mapped: bool | None = None
+        cls,
+        view: View,
+        base: int,
+        path: str | bytes = "",
+        mapped: bool | None = None,
+        symbols: tuple[int, int] = (0, 0),
     ) -> "Assembly":
-        """`path`, in the target's root, leads to the PDB. Unless told, it finds out the layout."""
+        """`path`, in the target's root, leads to the PDB. Unless told, it finds out the layout.
 
-        def read(offset: int, size: int) -> bytes:
-            return view.read(base + offset, size) if 0 < base + offset < 1 << 63 else b""
+        `symbols` is the address and size of a PDB that the program has loaded with it.
+        """
 
-        return cls(read, mapped, path, view.open_file)
+        def read(address: int, size: int) -> bytes:
+            return view.read(address, size) if 0 < address < 1 << 63 else b""
+
+        pdb = Span("the PDB", read, *symbols) if all(symbols) else None
+        return cls(lambda at, size: read(base + at, size), mapped, path, view.open_file, pdb)
 
     def tokens(self) -> range:
         """Of all its methods. One that hot reload has added is not among them."""
@@ -81,15 +92,7 @@ class Assembly:
         A nested class may follow a dot as well as a `+`, and a generic one may lack its arity.
         `Class.*` gives all of a class's.
         """
-        if name.endswith(".*"):
-            return self._methods_of(name.removesuffix(".*").replace("+", "."))
-        # A method's own name may have dots: `.ctor`, `System.IDisposable.Dispose`.
-        starts = [0, *(at + 1 for at, letter in enumerate(name) if letter == ".")]
-        ends = [f"{name[at:]}\0" for at in starts[-_MOST_DOTS:] if name[at:]]
-        indexes = self._metadata.string_indexes(ends)
-        tokens = (METHOD_TOKENS + row for row in self._methods.rows_with(3, indexes))
-        wanted = "." + name.replace("+", ".")
-        return [token for token in tokens if _ends_with(self.method_name(token), wanted)]
+        return [METHOD_TOKENS + row for row in Search(self._metadata).rows(name)]
 
     def il_size(self, token: int) -> int | None:
         """As it was compiled. None if it has no IL: it is abstract, or native, or the runtime's."""
@@ -117,6 +120,14 @@ class Assembly:
         except BadMetadataError:
             return None
 
+    def first_point(self, token: int) -> Point | None:
+        """The statement of its body that is first in the source. Raises nothing."""
+        try:
+            points = self.pdb.points(self.pdb.move_next_of(token) or token) if self.pdb else []
+        except BadMetadataError:
+            return None
+        return min((each for each in points if each.line), key=lambda p: p.line, default=None)
+
     def file_of(self, token: int) -> str | None:
         """That of its body, which an async method or iterator has elsewhere. Raises nothing."""
         try:
@@ -127,26 +138,9 @@ class Assembly:
     @cached_property
     def _pdb(self) -> Pdb | str:
         try:
-            return find_pdb(self._image, self._path, self._open_file)
+            return find_pdb(self._image, self._path, self._open_file, self._symbols)
         except NoPdbError as error:
             return str(error)
 
-    def _methods_of(self, name: str) -> list[int]:
-        types, last = self._metadata["TypeDef"], name.rpartition(".")[2]
-        indexes = self._metadata.string_indexes([f"{last}\0", f"{last}`"] if last else [])
-        tokens: list[int] = []
-        everything, done = self.tokens(), 1
-        for row in types.rows_with(1, indexes):
-            if _ends_with(names.defined_type(self._metadata, row), f".{name}"):
-                start = max(types[row][5], done)
-                done = max(types[row + 1][5] if row < types.count else len(everything) + 1, start)
-                tokens += everything[start - 1 : done - 1]
-        return tokens
-
     def _owner(self, row: int) -> int:
         return self._metadata["TypeDef"].last_up_to(5, row)
-
-
-def _ends_with(function: str, wanted: str) -> bool:
-    dotted = "." + function.replace("+", ".")
-    return dotted.endswith(wanted) or names.without_arity(dotted).endswith(wanted)

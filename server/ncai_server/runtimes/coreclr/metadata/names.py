@@ -21,18 +21,14 @@ _VARIADIC, _GENERIC = 0x05, 0x10
 
 def defined_type(metadata: Metadata, row: int) -> str:
     """As in ``System.Collections.Generic.List`1+Enumerator``."""
-    nesting, names = metadata["NestedClass"], []
+    names = []
     for _ in range(_DEEPEST):
         flags, name, namespace, *_ = metadata["TypeDef"][row]
         names.append(_qualified(metadata, namespace, name))
         # Visibilities from 2 up are those of nested types.
         if flags & 7 < 2:
             return "+".join(reversed(names))
-        found = nesting.last_up_to(0, row)
-        if not found or nesting[found][0] != row:
-            # Not every tool that rewrites assemblies sorts the table.
-            found = next(iter(nesting.rows_with(0, {row})), 0)
-        row = nesting[found][1]
+        row = metadata.enclosing(row)
     raise BadMetadataError("types are nested without end")
 
 

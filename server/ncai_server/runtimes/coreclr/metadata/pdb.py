@@ -107,7 +107,11 @@ class Pdb:
 
     def move_next_of(self, token: int) -> int | None:
         """The method that has the body of that async method or iterator."""
-        return next((body for body, kickoff in self._kickoffs.items() if kickoff == token), None)
+        return self._bodies.get(token)
+
+    @cached_property
+    def _bodies(self) -> dict[int, int]:
+        return {kickoff: body for body, kickoff in self._kickoffs.items()}
 
     @cached_property
     def _kickoffs(self) -> dict[int, int]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from ncai_server.runtimes.coreclr.metadata.image import DebugEntry, Image
 from ncai_server.runtimes.coreclr.metadata.pdb import Pdb
-from ncai_server.runtimes.coreclr.metadata.spans import BadMetadataError, printable
+from ncai_server.runtimes.coreclr.metadata.spans import BadMetadataError, Span, printable
 
 Opener = Callable[[bytes], int]
 """A descriptor of a regular file in the target's root. Raises OSError."""
@@ -21,7 +21,7 @@ class NoPdbError(Exception):
     """Says why, and what would help."""
 
 
-def find_pdb(image: Image, path: bytes, open_file: Opener | None) -> Pdb:
+def find_pdb(image: Image, path: bytes, open_file: Opener | None, loaded: Span | None) -> Pdb:
     """`path` is the assembly's, and is empty if it was loaded from memory."""
     try:
         entries = image.debug_entries()
@@ -35,8 +35,10 @@ def find_pdb(image: Image, path: bytes, open_file: Opener | None) -> Pdb:
         for entry in entries:
             if entry.kind == _EMBEDDED:
                 return _checked(_inflate(image, entry), identity, "its embedded PDB")
+        if loaded:
+            return _checked(loaded.whole(), identity, "the PDB that was loaded with it")
     except BadMetadataError as error:
-        raise NoPdbError(f"its debug directory is damaged: {error.what}") from None
+        raise NoPdbError(error.what) from None
     name = os.path.basename(recorded.replace(b"\\", b"/"))
     beside = [os.path.join(os.path.dirname(path), name), os.path.splitext(path)[0] + b".pdb"]
     places = (beside if path else []) + ([recorded] if recorded.startswith(b"/") else [])

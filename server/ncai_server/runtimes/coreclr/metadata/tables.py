@@ -3,7 +3,7 @@
 import struct
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, cached_property
 
 from ncai_server.runtimes.coreclr.metadata.spans import BadMetadataError, Cursor, Span, printable
 
@@ -183,15 +183,19 @@ class Metadata:
                 return printable(text)
         raise BadMetadataError(f"the name at {index:#x} does not end")
 
-    def string_indexes(self, texts: list[str]) -> set[int]:
-        """All at which one of the texts starts. A name may be stored as the end of another."""
-        heap = self._strings.whole()
-        found = set()
-        for text in texts:
-            wanted, at = text.encode(errors="replace"), -1
-            while (at := heap.find(wanted, at + 1)) >= 0:
-                found.add(at)
-        return found
+    def all_strings(self) -> bytes:
+        return self._strings.whole()
+
+    def enclosing(self, row: int) -> int:
+        """The row of the type that a nested one is in, or 0."""
+        table = self["NestedClass"]
+        found = table.last_up_to(0, row)
+        return table[found][1] if found and table[found][0] == row else self._nesting.get(row, 0)
+
+    @cached_property
+    def _nesting(self) -> dict[int, int]:
+        """Not every tool that rewrites assemblies sorts the table."""
+        return {row[0]: row[1] for row in self["NestedClass"]}
 
     def blob(self, index: int, limit: int) -> bytes:
         head = Cursor(self._blobs.at_most(index, 4))
