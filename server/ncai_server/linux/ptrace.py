@@ -154,17 +154,13 @@ def latest_syscall_arguments(tid: int) -> tuple[int, ...]:
         set_siginfo(tid, own)
 
 
-def queued_siginfos(tid: int) -> list[bytes]:
-    """The signals queued for this thread alone, which it has not stopped for yet."""
-    found: list[bytes] = []
-    most = len(_view) // SIGINFO_SIZE
-    while True:
-        arguments = ctypes.create_string_buffer(struct.pack("QIi", len(found), 0, most))
-        count = _request(_PEEKSIGINFO, tid, ctypes.addressof(arguments), _address)
-        starts = range(0, count * SIGINFO_SIZE, SIGINFO_SIZE)
-        found += (_view[start : start + SIGINFO_SIZE].tobytes() for start in starts)
-        if count < most:
-            return found
+def queued_siginfos(tid: int, first: int, most: int) -> list[bytes]:
+    """Some of the signals queued for this thread alone, which it has not stopped for yet."""
+    assert most * SIGINFO_SIZE <= len(_view)
+    arguments = ctypes.create_string_buffer(struct.pack("QIi", first, 0, most))
+    count = _request(_PEEKSIGINFO, tid, ctypes.addressof(arguments), _address)
+    starts = range(0, count * SIGINFO_SIZE, SIGINFO_SIZE)
+    return [_view[start : start + SIGINFO_SIZE].tobytes() for start in starts]
 
 
 def get_signal_mask(tid: int) -> int:

@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from signal import SIGSEGV
 
 from ncai_server.arch.machine import Context, Memory
-from ncai_server.linux import ptrace, signals
+from ncai_server.linux import signals
 from ncai_server.linux.ptrace import Run
+from ncai_server.process.queued import queued_faults
 from ncai_server.process.stops import Paused, Signalled, Stop, SyscallEntered, SyscallLeft
 from ncai_server.process.tasks import State, Task
 from ncai_server.process.tracees import STOP_BOUND, Tracees
@@ -50,8 +51,7 @@ def land(tracees: Tracees, task: Task) -> bool:
     context.jump(NOWHERE)
     task.store(context)
     while not isinstance(stop := _run(tracees, task, Run.FREELY), Signalled):
-        queued = map(signals.SignalInfo.parse, ptrace.queued_siginfos(task.tid))
-        if isinstance(stop, Paused) and not any(map(is_fault, queued)):
+        if isinstance(stop, Paused) and not queued_faults(task.tid):
             return False
     return True
 

@@ -20,6 +20,7 @@ from ncai_server.linux.signals import SignalInfo
 from ncai_server.process import restarts, stops
 from ncai_server.process.births import shares_memory
 from ncai_server.process.cpus import machine_of
+from ncai_server.process.queued import queued_faults
 from ncai_server.process.stops import Stop
 from ncai_server.process.tasks import OtherCpuError, Process, State, Task
 
@@ -271,9 +272,8 @@ class Tracees:
         self.queue.append((task, stop))
 
     def _has_trap_queued(self, task: Task) -> bool:
-        infos = map(SignalInfo.parse, ptrace.queued_siginfos(task.tid))
         ours = signals.FAULTS if task.process.probed else (signal.SIGTRAP,)
-        raised = [info.number for info in infos if info.number in ours and info.code > 0]
+        raised = [info.number for info in queued_faults(task.tid) if info.number in ours]
         if not raised:
             return False
         # The kernel unblocks a trap that it raises. A blocked one would never be delivered.
