@@ -101,8 +101,10 @@ class NativeFrame:
         self._places: dict[int, Place] | None = None
         self.shape: Shape | None = None
         """If a managed runtime made its code."""
-        if spot.module is None and spot.rule is None:
+        if spot.is_for_walkers:
             self.shape = self._ask_runtimes()
+            if self.shape:
+                self._rule = None
 
     def _ask_runtimes(self) -> Shape | None:
         """One that cannot be read does not know whose the code is, so the others go first."""
@@ -112,7 +114,7 @@ class NativeFrame:
             if shape and (shape.name or shape.calls or not isinstance(shape.rule, str)):
                 return shape
             doubt = doubt or shape
-        return doubt
+        return None if self.spot.rule else doubt
 
     @property
     def rule(self) -> Rule:

@@ -10,6 +10,10 @@ from ncai_server.unwind.rules import Rule
 if TYPE_CHECKING:
     from ncai_server.unwind.frames import NativeFrame
 
+PARTLY_MISDESCRIBED = frozenset({"libcoreclr.so"})
+"""Walkers are also shown those frames of these libraries that keep no frame pointer: some of their
+assembly has wrong call frame information."""
+
 
 class Call(NamedTuple):
     """A managed method, at one place in it."""

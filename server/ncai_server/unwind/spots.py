@@ -11,7 +11,7 @@ from ncai_server.linux.procfs import AT_BASE, AT_ENTRY, Region
 from ncai_server.target.module import Module
 from ncai_server.target.view import View
 from ncai_server.unwind import cfi
-from ncai_server.unwind.generated import Interpreter, Listing, Walker
+from ncai_server.unwind.generated import PARTLY_MISDESCRIBED, Interpreter, Listing, Walker
 from ncai_server.unwind.rules import Rule, inferred, of_go
 
 MOST_CACHED = 1 << 15
@@ -23,7 +23,7 @@ class Spot:
 
     __slots__ = (
         *("_from_start", "_inferred", "_view", "in_call", "is_signal", "lookup_pc", "module"),
-        *("pc", "rule", "switches_stacks"),
+        *("is_for_walkers", "pc", "rule", "switches_stacks"),
     )
 
     def __init__(self, view: View, module: Module | None, pc: int, in_call: bool) -> None:
@@ -52,6 +52,11 @@ class Spot:
         if not (rule and rule.signal) and abi.returns_from_signal(view.read, pc):
             rule = Rule(*abi.signal_frame(view.read, pc).layout, signal=True)
         self.rule = rule
+        if module is None:
+            self.is_for_walkers = rule is None
+        else:
+            is_suspect = module.name in PARTLY_MISDESCRIBED
+            self.is_for_walkers = is_suspect and rule is not None and rule.base == abi.sp
         self.is_signal = bool(rule and rule.signal)
         self.in_call = in_call and not self.is_signal
         """`pc` is a return address. A handler returns to the start of the kernel's trampoline."""

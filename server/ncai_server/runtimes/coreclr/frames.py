@@ -18,6 +18,10 @@ _MOST_PUSHED_BY_A_STUB = 3
 # Around the return address of the frame that the runtime makes up under its handler of faults.
 _FAULT_WRAPPER, _WRAPPER_CALL = re.compile(rb"\x55\xe8.{4}\x5d\xc3", re.DOTALL), 6
 _RED_ZONE = 128
+# A hijacked return leads here: it pushes a place for the real address, then what callees save.
+_HIJACK_ENTRY = bytes.fromhex("50 55 53 4157 4156 4155 4154")
+_HIJACK = re.compile(re.escape(_HIJACK_ENTRY) + rb".{0,96}?\x5b\x5d\xc3", re.DOTALL)
+_LONGEST_HIJACK = 112
 
 
 class Frames:
@@ -45,6 +49,24 @@ class Frames:
             rule = self._past_hijack(frame, rule)
         return Shape(rule, name, (compiled.call_at(address),) if compiled else ())
 
+    def correction(self, frame: NativeFrame) -> Shape | None:
+        """For the runtime's function that a hijacked return leads to.
+
+        Its call frame information is that of one that has been called, and so is a word out.
+        """
+        pc, abi, survey = frame.spot.pc, frame.walk.abi, frame.walk.survey
+        start = pc - _LONGEST_HIJACK
+        found = _HIJACK.search(survey.view.read(start, 2 * _LONGEST_HIJACK))
+        if not (found and frame.spot.rule and found.start() <= pc - start < found.end()):
+            return None
+        at_entry = survey.spot(start + found.start(), False).rule
+        size = frame.spot.rule.offset - (at_entry.offset if at_entry else 0)
+        rule, slot = Rule(abi.sp, size, {abi.pc: -_WORD}), frame.sp + size - _WORD
+        # A sample has only its stack, to which the address is put back before the thread waits.
+        if survey.sample and self._is_return(frame, frame.walk.memory.word(slot) or 0):
+            return Shape(rule, "hijacked return")
+        return Shape(self._undiverted(frame, rule, slot), "hijacked return")
+
     def rescue(self, frame: NativeFrame) -> Rule | None:
         # The threads' records are of a later moment than a sample.
         call = None if frame.walk.survey.sample else self._transitions.call_out_above(frame.sp)
@@ -64,7 +86,7 @@ class Frames:
         walk = frame.walk
         for size in range(_WORD, (_MOST_PUSHED_BY_A_STUB + 2) * _WORD, _WORD):
             pc = walk.memory.word(frame.sp + size - _WORD)
-            if pc and (self._is_return(frame, pc) or self._is_hijack(frame, pc)):
+            if pc and (self._is_return(frame, pc) or self._is_hijack(pc)):
                 return Rule(walk.abi.sp, size, {walk.abi.pc: -_WORD})
         return f".NET's stub at {frame.spot.pc:#x} has no return address on top of its stack"
 
@@ -72,10 +94,9 @@ class Frames:
         survey = frame.walk.survey
         return bool(survey.returning_to(pc)) and frame.walk.abi.follows_call(survey.view.read, pc)
 
-    def _is_hijack(self, frame: NativeFrame, pc: int) -> bool:
-        """Whether it is the entry of one of the runtime's functions, to which no call returns."""
-        rule = frame.walk.survey.spot(pc, False).rule if pc in self._module else None
-        return bool(rule and (rule.base, rule.offset) == (frame.walk.abi.sp, _WORD))
+    def _is_hijack(self, pc: int) -> bool:
+        read = self._code.memory.view.read
+        return pc in self._module and read(pc, len(_HIJACK_ENTRY)) == _HIJACK_ENTRY
 
     def _past_hijack(self, frame: NativeFrame, rule: Rule) -> Rule | str:
         """To stop a thread for a collection, the runtime may divert its next return."""
@@ -84,11 +105,14 @@ class Frames:
         if base is None:
             return rule
         slot = base + rule.offset - _WORD
-        if not self._is_hijack(frame, frame.walk.memory.word(slot) or 0):
-            return rule
+        is_diverted = self._is_hijack(frame.walk.memory.word(slot) or 0)
+        return self._undiverted(frame, rule, slot) if is_diverted else rule
+
+    def _undiverted(self, frame: NativeFrame, rule: Rule, slot: int) -> Rule | str:
         real = None if frame.walk.survey.sample else self._transitions.diverted_from(slot)
         if real is None:
             return ".NET has replaced a return address, to stop the thread for a collection"
-        saved = {dwarf: at for dwarf, at in rule.saved.items() if dwarf != abi.pc}
+        pc = frame.walk.abi.pc
+        saved = {dwarf: at for dwarf, at in rule.saved.items() if dwarf != pc}
         value = Op(dw.OP_CONSTU, real), Op(dw.OP_STACK_VALUE)
-        return replace(rule, saved=saved, computed={abi.pc: value})
+        return replace(rule, saved=saved, computed={pc: value})

@@ -112,10 +112,13 @@ class Look(Inspection):
         return str(self.runtime.release)
 
     def shape(self, frame: NativeFrame) -> Shape | None:
-        if not self.territory.may_have(frame.spot.lookup_pc):
-            return None
+        spot = frame.spot
         try:
-            return self._frames.shape(frame)
+            if spot.module:
+                return (
+                    self._frames.correction(frame) if spot.module is self.runtime.module else None
+                )
+            return self._frames.shape(frame) if self.territory.may_have(spot.lookup_pc) else None
         except UnreadableError as error:
             frame.walk.problem = frame.walk.problem or error.message
             return None
