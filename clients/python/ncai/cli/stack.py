@@ -1,7 +1,7 @@
 """`ncai stack`: every thread's stack, in one round trip."""
 
 import sys
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -19,6 +19,9 @@ from ncai.cli.connecting import (
     warn,
 )
 from ncai.cli.stack_text import death, report
+
+if TYPE_CHECKING:
+    from ncai.cli.link import Link
 
 
 def stack(
@@ -81,11 +84,8 @@ def stack(
         else ("session.openCore", {"path": core, "executable": executable, "sysroot": sysroot})
     )
     with connected(server, token_file) as link:
-        session, result, _ = link.pipeline(
-            opening,
-            ("stack.dump", {"depth": depth, "variables": variables}),
-            ("session.detach", {}),
-        )
+        wanted = {"depth": depth, "variables": variables}
+        session, result = _dump(link, opening, wanted, brief=not (whole or as_json or variables))
     for problem in session.get("core", {}).get("problems", ()):
         warn(problem)
     if as_json:
@@ -94,3 +94,20 @@ def stack(
         paint = painter(sys.stdout)
         heading, *rest = report(session["pid"], result["threads"], paint, whole, "--all-frames")
         show([heading, *(death(session, paint) if core else ()), *rest])
+
+
+def _dump(
+    link: "Link", opening: tuple[str, dict[str, object]], wanted: dict[str, Any], brief: bool
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """`brief` saves reading the debug information of frames that will mostly be left out."""
+    from ncai.errors import InvalidParams
+
+    dump = "stack.dump", wanted | ({"brief": True} if brief else {})
+    try:
+        session, result, _ = link.pipeline(opening, dump, ("session.detach", {}))
+    except InvalidParams as error:
+        # An older server does not know the parameter.
+        if not brief or "params.brief" not in error.message:
+            raise
+        return _dump(link, opening, wanted, brief=False)
+    return session, result
