@@ -94,6 +94,10 @@ class Child:
         """The library will read this there, until the next pretence. The target is not changed."""
         self._orders.append(ORDER.pack(sandbox.PRETEND, 0, 0, 0, address, len(data)) + data)
 
+    def ration(self, reads: int) -> None:
+        """During the next call, any further reads fail."""
+        self._order(sandbox.RATION, reads, 0, ())
+
     def close(self) -> None:
         """The tracer's waitpid collects it, and ignores it as it does any child not traced."""
         if self._socket.fileno() >= 0:
@@ -145,7 +149,7 @@ class Child:
                 if served > _MOST_BYTES:
                     raise HungError("reads memory without end")
                 self._send(memory)
-                self._check_clock()
+                self._check_clocks()
             else:
                 raise HungError("reads memory without end")
             raise FailedError("sent nonsense")
@@ -193,15 +197,9 @@ class Child:
         return data
 
     def _wait(self, event: int) -> None:
-        self._check_clock()
+        self._check_clocks()
         while not self._poll(event, _GLANCE_MS):
-            self._check_clock()
-            with contextlib.suppress(ProcessLookupError):
-                used = clocks.cpu_seconds(self._pid)
-                if self._cpu_at_first_glance is None:
-                    self._cpu_at_first_glance = used
-                if used - self._cpu_at_first_glance > _MOST_CPU_SECONDS:
-                    raise HungError(f"hangs: it ran for {_MOST_CPU_SECONDS:g} s with no answer")
+            self._check_clocks()
 
     def _poll(self, event: int, milliseconds: int) -> bool:
         """A hang-up counts as any event."""
@@ -209,9 +207,16 @@ class Child:
         poller.register(self._socket, event)
         return bool(poller.poll(milliseconds))
 
-    def _check_clock(self) -> None:
-        if time.monotonic() - self._began > _MOST_SECONDS:
+    def _check_clocks(self) -> None:
+        elapsed = time.monotonic() - self._began
+        if elapsed > _MOST_SECONDS:
             raise HungError(f"hangs: it gave no answer in {_MOST_SECONDS:g} s")
+        if elapsed * 1000 >= _GLANCE_MS:
+            used = clocks.cpu_seconds(self._pid)
+            if self._cpu_at_first_glance is None:
+                self._cpu_at_first_glance = used
+            if used - self._cpu_at_first_glance > _MOST_CPU_SECONDS:
+                raise HungError(f"hangs: it ran for {_MOST_CPU_SECONDS:g} s with no answer")
 
     def _fate(self) -> str:
         """A process's descriptors close a moment before its status is to be had."""

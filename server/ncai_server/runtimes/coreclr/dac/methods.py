@@ -3,7 +3,7 @@
 import struct
 
 from ncai_server.runtimes.coreclr.dac.answers import Code, ManagedModule, Method
-from ncai_server.runtimes.coreclr.dac.asking import Asking, check, damaged
+from ncai_server.runtimes.coreclr.dac.asking import Asking, check, damaged, wide
 from ncai_server.runtimes.coreclr.dac.connection import Interface, failed
 
 # ISOSDacInterface
@@ -16,6 +16,7 @@ GET_MODULE, _MODULE_DATA, METHOD_DATA, _FROM_TOKEN, _CODE_HEADER, _FILE_NAME = (
     45,
 )
 _REQUEST, _FOR_IMAGE = 36, 0xF0000001  # IXCLRDataModule
+_RUNTIME_NAME = 15  # IXCLRDataProcess
 _WORD = struct.Struct("<Q")
 _MODULE = struct.Struct("<8xQ8xQQ120x")
 _IMAGE = struct.Struct("<I4xI12xQQQQ")
@@ -23,20 +24,18 @@ _HEADER = struct.Struct("<QI4xQQI4xQII")
 _METHOD = struct.Struct("<II8xQQQQQI36xQ16xQ16xI4x")
 _JIT, _PRECOMPILED = 1, 2
 _METHOD_DEF = 0x06
+_LONGEST_STUB_NAME = 1024
 _LARGEST_CODE, _LARGEST_IMAGE = 1 << 28, 1 << 32
 
 
 def code_at(asking: Asking, address: int) -> Code | None:
-    out = bytearray(_HEADER.size)
-    if failed(asking.call(Interface.SOS, _CODE_HEADER, address, out)):
-        return None
-    gc_info, kind, method, start, size, cold, cold_size, hot_size = _HEADER.unpack(out)
+    gc_info, kind, method, start, size, cold, cold_size, hot_size = _header(asking, address)
     if not start:
         return None
     size = hot_size if cold_size else size
     if kind not in (_JIT, _PRECOMPILED) or not method or max(size, cold_size) > _LARGEST_CODE:
         raise damaged(f"the code at {address:#x} has no proper header")
-    # The runtime gives the nearest method before, even for the padding and the headers after it.
+    # It gives the nearest method before, even for padding, and for precompiled code not yet called.
     if not (0 <= address - start < size or 0 <= address - cold < cold_size):
         return None
     return Code(start, size, method, kind == _PRECOMPILED, gc_info, cold, cold_size)
@@ -58,10 +57,21 @@ def method_at(asking: Asking, method: int, code: int = 0) -> Method:
 
 
 def stub_target(asking: Asking, address: int) -> int | None:
-    out = bytearray(_HEADER.size)
-    result = asking.call(Interface.SOS, _CODE_HEADER, address, out)
-    _, _, method, start, *_ = _HEADER.unpack(out)
-    return None if failed(result) or start else method or None
+    _, _, method, start, *_ = _header(asking, address)
+    return None if start else method or None
+
+
+def stub_name(asking: Asking, address: int) -> str | None:
+    _, _, _, start, *_ = _header(asking, address)
+    if start and not code_at(asking, address):
+        return None
+    out, displacement = bytearray(2 * _LONGEST_STUB_NAME), bytearray(8)
+    buffer = (_LONGEST_STUB_NAME, bytearray(4), out)
+    if failed(
+        asking.about_code(Interface.PROCESS, _RUNTIME_NAME, address, 0, *buffer, displacement)
+    ):
+        return None
+    return wide(out) or None
 
 
 def from_token(asking: Asking, module: int, token: int) -> int | None:
@@ -81,5 +91,12 @@ def module_at(asking: Asking, module: int) -> ManagedModule:
         )
     if max(size, metadata[1], pdb[1]) >= _LARGEST_IMAGE or max(base, metadata[0], pdb[0]) >> 62:
         raise damaged(f"{what} is not one")
-    path = "" if dynamic else asking.text(Interface.SOS, _FILE_NAME, file) or ""
+    path = "" if dynamic else asking.text(_FILE_NAME, file) or ""
     return ManagedModule(module, path, base, size, bool(flat), bool(dynamic), *metadata, *pdb)
+
+
+def _header(asking: Asking, address: int) -> tuple[int, ...]:
+    """All zeros if there is none."""
+    out = bytearray(_HEADER.size)
+    result = asking.about_code(Interface.SOS, _CODE_HEADER, address, out)
+    return _HEADER.unpack(bytes(len(out)) if failed(result) else out)

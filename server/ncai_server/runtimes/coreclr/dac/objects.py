@@ -51,7 +51,7 @@ class Objects:
         return ManagedType(address, module, token, parent, size)
 
     def type_name(self, address: int) -> str:
-        if name := self._asking.text(_SOS, _TYPE_NAME, address):
+        if name := self._asking.text(_TYPE_NAME, address):
             return name
         raise damaged(f"the type at {address:#x} has no name")
 

@@ -24,13 +24,12 @@ from ncai_server.runtimes.coreclr.dac.connection import Interface, number
 from ncai_server.target.module import Module
 from ncai_server.target.view import View
 
-_SOS, _PROCESS = Interface.SOS, Interface.PROCESS
+_SOS = Interface.SOS
 # ISOSDacInterface
 _THREAD_STORE, _DOMAINS, _ASSEMBLIES, _MODULES_OF_ASSEMBLY, _THREAD_DATA = 3, 5, 9, 15, 17
 _METHOD_NAME, _FRAME_NAME, _HEAP_DATA = 22, 43, 46
 _TIERED_VERSIONS = 3  # ISOSDacInterface5
 _REJIT_DATA, _MODIFIED_IL = 4, 5  # ISOSDacInterface7
-_RUNTIME_NAME = 15  # IXCLRDataProcess
 _METHOD_DEFINITION = 25  # IXCLRDataModule
 _INSTANCES = 4  # IXCLRDataMethodDefinition
 
@@ -93,7 +92,7 @@ class Dac:
 
     def stub_name(self, address: int) -> str | None:
         """Of a stub or a helper, in the library's words. For a method's code it is the method's."""
-        return self._asking.text(_PROCESS, _RUNTIME_NAME, address, 0, after=(bytearray(8),)) or None
+        return methods.stub_name(self._asking, address)
 
     def method(self, method: int) -> Method:
         return methods.method_at(self._asking, method)
@@ -119,7 +118,7 @@ class Dac:
     def method_name(self, method: int) -> str:
         """With instantiation and parameters. After each flush it reads the module's metadata."""
         self.method(method)
-        name = self._asking.text(_SOS, _METHOD_NAME, method)
+        name = self._asking.text(_METHOD_NAME, method)
         if not name or name.endswith("!Unknown"):
             raise damaged(f"the method at {method:#x} has no name")
         return name
@@ -208,7 +207,7 @@ class Dac:
 
     def frame_name(self, frame: int) -> str | None:
         """The class of one of the runtime's Frame records, such as InlinedCallFrame."""
-        return self._asking.text(_SOS, _FRAME_NAME, self._objects.word(frame)) or None
+        return self._asking.text(_FRAME_NAME, self._objects.word(frame)) or None
 
     def heap_is_readable(self) -> bool:
         """False while a collection may be moving objects."""

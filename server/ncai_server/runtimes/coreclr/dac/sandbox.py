@@ -21,7 +21,7 @@ LENGTH = struct.Struct("<I")
 ORDER = struct.Struct("<BBHIQI")
 """Kind, number of arguments, slot, which arguments are offsets into the data that follows them,
 the object, and the size of that data."""
-CALL, TELL, FORGET, PRETEND = range(4)
+CALL, TELL, FORGET, PRETEND, RATION = range(5)
 FUNCTION = 0xFFFF
 """As a slot: the object is itself the function."""
 REPORT = struct.Struct("<IIQ")
@@ -200,6 +200,8 @@ class Target:
         self.pages: dict[int, bytes] = {}
         self.pretence = (0, b"")
         """An address, and what is to be read there in place of the truth."""
+        self.reads_left = -1
+        """Negative if there is no limit."""
 
         def query(_: int, __: int, out: int) -> int:
             c_uint64.from_address(out).value = 0
@@ -230,6 +232,9 @@ class Target:
         self.address = _lasting(struct.pack("P", _lasting(struct.pack("14P", *methods))))
 
     def _read_virtual(self, _: int, address: int, buffer: int, size: int, done: int) -> int:
+        if not self.reads_left:
+            return _E_FAIL
+        self.reads_left -= 1
         # After an exception, ctypes would return whatever happened to be there.
         try:
             data = self._read(address, size)
@@ -285,6 +290,8 @@ def _obey(batch: bytes, link: Link, target: Target) -> None:
         at += ORDER.size + 8 * count + size
         if kind == FORGET:
             target.pages.clear()
+        elif kind == RATION:
+            target.reads_left = subject
         elif kind == PRETEND:
             target.pretence = (subject, batch[at - size : at])
         else:
@@ -295,6 +302,7 @@ def _obey(batch: bytes, link: Link, target: Target) -> None:
                 arguments.insert(0, subject)
                 subject = _word(_word(subject) + 8 * slot)
             result = CFUNCTYPE(c_uint32, *[c_uint64] * len(arguments))(subject)(*arguments)
+            target.reads_left = -1
             if kind == CALL:
                 link.send(ANSWER, size, result, data.raw)
 
