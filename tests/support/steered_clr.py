@@ -41,7 +41,7 @@ class Steered(steered.Steered):
 
     def versions(self, name):
         (method,) = self.call("runtime.findMethods", name=name)["methods"]
-        return self.call("runtime.methodInfo", method=method["method"])["versions"]
+        return self.call("runtime.methodInfo", method=method["method"])["code"]
 
 
 @contextmanager

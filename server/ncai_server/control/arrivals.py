@@ -84,6 +84,9 @@ class Arrivals:
             # A trampoline may pop the handler's argument first.
             at_frame = 0 <= context.sp - sp <= thread.task.process.machine.arch.word_size
             returns = at_frame and thread.task.syscall_kind == "rt_sigreturn"
+            # Such a handler may go to another stack, and its plan knows where it would end.
+            if not returns and (plan := thread.detours[sp].plan) and plan.awaits_escape:
+                continue
             # Anywhere but just below its frame, the handler has been left by longjmp.
             if returns or not 0 < sp - context.sp < _DEEPEST_HANDLER:
                 thread.returning = thread.detours.pop(sp)

@@ -68,6 +68,10 @@ class Plan:
         """The move, if the thread should now be single-stepped."""
         return None if self.in_handler else self._step
 
+    @property
+    def awaits_escape(self) -> bool:
+        return self.in_handler and bool(self._goals)
+
     def step_from(self, pc: int) -> None:
         """Its step is now that of a later instruction."""
         self._origin = pc

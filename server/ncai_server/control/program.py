@@ -16,7 +16,7 @@ from ncai_server.control.thread import Thread, Threads
 from ncai_server.control.trap_signal import TrapSignal
 from ncai_server.control.watchpoints import Watchpoints
 from ncai_server.linux import procfs
-from ncai_server.linux.signals import SignalInfo
+from ncai_server.linux.signals import FAULTS, SignalInfo
 from ncai_server.process.tasks import Process
 from ncai_server.process.tracees import Tracees
 from ncai_server.runtimes import Runtime, Runtimes
@@ -94,6 +94,10 @@ class Program:
             context = thread.task.context
             own = runtime.steering.judge(info, context.pc, context.sp, self._inner_pid)
             if own is Verdict.INTERNAL:
+                if runtime.steering.throws_from_faults and info.number in FAULTS:
+                    # A fault sets the flag that lets one instruction pass a debug register.
+                    context.jump(context.pc)
+                    thread.task.store(context)
                 return own
             verdict = verdict or own
         return verdict

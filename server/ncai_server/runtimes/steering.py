@@ -116,6 +116,9 @@ class Steering:
     As it stands here, it is that of a runtime which generates no code and raises no signals.
     """
 
+    throws_from_faults = False
+    """Its handler never returns to a fault, but may go on elsewhere with the fault's flags."""
+
     def generates(self, address: int) -> bool:
         """Whether it may decode or rewrite the code there, which must then never hold a trap."""
         return False

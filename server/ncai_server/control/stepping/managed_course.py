@@ -20,7 +20,7 @@ from ncai_server.runtimes.steering import Body, Course, Steering
 Part = Generator[Move, None, None]
 
 
-class Caught(Exception):  # noqa: N818
+class Caught(Exception):
     """The thread is in an exception's handler, and will never get to where it was going."""
 
 

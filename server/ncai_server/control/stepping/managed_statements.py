@@ -33,7 +33,8 @@ class StatementStep:
         if body and body.statements:
             yield from self._guarded(self._within(body, (top.file, top.line)))
         else:
-            yield from self._guarded(self._abandon())
+            # The entry of an async method has the line of its body, which is another method.
+            yield from self._guarded(self._abandon(bool(self._enter or top.line)))
 
     def out(self) -> Part:
         yield from self._guarded(self._out())
@@ -103,7 +104,7 @@ class StatementStep:
         yield from runner.step()
         if runner.context.pc in body.code:
             return False
-        yield from self._abandon()  # A tail call.
+        yield from self._abandon(enters)  # A tail call.
         return True
 
     def _follows_finally(self, body: Body, address: int) -> bool:
@@ -111,11 +112,11 @@ class StatementStep:
         space = self._runner.program.space
         return call in body.code and _calls_finally(body, space.instruction(call))
 
-    def _abandon(self) -> Part:
+    def _abandon(self, enters: bool) -> Part:
         """From code that is not the step's own: on to what it calls, or else back to a caller."""
         runner = self._runner
         caller = real_caller(stack_of(runner.program, runner.thread).top)
-        if not (caller and self._enter):
+        if not (caller and enters):
             yield from runner.leave()
         elif (yield from self._descend(caller.pc, caller.sp)):
             return
@@ -124,14 +125,15 @@ class StatementStep:
     def _descend(self, return_address: int, sp: int) -> Leg:
         """Through stubs, and through the compiler at a first call, to a callee that has lines."""
         runner = self._runner
-        assert self._enter
         for _ in range(_LONGEST_GLUE):
             pc, body = runner.context.pc, runner.body()
             if body and body.statements:
                 yield from self._within(body, None)
                 return True
             if not (body or runner.course.is_own(pc) or runner.program.is_generated(pc)):
-                return (yield from self._enter(return_address, sp))
+                if self._enter:
+                    return (yield from self._enter(return_address, sp))
+                break
             instruction = runner.instruction()
             if (body and not body.passes_on) or instruction.flow is Flow.RETURN:
                 break

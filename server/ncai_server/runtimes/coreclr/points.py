@@ -84,8 +84,10 @@ def within(
 def _starts(compiled: Compiled) -> Iterator[tuple[int, Call]]:
     """The first address of each run of code that is for one offset of the original IL."""
     previous = None
+    # A branch may lead past what a profiler has inserted.
+    inserted = compiled.inserted()
     for each in compiled.ranges:
-        if each.start < each.end:
+        if each.start < each.end and each.start not in inserted:
             call = compiled.call(each.offset, True) if each.offset >= 0 else None
             if call and call.offset != previous:
                 yield each.start, call

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import islice
+from os.path import dirname
 from time import monotonic
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
@@ -38,6 +40,7 @@ _SOURCES = (".cs", ".fs", ".fsx", ".vb", ".razor", ".cshtml")
 _MAP_TRUSTED_FOR = 1.0
 """Seconds. An assembly may be unloaded, and a native library take its place."""
 _MOST_PLACES_KEPT = 256
+_MOST_PROBLEMS = 3
 _INLINED = (
     "optimised code may have it inlined, and does not stop there; a debug build or"
     " MethodImplOptions.NoInlining prevents that"
@@ -46,6 +49,8 @@ _POLLED = "this build of .NET is polled for new code, so the first calls of that
 
 
 class CoreClrSteering(Steering):
+    throws_from_faults = True
+
     def __init__(self, runtime: CoreClr) -> None:
         self._runtime = runtime
         self._course = CoreClrCourse(runtime, self)
@@ -109,6 +114,7 @@ class CoreClrSteering(Steering):
             why = f"no assembly had a body for {name} when it was looked for"
         else:
             why = f"no assembly's portable PDB had code for {name} when it was looked for"
+            why = "; ".join([why, *islice(self._pdb_problems(), _MOST_PROBLEMS)])
         return why if self.notices.compiled else f"{why}; {_POLLED}"
 
     def why_blind(self) -> str:
@@ -169,6 +175,14 @@ class CoreClrSteering(Steering):
             return found, None
         return found, Wanted(method.function, signature=method.name.signature, offset=offset)
 
+    def _pdb_problems(self) -> Iterator[str]:
+        """Of the assemblies that were searched. The framework comes without PDBs."""
+        framework = dirname(self._runtime.module.path)
+        for module in self._homes:
+            is_own = dirname(module.facts.path) != framework
+            if is_own and module.assembly and (problem := module.assembly.pdb_problem):
+                yield problem
+
     def _thread(self, inner_id: int) -> ManagedThread | None:
         with suppress(UnreadableError):
             threads = self._runtime.inspect().dac.threads()
@@ -184,7 +198,8 @@ class CoreClrSteering(Steering):
         return known[wanted]
 
     def _find(self, look: Look, method: Method, wanted: Wanted) -> Iterator[Found]:
-        assert method.assembly and method.token
+        assert method.assembly
+        assert method.token
         place, is_entry = (
             self._homes_in(method.module, wanted)[method.token],
             points.is_entry(wanted),
