@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ncai_server.symbols import elf
+from ncai_server.symbols.dwarf.text_relative import untie_from_text
 from ncai_server.symbols.elf import BadElfError, Elf, Section, string_at
 from ncai_server.symbols.relocations import relocation_rows
 from ncai_server.symbols.table import symbol_rows
@@ -16,7 +17,7 @@ _ET_REL, _SHT_NULL, _SHN_ABS = 1, 0, 0xFFF1
 _SHF_WRITE, _SHF_TLS, _SHF_COMPRESSED = 1, 0x400, 0x800
 _EM_386, _EM_X86_64 = 3, 62
 _MOST_SECTIONS = 1 << 14
-_EH_FRAME = b".eh_frame"
+_EH_FRAME, _DWARF = b".eh_frame", (b".debug_", b".zdebug")
 _SYMBOL_TABLES = (elf.SHT_SYMTAB, elf.SHT_DYNSYM)
 
 
@@ -103,20 +104,22 @@ class _Linker:
         self._sections = list(image.sections)
         names = image.section_names
         self._names = [string_at(names, each.name) for each in self._sections]
+        placed = filter(_is_placed, self._sections)
+        self._code = next(each for each in placed if each.flags & elf.SHF_EXECINSTR)
+        self._left_out: set[object] = set()
         self._values: dict[int, list[int]] = {}
         """By the index of each symbol table, its symbols' addresses."""
 
     def link(self) -> Elf:
-        for index, section in enumerate(self._image.sections):
-            name = self._names[index]
+        for index, (name, section) in enumerate(
+            zip(self._names, self._image.sections, strict=True)
+        ):
             if section.type in _SYMBOL_TABLES:
                 self._values[index] = self._place_symbols(section)
             elif section.flags & _SHF_COMPRESSED or name.startswith(b".zdebug"):
                 self._leave_out(name, "is compressed")
-            elif name == _EH_FRAME:
-                self._sections[index] = self._sections[index]._replace(
-                    address=self._unwind_address(section)
-                )
+        if _EH_FRAME in self._names:
+            self._place_unwind_data(self._names.index(_EH_FRAME))
         for table, _ in _relocation_tables(self._image):
             name = self._names[table.info]
             if name == _EH_FRAME or name.startswith(b".debug_"):
@@ -133,24 +136,30 @@ class _Linker:
 
     def _leave_out(self, name: bytes, why: str) -> None:
         """The sections of DWARF refer to one another, so they go together."""
-        is_dwarf = name.startswith((b".debug_", b".zdebug"))
+        is_dwarf = name.startswith(_DWARF)
+        if (kind := _DWARF if is_dwarf else name) in self._left_out or not (
+            is_dwarf or name == _EH_FRAME
+        ):
+            return
+        self._left_out.add(kind)
         for index, other in enumerate(self._names):
-            if other == name or (is_dwarf and other.startswith((b".debug_", b".zdebug"))):
+            if other == name or (is_dwarf and other.startswith(_DWARF)):
                 self._sections[index] = self._sections[index]._replace(size=0)
         self._complain(f"its section {name[:40].decode('ascii', 'replace')} {why}")
 
-    def _unwind_address(self, section: Section) -> int:
-        """The one that its relative pointers count from."""
-        placed = filter(_is_placed, self._image.sections)
-        code = next(each for each in placed if each.flags & elf.SHF_EXECINSTR)
-        if self._image.type == _ET_REL and any(
-            target is section for _, target in _relocation_tables(self._image)
-        ):
+    def _place_unwind_data(self, index: int) -> None:
+        """Gives it the address that its relative pointers count from."""
+        code, section = self._code, self._image.sections[index]
+        if any(target is section for _, target in _relocation_tables(self._image)):
             # They are yet to be filled in, and 32 bits must be enough to reach the code.
-            return code.address
-        # Wasmtime maps the image whole, and gives only the code's address.
-        beside = (code.address + section.offset - code.offset) % self._address_space
-        return section.address or beside
+            address = code.address
+        else:
+            # Wasmtime maps the image whole, and gives only the code's address.
+            beside = (code.address + section.offset - code.offset) % self._address_space
+            address = section.address or beside
+        self._sections[index] = section = self._sections[index]._replace(address=address)
+        data = memoryview(self._out)[section.offset :][: _stored_size(section)]
+        untie_from_text(data, self._image.layout.byte_order, code.address - address)
 
     @property
     def _address_space(self) -> int:
@@ -184,7 +193,7 @@ class _Linker:
     def _relocate(self, table: Section, target: Section) -> None:
         kinds, order = _KINDS.get(self._image.machine, {}), self._image.layout.byte_order
         values = self._values.get(table.link, [])
-        if not target.size or target.type in (elf.SHT_NOBITS, _SHT_NULL):
+        if not _stored_size(target):
             return
         for offset, number, symbol, addend in relocation_rows(self._image, table):
             if (kind := kinds.get(number)) is None:
@@ -203,6 +212,10 @@ def _relocation_tables(image: Elf) -> Iterator[tuple[Section, Section]]:
     for table in image.sections if image.type == _ET_REL else ():
         if table.type in (elf.SHT_RELA, elf.SHT_REL) and table.info < len(image.sections):
             yield table, image.sections[table.info]
+
+
+def _stored_size(section: Section) -> int:
+    return 0 if section.type in (elf.SHT_NOBITS, _SHT_NULL) else section.size
 
 
 def _is_placed(section: Section) -> bool:

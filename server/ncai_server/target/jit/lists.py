@@ -70,6 +70,10 @@ class Descriptor:
         before = self._fields(own[1]) if own else None
         return bool(before and before[0] == address)
 
+    def reaches(self, address: int) -> bool:
+        """The same, the long way."""
+        return any(entry.address == address for entry in self._walk().entries)
+
     def fingerprint(self, entry: Entry) -> int:
         """A new image often has the address and size of a freed one. Its tables are at its ends."""
         head = self._view.read(entry.image, min(entry.size, _SAMPLE))

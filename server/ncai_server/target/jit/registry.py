@@ -258,8 +258,10 @@ class Registry:
             self._unloaded.append(module)
 
     def _is_registered(self, descriptor: Descriptor, record: _Record) -> bool:
-        is_heard = self.is_followed and descriptor.is_announced
-        return record.module is not None and (is_heard or _stands(descriptor, record))
+        if record.module is None or (self.is_followed and descriptor.is_announced):
+            return record.module is not None
+        is_listed = record.is_linked or descriptor.reaches(record.entry.address)
+        return is_listed and _stands(descriptor, record)
 
     def _mapping_harm(self, descriptor: Descriptor, address: int) -> str | None:
         if self.is_followed and not descriptor.is_announced:
