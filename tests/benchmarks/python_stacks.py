@@ -31,13 +31,18 @@ sys.stdin.read()
 """
 
 
-def with_ncai(contenders, pid):
-    seconds, dump = timed_dump(contenders, pid)
+def with_ncai(contenders, pid, brief=True):
+    """Like py-spy, it gives no lines for the interpreter's own frames."""
+    seconds, dump = timed_dump(contenders, pid, brief=brief)
     frames = [frame for thread in dump["threads"] for frame in thread["frames"]]
     found = sum(frame.get("function") == "descend" and "line" in frame for frame in frames)
     if found != WORKERS * DESCENTS or any(thread["truncated"] for thread in dump["threads"]):
         raise AssertionError(f"wrong answer: {found} frames of descend(), or a stack cut off")
     return seconds
+
+
+def with_ncai_in_full(contenders, pid):
+    return with_ncai(contenders, pid, brief=False)
 
 
 def with_py_spy(contenders, pid):
@@ -54,7 +59,7 @@ def with_py_spy(contenders, pid):
 def main(contenders, rounds):
     print()
     for build, whose in BUILDS.items():
-        seen = {with_ncai: [], with_py_spy: []}
+        seen = {with_ncai: [], with_ncai_in_full: [], with_py_spy: []}
         with cpython.Python([cpython.python(build), "-I", "-c", PROGRAM]) as program:
             for _ in range(rounds):
                 for contender, results in seen.items():
@@ -62,9 +67,10 @@ def main(contenders, rounds):
         for contender, results in seen.items():
             each = " ".join(f"{seconds:.3f}" for seconds in results)
             print(f"Python stacks, {build}, {contender.__name__}: {each}", file=sys.stderr)
-        ours, theirs = map(median, seen.values())
+        ours, in_full, theirs = map(median, seen.values())
         print(
-            f"Python stacks, {whose} {cpython.config(build)['py_version']}: {ours:.3f} s;"
+            f"Python stacks, {whose} {cpython.config(build)['py_version']}: {ours:.3f} s brief,"
+            f" {in_full:.3f} s in full;"
             f" py-spy dump --native {theirs:.3f} s, {theirs / ours:.2f} times as long;"
             f" goal 1: {'met' if theirs >= ours else 'MISSED'}"
         )

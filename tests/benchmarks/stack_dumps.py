@@ -43,7 +43,7 @@ class Target(NamedTuple):
             raise AssertionError(f"wrong answer: {frames_with_lines} frames of descend()")
 
 
-def timed_dump(contenders, pid, round_trip=0, before=lambda: None):
+def timed_dump(contenders, pid, round_trip=0, before=lambda: None, **params):
     serve = [sys.executable, "-m", "ncai", "serve", "--listen", "tcp://127.0.0.1:0"]
     with (
         contenders.server(serve, r"listening on \S+:(\d+)") as port,
@@ -55,7 +55,7 @@ def timed_dump(contenders, pid, round_trip=0, before=lambda: None):
         with Link(destination(f"tcp://127.0.0.1:{port}", contenders.token), print) as link:
             _, result, _ = link.pipeline(
                 ("session.attach", {"pid": pid, "suspend": False}),
-                ("stack.dump", {}),
+                ("stack.dump", params),
                 ("session.detach", {}),
             )
         return perf_counter() - start, result

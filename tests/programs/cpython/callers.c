@@ -27,6 +27,16 @@ static PyObject *hog(PyObject *module, PyObject *unused) {
     for (;;) pause();
 }
 
+static PyObject *thread_state(PyObject *module, PyObject *unused) {
+    return PyLong_FromVoidPtr(PyThreadState_Get());
+}
+
+// The interpreter's own frame, for a frame object.
+static PyObject *record_of(PyObject *module, PyObject *frame) {
+    void **after_f_back = (void **)(frame + 1) + 1;
+    return PyLong_FromVoidPtr(PY_MINOR_VERSION == 10 ? frame : *after_f_back);
+}
+
 static void *visit(void *function) {
     PyGILState_Ensure();
     return PyObject_CallNoArgs(function);
@@ -69,6 +79,8 @@ static PyMethodDef methods[] = {
     {"crash", crash, METH_NOARGS},
     {"rest", rest, METH_NOARGS},
     {"hog", hog, METH_NOARGS},
+    {"thread_state", thread_state, METH_NOARGS},
+    {"record_of", record_of, METH_O},
     {"start_thread", start_thread, METH_O},
 #ifdef __x86_64__
     {"hide", hide, METH_O},

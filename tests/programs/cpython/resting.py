@@ -15,6 +15,7 @@ sys.path.insert(0, sys.argv[1])
 import callers
 
 seen = {}
+to_host, from_guest = os.pipe(), os.pipe()
 arrived = threading.Semaphore(0)
 
 
@@ -156,19 +157,17 @@ def start(scene):
     arrived.acquire()
 
 
-def in_a_subinterpreter():
+def host():
     import _testcapi
 
-    reading, writing = os.pipe()
-    source = (
-        f"import os\ndef guest():\n os.write({writing}, b'.'), os.read({os.pipe()[0]}, 1)\nguest()"
-    )
+    source = "import os\ndef guest():\n os.write({}, b'.'), os.read({}, 1)\nguest()"
+    note(sys._getframe()) or os.read(to_host[0], 1)
+    _testcapi.run_in_subinterp(source.format(from_guest[1], to_host[0]))
 
-    def host():
-        note(sys._getframe()) or _testcapi.run_in_subinterp(source)
 
-    start(host)
-    os.read(reading, 1)
+def enter_a_subinterpreter():
+    os.write(to_host[1], b".")
+    os.read(from_guest[0], 1)
 
 
 def fork():
@@ -182,7 +181,7 @@ def fork():
 
 def crowd():
     threading.stack_size(256 << 10)
-    for _ in range(300):
+    for _ in range(100):
         start(natives)
 
 

@@ -21,9 +21,7 @@ _CPUS = ("x86_64", "aarch64")
 _COOKIE = b"xdebugpy"
 _LEVELS = {0xA: "a", 0xB: "b", 0xC: "rc"}
 # What `Py_GetVersion` writes into a buffer of its own: "3.10.4 (main, Apr  2 2022) [GCC 11.2.0]".
-_BANNER = re.compile(
-    rb"3\.(\d{1,2})\.\d{1,3}(?:(?:a|b|rc)\d{1,2})?(?=\+? [(|][^\0]{1,200}\) \s?\[)"
-)
+_BANNER = rb"3\.(\d{1,2})\.\d{1,3}(?:(?:a|b|rc)\d{1,2})?(?=\+? [(|][^\0]{1,200}\) \s?\[)"
 _MOST_SEARCHED = 64 << 20
 
 
@@ -75,7 +73,7 @@ def _from_banner(view: View, module: Module) -> tuple[tuple[int, int], str]:
     for segment in module.segments:
         if segment.flags & elf.PF_W and (size := segment.size - segment.file_size) > 0:
             start = module.bias + segment.address + segment.file_size
-            for banner in _BANNER.finditer(view.read(start, min(size, _MOST_SEARCHED))):
+            for banner in re.finditer(_BANNER, view.read(start, min(size, _MOST_SEARCHED))):
                 found[banner[0].decode()] = 3, int(banner[1])
     if len(found) > 1:
         raise UnreadableError(f"this CPython could be any of {', '.join(sorted(found))}")

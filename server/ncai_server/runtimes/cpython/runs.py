@@ -5,10 +5,12 @@ address, the run's anchor, says which native frame that is, with no need for sym
 """
 
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from ncai_server.runtimes.cpython.layout import OWNED_BY_GENERATOR, OWNED_BY_LOOP, Layout
+from ncai_server.runtimes.cpython.natives import Natives
 from ncai_server.runtimes.cpython.states import State
 from ncai_server.runtimes.interface import UnreadableError
 from ncai_server.runtimes.memory import Memory
@@ -35,15 +37,11 @@ class Runs:
             return next((run.anchor for run in self._by_entry_frames(state)), None)
         return None if state.cframe == state.address + self._at.root_cframe else state.cframe
 
-    def of(self, state: State, busy: range, is_foreign: Callable[[int], bool]) -> Iterator[Run]:
-        """Innermost first.
-
-        A run in the native frame `busy` may have published its `CFrame` and not yet filled it in.
-        `is_foreign` says whether an address is in the native frame of an extension.
-        """
+    def of(self, state: State, natives: Natives) -> Iterator[Run]:
+        """Innermost first."""
         if self._at.minor == 10:
-            return self._by_counting(state, busy, is_foreign)
-        return self._by_cframes(state, busy) if self._at.cframe else self._by_entry_frames(state)
+            return self._by_counting(state, natives)
+        return self._by_cframes(state, natives) if self._at.cframe else self._by_entry_frames(state)
 
     def _by_entry_frames(self, state: State) -> Iterator[Run]:
         frames: list[int] = []
@@ -56,17 +54,21 @@ class Runs:
         if frames:
             raise self._memory.torn(f"the frame at {frames[-1]:#x} has no caller")
 
-    def _by_cframes(self, state: State, busy: range) -> Iterator[Run]:
+    def _by_cframes(self, state: State, natives: Natives) -> Iterator[Run]:
         for cframe in self._cframes(state):
-            try:
-                frames = self._frames_of(cframe)
-                if frames and cframe in busy and self._is_popped(frames[0], state):
-                    frames = []
-            except UnreadableError:
-                if cframe not in busy:
-                    raise
-                frames = []
+            is_busy = natives.is_busy(cframe)
+            frames = self._of_busy(cframe, state, natives) if is_busy else self._frames_of(cframe)
             yield Run(cframe, frames)
+
+    def _of_busy(self, cframe: int, state: State, natives: Natives) -> list[int]:
+        """The loop publishes a `CFrame` while that still has what earlier calls left there."""
+        with suppress(UnreadableError):
+            if (frames := self._frames_of(cframe)) and not self._is_popped(frames[0], state):
+                return frames
+        caller = natives.next_like(cframe) or state.address + self._at.root_cframe
+        if self._memory.word(cframe + self._at.cframe_previous) != caller:
+            raise self._memory.torn("the thread is entering or leaving the evaluation loop")
+        return []
 
     def _frames_of(self, cframe: int) -> list[int]:
         at, word = self._at, self._memory.word
@@ -89,27 +91,24 @@ class Runs:
         return []
 
     def _is_popped(self, frame: int, state: State) -> bool:
-        """Until it is filled in, a new `CFrame` has what an earlier run left in that place."""
         _, top, limit = struct.unpack(
             "<3Q", self._memory.read(state.address + self._at.datastack_chunk, 24)
         )
         return top <= frame < limit and self._byte(frame + self._at.owner) != OWNED_BY_GENERATOR
 
-    def _by_counting(
-        self, state: State, busy: range, is_foreign: Callable[[int], bool]
-    ) -> Iterator[Run]:
+    def _by_counting(self, state: State, natives: Natives) -> Iterator[Run]:
         """3.10 has a run for every frame, but nothing leads from one to the other."""
         at = self._at
         anchors, frames = list(self._cframes(state)), list(self._chain(state.frame, at.previous))
         if len(anchors) != len(frames):
             # A greenlet begins with a `CFrame` of its own.
-            anchors = [anchor for anchor in anchors if not is_foreign(anchor)]
+            anchors = [anchor for anchor in anchors if not natives.is_foreign(anchor)]
         if len(frames) > len(anchors):
             # While it is traced, Cython pushes frames that no loop runs.
             frames = [frame for frame in frames if self._byte(frame + at.f_state) != _CREATED]
         if len(frames) == len(anchors) + 1 and self._byte(frames[0] + at.f_state) != _EXECUTING:
             del frames[0]
-        elif len(anchors) == len(frames) + 1 and anchors[0] in busy:
+        elif len(anchors) == len(frames) + 1 and natives.is_busy(anchors[0]):
             del anchors[0]
         if len(anchors) != len(frames):
             raise self._memory.torn(f"a thread has {len(frames)} frames in {len(anchors)} runs")
@@ -120,6 +119,7 @@ class Runs:
             if cframe == state.address + self._at.root_cframe:
                 return
             yield cframe
+        raise self._memory.torn("a run of the evaluation loop has no caller")
 
     def _chain(self, address: int, link: int) -> Iterator[int]:
         word, marked = self._memory.word, 0

@@ -2,21 +2,19 @@
 
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 
 from ncai_server.runtimes.cpython.code import Codes
+from ncai_server.runtimes.cpython.natives import PUSHED, Natives, inwards
 from ncai_server.runtimes.cpython.runs import Run, Runs
 from ncai_server.runtimes.cpython.states import State, States
 from ncai_server.runtimes.interface import UnreadableError
 from ncai_server.target.module import Module
 from ncai_server.target.view import View
-from ncai_server.unwind.frames import BrokenStack, NativeFrame, Walk
+from ncai_server.unwind.frames import NativeFrame, Walk
 from ncai_server.unwind.generated import Call
 
 _MANY_STATES = 16
-_PUSHED = 64
-"""A function's frame varies by so much, with the arguments of the call that it is making."""
 
 
 class Experience:
@@ -39,7 +37,7 @@ class Experience:
             yield self.states[index]
 
     def may_be_the_loop(self, frame: NativeFrame) -> bool:
-        return any(abs(frame.cfa - frame.sp - size) <= _PUSHED for size in self.loop_sizes)
+        return any(abs(frame.cfa - frame.sp - size) <= PUSHED for size in self.loop_sizes)
 
 
 class _Thread:
@@ -96,7 +94,7 @@ class Stacks:
 
     def calls_from(self, frame: NativeFrame) -> Iterator[Call]:
         thread = self._thread(frame)
-        callees = list(_inwards(frame.callee))
+        callees = list(inwards(frame.callee))
         spans = [self._span(each) for each in callees if each.spot.module is self._module]
         shown = {anchor for span in spans for anchor in _among(thread.anchors, span)}
         if not shown:
@@ -141,7 +139,7 @@ class Stacks:
             return
         thread.adopted.add(state.address)
         try:
-            for run in self._runs.of(state, self._busy(frame), partial(self._is_foreign, frame)):
+            for run in self._runs.of(state, Natives(frame, self._module)):
                 if thread.runs.setdefault(run.anchor, run) is run:
                     insort(thread.anchors, run.anchor)
         except UnreadableError as error:
@@ -173,23 +171,6 @@ class Stacks:
             lowest = callee
         return range(lowest.sp, frame.cfa)
 
-    def _busy(self, frame: NativeFrame) -> range:
-        """The innermost frame of the interpreter, if it is not at a call."""
-        own = [each for each in _inwards(frame) if each.spot.module is self._module]
-        with suppress(BrokenStack):
-            if own and not own[-1].spot.in_call:
-                return range(own[-1].sp, own[-1].cfa)
-        return range(0)
-
-    def _is_foreign(self, frame: NativeFrame, address: int) -> bool:
-        outwards: NativeFrame | None = frame
-        with suppress(BrokenStack):
-            while outwards and not outwards.sp <= address < outwards.cfa:
-                outwards = outwards.unwind()
-            if outwards and (module := outwards.spot.module):
-                return module is not self._module and not outwards.rule.guess
-        return False
-
     def _is_on(self, anchor: int | None, frames: list[NativeFrame]) -> bool:
         """Whether it is further up the mapping that one of the frames is in."""
         region = next((r for r in self._regions if anchor and r.start <= anchor < r.stop), None)
@@ -202,9 +183,3 @@ class Stacks:
 
 def _among(addresses: list[int], span: range) -> list[int]:
     return addresses[bisect_left(addresses, span.start) : bisect_left(addresses, span.stop)]
-
-
-def _inwards(frame: NativeFrame | None) -> Iterator[NativeFrame]:
-    while frame:
-        yield frame
-        frame = frame.callee
