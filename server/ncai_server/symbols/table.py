@@ -28,7 +28,9 @@ _LOCAL, _TLS = 0, 6
 _MARK = rb"\$[adtx][.\0]"
 _HIGHEST = (1 << 64) - 1
 _REMEMBERED = 1 << 12
-_WINDOW_BITS = 16
+_WINDOW_BITS = 12
+_HIGH_HALVES = bytes(byte & 0xF0 for byte in range(256))
+_ADDRESS_AT, _SIZE_AT = 8, 16
 _PIECE = 1 << 16
 _MOST_SCANS = 200
 """After so many, sorting would have been as cheap."""
@@ -96,7 +98,7 @@ class _Rows:
         self._names, self._kinds = view.cast("I")[::6], view[4 :: SYMBOL.size]
         self._homes = view.cast("H")[3::12]
         self._addresses, self._sizes = view.cast("Q")[1::3], view.cast("Q")[2::3]
-        self._view = view
+        self._data = data[: len(view)]
         self._scans = self._name_scans = 0
 
     def __len__(self) -> int:
@@ -171,6 +173,15 @@ class _Rows:
             index -= 1
         return found, floor
 
+    def exactly(self, address: int) -> tuple[list[Symbol], list[Symbol]]:
+        """Those with a size that hold the address, and those with none that are at it."""
+        if self._scans >= _MOST_SCANS:
+            labels = self._labels.between(address, address)
+            return self.covering(address)[0], [self.symbol(row) for row in labels]
+        starts, sizes = self._addresses, self._sizes
+        at = [row for row in self._in_window(address) if starts[row] == address and not sizes[row]]
+        return self._scan(address), [self.symbol(row) for row in at if self._is_defined(row)]
+
     def labels_before(self, address: int) -> list[Symbol]:
         index = bisect_right(self._labels.keys, address)
         start = self._labels.keys[index - 1] if index else -1
@@ -209,15 +220,19 @@ class _Rows:
     def _scan(self, address: int) -> list[Symbol]:
         """Without sorting: a symbol that holds it starts in its window or the last, or is large."""
         self._scans += 1
-        rows, window = set(self._large), address >> _WINDOW_BITS
-        for each in (window, window - 1):
-            row = -1
-            while (row := self._windows.find(each & 0xFF, row + 1)) >= 0:
-                rows.add(row)
+        before = address - (1 << _WINDOW_BITS)
+        rows = {*self._large, *self._in_window(address), *self._in_window(before)}
         starts, sizes = self._addresses, self._sizes
         holding = [row for row in rows if 0 <= address - starts[row] < sizes[row]]
         holding.sort(key=lambda row: (starts[row], row), reverse=True)
         return [self.symbol(row) for row in holding if self._is_defined(row)]
+
+    def _in_window(self, address: int) -> Iterator[int]:
+        """The rows that start in the same window, or a multiple of 16 MB from it."""
+        wanted, found = bytes([address >> 8 & 0xF0, address >> 16 & 0xFF]), -1
+        while (found := self._windows.find(wanted, found + 1)) >= 0:
+            if not found % 2:
+                yield found // 2
 
     def _named_at(self, at: int) -> Iterator[int]:
         """The rows whose name starts there in the strings."""
@@ -240,13 +255,22 @@ class _Rows:
         return self._names.tobytes()
 
     @cached_property
-    def _windows(self) -> bytes:
-        """The third byte of each address."""
-        return self._view[8 + _WINDOW_BITS // 8 :: SYMBOL.size].tobytes()
+    def _windows(self) -> bytearray:
+        """Bits 12 to 23 of each address, in two bytes."""
+        windows = bytearray(2 * len(self))
+        windows[::2] = self._column(_ADDRESS_AT + 1).translate(_HIGH_HALVES)
+        windows[1::2] = self._column(_ADDRESS_AT + 2)
+        return windows
 
     @cached_property
-    def _large(self) -> list[int]:
-        return [row for row, size in enumerate(self._sizes) if size >> _WINDOW_BITS]
+    def _large(self) -> set[int]:
+        columns = [self._column(_SIZE_AT + 1).translate(_HIGH_HALVES)]
+        columns += map(self._column, range(_SIZE_AT + 2, SYMBOL.size))
+        used = (column for column in columns if column.count(0) < len(column))
+        return {found.start() for column in used for found in re.finditer(rb"[^\0]", column)}
+
+    def _column(self, byte: int) -> bytes:
+        return self._data[byte :: SYMBOL.size]
 
     def _version(self, row: int) -> tuple[bytes | None, bool]:
         return self._versions[row] if row < len(self._versions) else (None, True)
@@ -331,6 +355,8 @@ class SymbolTable:
         ]
 
     def _covering(self, address: int) -> Symbol | None:
+        if not self._code:
+            return self._covering_exactly(address)
         found = []
         # The largest section nearly always has the answer, which spares sorting the others.
         for rows in sorted(self._sections, key=len, reverse=True):
@@ -346,6 +372,16 @@ class SymbolTable:
             for section in self._code
         )
         return label if in_one_section and all(label.address >= end for _, end in found) else None
+
+    def _covering_exactly(self, address: int) -> Symbol | None:
+        """In a stripped file most addresses have no symbol, and learning so needs no sort."""
+        labels = []
+        for rows in sorted(self._sections, key=len, reverse=True):
+            sized, unsized = rows.exactly(address)
+            if sized:
+                return _nearest(sized)
+            labels += unsized
+        return _nearest(labels)
 
 
 def _distinct(symbols: Iterable[Symbol]) -> list[Symbol]:
