@@ -12,6 +12,7 @@ import pytest
 
 from ncai_server.runtimes.coreclr.metadata import Assembly, BadMetadataError, Pdb, Point
 from support import dotnet
+from support.debuggee import Debuggee
 from support.programs import line_of
 
 SOURCE = "dotnet/Catalogue.cs"
@@ -193,6 +194,34 @@ def test_only_the_pdb_of_the_same_build_is_used(built, tmp_path):
     assert of_bytes(data, path).point_at(0x06000001, 0) is None
     shutil.copy(built.with_suffix(".pdb"), path.with_suffix(".pdb"))
     assert of_bytes(data, path).pdb_problem is None
+
+
+def test_a_pdb_that_was_loaded_from_memory_gives_lines(release, wire, tmp_path):
+    built, copy = dotnet.assembly("Sandwich"), tmp_path / "Sandwich.dll"
+    copy.write_bytes(built.read_bytes().replace(b"/Sandwich-dotnet-", b"/Sandwich-absent-"))
+    arguments = copy, built.with_suffix(".pdb"), dotnet.native_library("sandwich")
+    with dotnet.Clr(dotnet.command(release, "Plugins", *arguments)) as clr:
+        target = Debuggee(wire, wire.call("session.attach", pid=clr.pid))
+        frames = target.call("stack.trace", thread=clr.pid)["frames"]
+    lines = {frame.get("function"): frame.get("line") for frame in frames}
+    assert lines["Deli.Sandwich.Outer"] == line_of("dotnet/Sandwich.cs", "outer")
+
+
+def test_a_breakpoint_says_that_the_pdb_is_of_another_build(built, wire, tmp_path):
+    original = dotnet.assembly("Sandwich")
+    copy = tmp_path / original.name
+    copy.write_bytes(original.read_bytes().replace(b"/Sandwich-dotnet-", b"/Sandwich-absent-"))
+    shutil.copy(original.with_suffix(".runtimeconfig.json"), tmp_path)
+    shutil.copy(built.with_suffix(".pdb"), copy.with_suffix(".pdb"))
+    with dotnet.Clr([dotnet.home(10) / "dotnet", copy, dotnet.native_library("sandwich")]) as clr:
+        target = Debuggee(wire, wire.call("session.attach", pid=clr.pid))
+        frames = target.call("stack.trace", thread=clr.pid)["frames"]
+        line = line_of("dotnet/Sandwich.cs", "outer")
+        pending = target.call("breakpoint.set", file="Sandwich.cs", line=line)
+    [outer] = [frame for frame in frames if frame.get("function") == "Deli.Sandwich.Outer"]
+    assert "line" not in outer
+    assert f"Sandwich has no source lines: {tmp_path}/Sandwich.pdb is from" in pending["message"]
+    assert "CoreLib" not in pending["message"]
 
 
 def damaged(data, chance, start=0):

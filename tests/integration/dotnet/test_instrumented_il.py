@@ -2,20 +2,23 @@
 
 import contextlib
 import re
+import signal
 import struct
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 
-from support import dotnet
+from support import cores, dotnet
 from support.debuggee import Debuggee, raw_memory, until
 from support.programs import line_of
 from support.wire import Wire, dial
 
 SOURCE = "dotnet/Rewritten.cs"
-TIER_0, TIER_1, OSR = 3, 4, 6
+TIER_0, TIER_1, READY_TO_RUN, OSR = 3, 4, 5, 6
 PROBE_SIZE = 5
+READING = "0 "
+"""The number of `read`, in /proc/PID/syscall."""
 
 
 class Pause(NamedTuple):
@@ -43,13 +46,19 @@ class Profiled:
 
     def method(self, name):
         if name not in self.ids:
-            [found] = self.call("runtime.findMethods", name=f"Work.{name}")["methods"]
+            whole = name if "." in name else f"Work.{name}"
+            [found] = self.call("runtime.findMethods", name=whole)["methods"]
             self.ids[name] = found["method"]
         return self.ids[name]
 
+    def suspend(self):
+        """Once it waits for the next command."""
+        until(lambda: Path(f"/proc/{self.clr.pid}/syscall").read_text().startswith(READING))
+        self.call("session.suspend")
+
     def frames(self):
         """Those of the methods that may be rewritten, innermost first."""
-        self.call("session.suspend")
+        self.suspend()
         stack = self.call("stack.trace", thread=self.clr.pid)
         self.call("session.resume")
         assert "runtimeProblem" not in stack
@@ -96,14 +105,14 @@ class Profiled:
 
 
 @contextlib.contextmanager
-def profiled(release, server):
+def profiled(release, server, **popen):
     env = dotnet.environment(TieredPGO=0) | {
         "CORECLR_ENABLE_PROFILING": "1",
         "CORECLR_PROFILER": "{00000000-0000-0000-0000-000000000001}",
         "CORECLR_PROFILER_PATH": dotnet.native_library("rewriter"),
     }
     with (
-        dotnet.Clr(dotnet.command(release, "Rewritten"), env=env) as clr,
+        dotnet.Clr(dotnet.command(release, "Rewritten"), env=env, **popen) as clr,
         Wire(dial(server.address), "msgpack") as wire,
     ):
         target = Debuggee(wire, wire.call("session.attach", pid=clr.pid, suspend=False))
@@ -118,8 +127,8 @@ def program(release, server):
 
 
 @pytest.fixture
-def fresh(release, server):
-    with profiled(release, server) as program:
+def fresh(release, server, tmp_path):
+    with profiled(release, server, cwd=tmp_path) as program:
         yield program
 
 
@@ -310,6 +319,75 @@ def test_a_rejit_that_leaves_the_il_alone_keeps_the_first_map(program):
     assert program.read_map("Twice") == program.made_map("Twice")
 
 
+def test_precompiled_code_is_older_than_the_rewriting_and_keeps_its_offsets(program):
+    name = "ISOWeek.GetWeeksInYear"
+    program.order("rewrite GetWeeksInYear dense")
+
+    def optimised():
+        assert program.ask("warm GetWeeksInYear 2026") == "done 53"
+        return [each for each in program.versions(name) if each["tier"] == TIER_1]
+
+    [rewritten] = until(optimised, "the optimised version")
+    [precompiled] = [each for each in program.versions(name) if each["tier"] == READY_TO_RUN]
+    entries = program.read_map(name)
+    assert entries == program.made_map("GetWeeksInYear")
+    origins = {0: 0} | {entry["instrumented"]: entry["original"] for entry in entries}
+    code_map = program.call("runtime.codeMap", method=program.method(name))["entries"]
+    old, new = (
+        [each["scopes"][0] for each in code_map if each["compilation"] == version["compilation"]]
+        for version in (precompiled, rewritten)
+    )
+    assert {scope.get("instrumentedOffset") for scope in old} == {None}
+    assert len(new) > 1
+    assert all(origins[scope["instrumentedOffset"]] == scope["offset"] for scope in new)
+
+
+def test_a_core_has_the_maps(fresh, wire, tmp_path):
+    waiting = []
+    for command in ("rewrite Twice dense", "rejit Again dense"):
+        fresh.order(command)
+        fresh.ask(f"run {command.split()[1]} 1")
+        waiting.insert(0, fresh.pause(fresh.ask("go")).frame)
+    maps = [fresh.made_map("Again"), fresh.made_map("Twice")]
+    fresh.call("session.detach")
+    cores.allow_cores(fresh.clr.pid, dump_filter=None)
+    # The runtime has no handler for this one.
+    fresh.clr.process.send_signal(signal.SIGXCPU)
+    fresh.clr.process.wait()
+    core = cores.collect(tmp_path, fresh.clr.pid)
+    try:
+        dead = cores.open_core(wire, core)
+        frames = dead.call("stack.trace", thread=fresh.clr.pid)["frames"]
+        frames = [each for each in frames if "instrumentedOffset" in each]
+        for frame, alive, entries in zip(frames, waiting, maps, strict=True):
+            for field in ("function", "offset", "line", "instrumentedOffset", "exact"):
+                assert frame[field] == alive[field]
+            read = dead.call("runtime.instrumentationMap", method=frame["method"])
+            assert read["entries"] == entries
+    finally:
+        core.unlink()
+
+
+def test_a_breakpoint_on_a_line_stops_at_the_original_code_in_every_rewriting(fresh):
+    line = line_of(SOURCE, "loops to the start")
+    fresh.suspend()
+    fresh.call("breakpoint.set", file="Rewritten.cs", line=line)
+    fresh.call("session.resume")
+    # The loop's branch leads past the opening probes, which have the same line.
+    for command, probes in (("rewrite Looping dense", 1), ("rejit Looping dense", 2)):
+        fresh.order(command)
+        fresh.suspend()
+        fresh.clr.tell("run Looping 2" + "\ngo" * (probes + 3))
+        for _ in range(2):
+            event = fresh.target.run()
+            [frame] = fresh.call("stack.trace", thread=event["thread"], depth=1)["frames"]
+            assert (frame["line"], frame["offset"], frame["exact"]) == (line, 0, True)
+            assert frame["instrumentedOffset"] == probes * PROBE_SIZE
+        fresh.call("session.resume")
+        said = [fresh.clr.hear().split()[0] for _ in range(probes + 4)]
+        assert said == ["probe"] * probes + ["statement", "statement", "probe", "done"]
+
+
 def counts_of_map(pid, entries):
     """The addresses at which the runtime has the size of that map, before a pointer to it."""
     wanted = b"".join(struct.pack("<III", *entry.values()) for entry in entries)
@@ -329,11 +407,30 @@ def test_a_damaged_map_costs_the_offsets_and_not_the_frame(fresh, how):
     fresh.order(f"{how} Twice dense")
     fresh.ask("run Twice 1")
     entries, method = fresh.made_map("Twice"), fresh.method("Twice")
-    fresh.call("session.suspend")
+    fresh.suspend()
     for address in counts_of_map(fresh.clr.pid, entries):
         fresh.call("memory.write", address=address, data=struct.pack("<I", 1 << 30))
     error = fresh.target.fails("NOT_AVAILABLE", "runtime.instrumentationMap", method=method)
     assert f"is said to have {1 << 30} entries" in error.message
+    fresh.call("session.resume")
     [frame] = fresh.frames()
     assert frame["instrumentedOffset"] == 0
     check_has_no_origin(frame)
+
+
+@pytest.mark.parametrize(
+    ("is_known", "reason"), [(False, "is not laid out as"), (True, "table of IL maps is not one")]
+)
+def test_a_table_of_another_shape_is_not_taken_for_an_empty_one(fresh, is_known, reason):
+    fresh.order("rewrite Twice dense")
+    fresh.ask("run Twice 1")
+    entries, method = fresh.made_map("Twice"), fresh.method("Twice")
+    if is_known:
+        assert fresh.read_map("Twice") == entries
+    token = struct.pack("<I", fresh.call("runtime.methodInfo", method=method)["token"])
+    fresh.suspend()
+    for address in counts_of_map(fresh.clr.pid, entries):
+        if fresh.target.read(address - 8, 4) == token:
+            fresh.call("memory.write", address=address - 8, data=bytes(4))
+    error = fresh.target.fails("NOT_AVAILABLE", "runtime.instrumentationMap", method=method)
+    assert reason in error.message

@@ -120,6 +120,12 @@ static rewriting *rewrite(uintptr_t owner, uint32_t token, enum style style, int
     uint32_t whole;
     int failed = CALL(info, GET_BODY, owner, token, &header, &whole);
     assert(!failed);
+    // The runtime gives the body that was last set, but takes a map to be from the first.
+    static const uint8_t *originals[METHODS];
+    if (owner == module) {
+        if (!originals[token % METHODS]) originals[token % METHODS] = header;
+        header = originals[token % METHODS];
+    }
     int tiny = (header[0] & 3) == 2;
     int size = tiny ? header[0] >> 2 : word_at(header + 4);
     const uint8_t *code = header + (tiny ? 1 : 12);

@@ -70,6 +70,12 @@ class Compiled:
             and (each.exact or rank == best[offset])
         ]
 
+    def inserted(self) -> set[int]:
+        """The addresses of the other `mappings`."""
+        if self.rewriting is None:
+            return set()
+        return {each.start for each in self._mapped} - {each.address for each in self.starts()}
+
     def offset_at(self, address: int) -> tuple[int | None, bool]:
         """In the IL that was compiled, and whether that is recorded or only a neighbour's."""
         ranges, mapped = self.ranges, self._mapped

@@ -17,6 +17,7 @@ from ncai_server.runtimes.memory import Memory
 
 _WORD = 8
 _LARGEST_MODULE = 2048
+_FURTHEST_NEIGHBOUR = 2 * _WORD
 _NO_METHOD = 0x06000000
 _MOST_SLOTS, _SLOTS_CHECKED = 1 << 19, 64
 _MOST_ENTRIES = 1 << 20
@@ -150,19 +151,22 @@ class Instrumentation:
             others = [each - module for each in self._dac.modules() if each > module]
             found = [at for at in found if at < min(others, default=_LARGEST_MODULE)]
         if len(found) > 1:
-            raise _unknown("a module's table of IL maps")
+            raise _unknown("its module's table of IL maps")
         return found[0] if found else None
 
     def _prove_search(self, method: _Key, il: int) -> None:
-        """Finding no maps means that there are none only if the table next to theirs is found.
+        """No table of maps was recognised. That proves nothing unless its place is seen empty.
 
-        That one has the rewritten IL, whose address we know.
+        The place is just after that of the table of rewritten IL, in which we know one entry.
         """
-        for _, start, size in self._hash_tables(method.module):
+        tables = list(self._hash_tables(method.module))
+        for at, start, size in tables:
             slots = self._memory.view.read(start, size * _IL_SLOT.size)
             if _find(slots, _IL_SLOT, method.token) == (method.token, il):
+                if any(at < other <= at + _FURTHEST_NEIGHBOUR for other, _, _ in tables):
+                    raise _unknown("its module's table of IL maps")
                 return
-        raise _unknown("a module's table of rewritten IL")
+        raise _unknown("its module's table of rewritten IL")
 
     def _hash_tables(self, module: int) -> Iterator[tuple[int, int, int]]:
         """Those that the Module may point to: from which offset, and their slots."""

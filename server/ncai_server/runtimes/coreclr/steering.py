@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from ncai_server.runtimes.coreclr.runtime import CoreClr, Look
 
 _SOURCES = (".cs", ".fs", ".fsx", ".vb", ".razor", ".cshtml")
+_COMPILER = b"/libclrjit.so"
 _MAP_TRUSTED_FOR = 1.0
 """Seconds. An assembly may be unloaded, and a native library take its place."""
 _MOST_PLACES_KEPT = 256
@@ -148,9 +149,16 @@ class CoreClrSteering(Steering):
 
     def search(self, wanted: Wanted) -> list[Found] | None:
         look = self._runtime.inspect()
+        try:
+            modules = list(look.methods.modules())
+        except UnreadableError:
+            # It loads its compiler before it runs any code.
+            if any(each.path.endswith(_COMPILER) for each in self._runtime.view.regions()):
+                raise
+            return None
         methods = [
             look.methods.defined(module, token)
-            for module in look.methods.modules()
+            for module in modules
             for token in self._homes_in(module, wanted)
         ]
         found = [each for method in methods for each in self._find(look, method, wanted)]
