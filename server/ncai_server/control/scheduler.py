@@ -126,11 +126,15 @@ class Scheduler:
             # The kernel will move it back to the system call instruction.
             again, thread.restarts_at = context.pc - length, (context.pc, context.sp)
             thread.passed, thread.expected = None, again if again in self.program.markers else None
-        if task.slots and thread.passed == context.pc and execution_slot(context.pc) in task.slots:
+        if (
+            task.slots
+            and thread.passed == context.pc
+            and execution_slot(context.pc) in task.slots
             # A runtime's handler comes first, and must not take the pass to another instruction.
-            if not task.signal or task.signal is not thread.internal_signal:
-                context.pass_hardware_breakpoint()
-                task.store(context)
+            and not (task.signal and task.signal is thread.internal_signal)
+        ):
+            context.pass_hardware_breakpoint()
+            task.store(context)
 
     def _make_up_for_kernel(self, thread: Thread, detaching: bool) -> None:
         task = thread.task

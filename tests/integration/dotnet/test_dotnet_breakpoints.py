@@ -49,17 +49,17 @@ def test_every_call_is_hit_through_the_tiers_and_collections(wire, release):
 
         def run_more():
             nonlocal calls
-            # One call at a time: an exact count needs none to begin while the code is published.
             assert target.ask("work 20") == worked(20)
             calls += 20
             return any(v["tier"] == TIER1 and v["current"] for v in target.versions("Steered.Work"))
 
         until(run_more, "the last tier")
         run_more()
-        before = target.hits()
-        assert target.ask("work 100") == worked(100)
-        assert target.hits() == [before[0] + 100, before[1] + 100]
-        assert max(before) <= calls
+        # With one caller, none can slip in between the compiler and its hook: the old code is
+        # replaced only afterwards.
+        assert target.hits() == [calls, calls]
+        assert target.ask("crowd 50") == 4 * worked(50)
+        assert target.hits() == [calls + 200, calls + 200]
         assert target.ask("collect 0") > 0
 
         latest = next(v for v in target.versions("Steered.Work") if v["tier"] == TIER1)

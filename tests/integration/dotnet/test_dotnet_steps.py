@@ -139,7 +139,23 @@ def test_calls_and_early_returns_are_for_native_code(wire, release):
         pcs = {target.step(thread, "over")["frame"]["pc"] for _ in range(6)}
         assert len(pcs) == 6
         assert names(target, thread)[0] == "Shop.Steered.Work"
+        frame = target.call("stack.trace", thread=thread)["frames"][0]["frameAddress"]
+        target.fails("NOT_AVAILABLE", "stack.notifyFramePop", thread=thread, frameAddress=frame)
+        target.fails("NOT_COMPILED", "thread.runTo", thread=thread, function="Steered.Fact")
+        goal = {"file": "Steered.cs", "line": line("fourth"), "wait": True}
+        reached = target.call("thread.runTo", thread=thread, **goal)["event"]
+        assert place(reached) == at("Work", "fourth")
         assert target.answer() == worked(1)
+
+        # That callback waits for a line. Cutting the call short would corrupt the runtime.
+        target.break_at("steered_call", temporary=True)
+        call = {"thread": target.stop_in("native 4")["thread"], "function": "steered_call"}
+        error = target.fails(
+            "TIMEOUT", "thread.call", arguments=["callback", "99"], timeout=2, **call
+        )
+        assert "inside the managed runtime" in str(error)
+        target.clr.tell()
+        assert target.answer() == 9
 
         target.break_at("steered_call", temporary=True)
         thread = target.stop_in("native 4")["thread"]

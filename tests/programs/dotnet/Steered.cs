@@ -125,7 +125,7 @@ static class Steered
     [UnmanagedCallersOnly]
     static int Callback(int x)
     {
-        if (x < 0) GC.Collect(); // callback
+        if (x < 0) GC.Collect(); else if (x == 99) Console.ReadLine(); // callback
         return x * 2; // callback end
     }
 
@@ -207,6 +207,23 @@ static class Steered
         while (sink == 1) { }
     }
 
+    static int Crowd(int calls)
+    {
+        int total = 0;
+        var threads = new Thread[4];
+        for (int n = 0; n < threads.Length; n++)
+        {
+            threads[n] = new Thread(() =>
+            {
+                for (int i = 0; i < calls; i++)
+                    Interlocked.Add(ref total, Work(i));
+            });
+            threads[n].Start();
+        }
+        foreach (var thread in threads) thread.Join();
+        return total;
+    }
+
     static int Collect(bool on)
     {
         collecting = on;
@@ -247,6 +264,7 @@ static class Steered
                 for (int i = 0; i < n; i++)
                     total += Work(i); // obey
                 return total;
+            case "crowd": return Crowd(n);
             case "small": return Small(n);
             case "generic": return Same(1) + (int)Same(2L) + Same("abc").Length;
             case "guarded": return Guarded(n, null); // guarded

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _METHOD = struct.Struct("<HB3xH")
 # The chunk: its MethodTable, and the start of its methods' tokens.
 _CHUNK = struct.Struct("<Q10xH4x")
-# A MethodTable: its flags and, unless it is generic, its Module.
+# A MethodTable: its flags and its Module. In .NET 8, a generic type may have another's there.
 _TYPE = struct.Struct("<I20xQ16x")
 _KIND, _DYNAMIC = 7, 7
 _GENERIC = 0x30
@@ -34,7 +34,6 @@ class Owners:
 
     def of(self, desc: int) -> tuple[Loaded, int] | None:
         """The module and token of a MethodDesc, unless it is that of a dynamic method or stub."""
-        look = self._runtime.inspect()
         read = self._read
         low, words, flags = _METHOD.unpack(read(desc, _METHOD.size))
         if flags & _KIND == _DYNAMIC:
@@ -42,17 +41,22 @@ class Owners:
         owner, high = _CHUNK.unpack(read(desc - 8 * words - _CHUNK.size, _CHUNK.size))
         token = _METHOD_DEF | (high & _TOKEN_MASK) << _TOKEN_BITS | low & _TOKEN_MASK
         traits, home = _TYPE.unpack(table := read(owner, _TYPE.size))
-        key = (owner, table) if traits & _GENERIC else (home, read(home, _MODULE_PREFIX))
+        is_adopted = traits & _GENERIC and str(self._runtime.release).startswith("8.")
+        key = (owner, table) if is_adopted else self._key(home)
         if module := self._modules.get(key):
             return module, token
+        look = self._runtime.inspect()
         facts = look.dac.method(desc)
-        module = look.methods.module(facts.module)
+        module = self._modules.get(self._key(facts.module)) or look.methods.module(facts.module)
         # The short way is taken only where the library has borne it out.
-        if facts.token == token and (traits & _GENERIC or facts.module == home):
+        if facts.token == token and (is_adopted or facts.module == home):
             if len(self._modules) >= _MOST_KEPT:
                 self._modules.clear()
             self._modules[key] = module
         return module, facts.token
+
+    def _key(self, module: int) -> tuple[int, bytes]:
+        return module, self._read(module, _MODULE_PREFIX)
 
     def _read(self, address: int, size: int) -> bytes:
         data = self._runtime.view.read(address, size) if 0 < address < 1 << 63 else b""
