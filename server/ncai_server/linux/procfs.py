@@ -5,6 +5,7 @@ import os
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from ncai_server.linux.memory import read_vector
@@ -197,8 +198,14 @@ def _auxiliary_vector_on_stack(tid: int, pair: struct.Struct) -> dict[int, int]:
 
 
 def regions(tid: int) -> list[Region]:
+    return _parse_regions(read(tid, "maps")).copy()
+
+
+@lru_cache(1)
+def _parse_regions(maps: bytes) -> list[Region]:
+    """A stop in generated code asks several times, and parsing costs more than reading."""
     found = []
-    for line in read(tid, "maps").split(b"\n")[:-1]:
+    for line in maps.split(b"\n")[:-1]:
         span, permissions, offset, device, inode, *rest = line.split(b" ", 5)
         start, _, end = span.partition(b"-")
         path = rest[0].lstrip(b" ").replace(b"\\012", b"\n") if rest else b""

@@ -48,13 +48,14 @@ class Runtimes:
         return [found for runtime in runtimes if (found := runtime.interpreter())]
 
     def listing(self) -> Listing:
-        """The perf map as it is now, for code that is in no module and that no runtime names."""
-        if self._perf_map is None:
-            from ncai_server.runtimes.perf_maps.file import PerfMap
+        """As of now, for code that is in no module and that no runtime names."""
+        from ncai_server.runtimes.labels import Labels
+        from ncai_server.runtimes.perf_maps.file import PerfMap
 
+        if self._perf_map is None:
             self._perf_map = PerfMap(self._identify)
         self._perf_map.refresh()
-        return self._perf_map
+        return Labels(self._modules, self._perf_map)
 
     def close(self) -> None:
         if self._perf_map:

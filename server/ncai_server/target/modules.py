@@ -42,6 +42,8 @@ class Modules:
         self.jit: Registry | None = None
         """Once a module has been found to have the GDB JIT interface."""
         self._unsearched: list[Module] = []
+        self.has_loose_code = False
+        """Whether it had executable memory that is no file's, as any JIT has."""
         self.generation = 0
         """Rises whenever a JIT's images change."""
 
@@ -104,6 +106,9 @@ class Modules:
     def refresh(self) -> Changes:
         known = {_identity(module.region): module for module in self._by_address}
         regions = self.view.regions()
+        self.has_loose_code = any(
+            each.executable and (each.deleted or not each.path) for each in regions
+        )
         present: list[Module] = []
         surrounding: list[Module] = []
         self._surrounding = surrounding

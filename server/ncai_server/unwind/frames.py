@@ -114,7 +114,7 @@ class NativeFrame:
             if shape and (shape.name or shape.calls or not isinstance(shape.rule, str)):
                 return shape
             doubt = doubt or shape
-        return None if self.spot.rule else doubt
+        return None if self.spot.module else doubt
 
     @property
     def rule(self) -> Rule:

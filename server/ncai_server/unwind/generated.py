@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from ncai_server.unwind.frames import NativeFrame
 
 PARTLY_MISDESCRIBED = frozenset({"libcoreclr.so"})
-"""Walkers are also shown those frames of these libraries that keep no frame pointer: some of their
-assembly has wrong call frame information."""
+"""Walkers are also shown these libraries' frames, but for callers that keep a frame pointer: some
+of their assembly has wrong call frame information."""
 
 
 class Call(NamedTuple):

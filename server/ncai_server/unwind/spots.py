@@ -55,8 +55,8 @@ class Spot:
         if module is None:
             self.is_for_walkers = rule is None
         else:
-            is_suspect = module.name in PARTLY_MISDESCRIBED
-            self.is_for_walkers = is_suspect and rule is not None and rule.base == abi.sp
+            is_usual = in_call and (rule is None or rule.base == abi.fp)
+            self.is_for_walkers = module.name in PARTLY_MISDESCRIBED and not is_usual
         self.is_signal = bool(rule and rule.signal)
         self.in_call = in_call and not self.is_signal
         """`pc` is a return address. A handler returns to the start of the kernel's trampoline."""

@@ -58,7 +58,8 @@ def test_a_bad_image_is_ignored_once_with_the_reason(wire, jit, edit, why):
     jit.install(compiled(), edit=edit)
     assert images(target) == images(target) == [good.name]
     [warning] = warnings(target)
-    assert why in warning and "is ignored" in warning
+    assert why in warning
+    assert "is ignored" in warning
 
 
 @pytest.mark.parametrize(
@@ -70,7 +71,8 @@ def test_an_image_of_an_impossible_size_is_ignored(wire, jit, size, why):
     jit.ask("register", (1 << 64) - 4, 4096)
     target = attach(wire, jit)
     assert not images(target)
-    assert why in warnings(target)[0] and "not mapped" in warnings(target)[1]
+    assert why in warnings(target)[0]
+    assert "not mapped" in warnings(target)[1]
 
 
 def test_many_large_images_and_many_problems_have_a_limit(wire, jit):
@@ -81,7 +83,8 @@ def test_many_large_images_and_many_problems_have_a_limit(wire, jit):
     target = attach(wire, jit)
     assert not images(target)
     assert any("the images together" in each for each in warnings(target))
-    assert len(warnings(target)) == 21 and "further problems" in warnings(target)[-1]
+    assert len(warnings(target)) == 21
+    assert "further problems" in warnings(target)[-1]
 
 
 @pytest.mark.parametrize("section", [".text", ".data"])
@@ -120,7 +123,8 @@ def test_dwarf_that_cannot_be_relocated_costs_only_the_lines(wire, jit, edit, wh
     frames = frames_in(target, jit, installed.code)
     assert places(frames, 2) == [("scale", None), through()[-1]]
     [warning] = warnings(target)
-    assert why in warning and "used only in part" in warning
+    assert why in warning
+    assert "used only in part" in warning
 
 
 def test_unwind_data_may_count_from_the_start_of_the_code(wire, jit):
@@ -203,6 +207,7 @@ def test_a_list_that_keeps_changing_gives_no_wrong_name_and_loses_no_hit(wire, j
     target.break_at("twice")
     wire.next_event("breakpoint")
     hits = [target.run()["frame"]["function"] for _ in range(20)]
-    assert hits[:2] * 10 == hits and set(hits) == {"twice", "thrice"}
+    assert hits[:2] * 10 == hits
+    assert set(hits) == {"twice", "thrice"}
     target.call("session.detach")
     assert jit.ask("rest") >= 20

@@ -67,7 +67,8 @@ def test_code_registered_before_the_attach_has_lines_inlined_calls_and_unwind_da
         [caller] = [frame for frame in frames if frame.get("function") == "run"]
         [own] = [frame for frame in frames if frame.get("function") == "scale"]
         assert own["moduleName"] == installed.name
-        assert "foundBy" not in own and "foundBy" not in caller
+        assert "foundBy" not in own
+        assert "foundBy" not in caller
         assert code_of(jit.pid) == before, "nothing had to hear of a change"
         assert not warnings(target)
 
@@ -166,7 +167,8 @@ def test_a_line_waits_for_its_own_function(wire, jit):
     jit.install(compiled())
     target = attach(wire, jit)
     waiting = target.call("breakpoint.set", file="jitted.c", line=line("later"))
-    assert not waiting["locations"] and "no code has been compiled" in waiting["message"]
+    assert not waiting["locations"]
+    assert "no code has been compiled" in waiting["message"]
     between = target.call("breakpoint.set", file="jitted.c", line=line("later") - 2)
     jit.install(compiled("-DLATER"))
     listed = {e["breakpoint"]: e for e in target.call("breakpoint.list")["breakpoints"]}

@@ -119,4 +119,5 @@ def test_wasmtime_code_has_its_c_source(wire):
         assert not [each for each in frames[:5] if "foundBy" in each]
         target.call("session.resume")
         assert process.stdout.readline() == "3\n"
-        assert not images(target) and not warnings(target)
+        assert not images(target)
+        assert not warnings(target)

@@ -24,6 +24,8 @@ class Listed:
 
     def __init__(self, wire, program):
         self.program, self.start = program, int(program.hear(), 16)
+        self.copy = int(program.hear(), 16)
+        """Of `wait_for_line`, in a second mapping of the program's file."""
         self.map = Path(f"/tmp/perf-{program.pid}.map")
         self.map.unlink(missing_ok=True)
         asleep(program)
@@ -79,6 +81,11 @@ def test_code_is_named_as_soon_as_its_line_is_whole(listed):
     code = listed.target.call("code.disassemble", address=listed.start, count=6)["instructions"]
     assert [each.get("function") for each in code] == [*["made here"] * 5, None]
     assert listed.target.call("runtime.list")["runtimes"] == []
+
+
+def test_a_second_mapping_of_a_module_s_code_has_its_symbols(listed):
+    found = listed.target.call("symbol.resolve", address=listed.copy + 1)
+    assert found == {"function": "wait_for_line", "offset": 1}
 
 
 def test_named_code_is_stepped_and_trapped_as_native_code_is(listed):

@@ -73,7 +73,7 @@ class Runs:
     def _frames_of(self, cframe: int) -> list[int]:
         at, word = self._at, self._memory.word
         end = word(word(cframe + at.cframe_previous) + at.cframe_frame)
-        frames = []
+        frames: list[int] = []
         for frame in self._chain(word(cframe + at.cframe_frame), at.previous):
             if frame == end and not frames:
                 return []

@@ -48,9 +48,13 @@ class Spans:
 
     def add(self, start: int, end: int, key: int) -> None:
         """It is at most LONGEST bytes long. Raises FullError."""
-        for old in self.touching(start, end):
-            self._remove(old)
-        for number in _numbers(start, end):
+        numbers = _numbers(start, end)
+        block = self._blocks.get(numbers[0]) if len(numbers) == 1 else None
+        # Most code comes after all that its block has.
+        if not (block and block[1] and block[1][-1] <= start):
+            for old in self.touching(start, end):
+                self._remove(old)
+        for number in numbers:
             if number not in self._blocks:
                 self._blocks[number] = array("Q"), array("Q"), array("Q")
             starts, ends, keys = self._blocks[number]

@@ -72,7 +72,7 @@ class JitModule(Module):
         return self.is_registered()
 
     def may_define(self, name: str) -> bool:
-        return _stem(name) in self._data
+        return any(each.search(self._data) for each in _spellings(name))
 
     def may_have_source(self, path: str) -> bool:
         return os.fsencode(posixpath.basename(posixpath.normpath(path))) in self._data
@@ -187,12 +187,15 @@ class JitModule(Module):
 
 
 @lru_cache(256)
-def _stem(name: str) -> bytes:
-    """A part of the name that any spelling of it has, mangled or not. It may be empty."""
+def _spellings(name: str) -> list[re.Pattern[bytes]]:
+    """An image that has the name, plain or mangled, has one of these in it."""
     plain = names.split_parameters(name.partition("@")[0])[0]
     last = names.without_arguments(names.components(plain)[-1]) if plain else ""
-    word = re.match(r"~?(\w*)", last, re.ASCII)
-    return word[1].encode() if word and "operator" not in name else b""
+    if "operator" in name or not (found := re.match(r"~?(\w+)", last, re.ASCII)):
+        return [re.compile(b"")]
+    word = found[1].encode()
+    # A string may be the tail of another, so only its end is sure to be a boundary.
+    return [re.compile(word + rb"\W"), re.compile(b"%d_?%s" % (len(word), word))]
 
 
 class _SmallDebugFiles(DebugFiles):

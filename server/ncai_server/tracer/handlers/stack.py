@@ -121,6 +121,9 @@ def _paused(request: Request) -> Iterator[None]:
 
 
 def _read_in_a_pause(request: Request, depth: int) -> list[_Reading]:
+    loader = request.control.program.loader
+    if loader.known.has_loose_code and loader.known.find_jits():
+        loader.complete()  # A JIT may have thousands of images.
     sleepers = _rehearse(request, depth)
     with _paused(request):
         return _read_all(request, depth, sleepers)
