@@ -12,10 +12,9 @@ LIBRARY = "libmscordaccore.so"
 SANDWICH = ["Deli.Sandwich.Inner", "Deli.Sandwich.Callback", "Deli.Sandwich.Outer"]
 
 
-def children(pid):
-    """Zombies too."""
-    lists = Path(f"/proc/{pid}/task").glob("*/children")
-    return [int(child) for each in lists for child in each.read_text().split()]
+def children(tid):
+    """Of one thread, zombies too."""
+    return list(map(int, Path(f"/proc/{tid}/task/{tid}/children").read_text().split()))
 
 
 def sandboxes(tracer):

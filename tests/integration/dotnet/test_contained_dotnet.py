@@ -55,8 +55,12 @@ def test_from_the_host(server, container):
 
 @pytest.mark.parametrize(
     ("capabilities", "uid", "becomes"),
-    [((*DEFAULT_CAPABILITIES, "SYS_PTRACE"), 0, NOBODY), (("SYS_PTRACE",), 2000, 2000)],
-    ids=["usual", "only-ptrace-not-root"],
+    [
+        ((*DEFAULT_CAPABILITIES, "SYS_PTRACE"), 0, NOBODY),
+        (("SYS_PTRACE",), 0, 0),
+        (("SYS_PTRACE",), 2000, 2000),
+    ],
+    ids=["usual", "only-ptrace", "only-ptrace-not-root"],
 )
 def test_from_a_sidecar(container, capabilities, uid, becomes):
     with client_beside(container, capabilities, uid) as wire:

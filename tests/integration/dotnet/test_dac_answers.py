@@ -4,6 +4,7 @@ import contextlib
 import os
 import random
 import signal
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -47,13 +48,13 @@ class Asked(dotnet.Clr):
         )
         self.view = view = LiveView(process, read or self.memory.read)
         region = next(each for each in view.regions() if each.path.endswith(b"/libcoreclr.so"))
-        before = set(sandboxed.children(os.getpid()))
+        before = set(sandboxed.children(threading.get_native_id()))
         try:
             with contextlib.closing(Dac(view, Module(view, region, pytest.fail))) as access:
                 yield access
         finally:
             # A tracer's loop would do this.
-            for pid in set(sandboxed.children(os.getpid())) - before:
+            for pid in set(sandboxed.children(threading.get_native_id())) - before:
                 os.waitpid(pid, 0)
 
     def close(self):

@@ -4,6 +4,7 @@ import shutil
 
 from support import dotnet
 from support.debuggee import raw_memory, until
+from support.programs import SOURCES
 from support.steered import names, place
 from support.steered_clr import (
     DEBUG,
@@ -139,6 +140,10 @@ def test_messages_say_what_may_be_missed(wire, release):
         assert "message" not in target.break_at("Steered.Leaf")
         assert "no assembly had" in target.break_at("Steered.Missing")["message"]
         assert "PDB" in target.call("breakpoint.set", file="Missing.cs", line=3)["message"]
+        # With a path mapping, the file is exactly one of those given.
+        source = str(SOURCES / "dotnet/Steered.cs")
+        assert target.break_on("third", paths=[source])["addresses"]
+        assert not target.break_on("third", paths=["/elsewhere/Steered.cs"])["addresses"]
         moved = target.call("breakpoint.set", file="Steered.cs", line=line("first") - 2)
         assert f"at line {line('first')}" in moved["message"]
     with attached(wire, release, DEBUG) as target:

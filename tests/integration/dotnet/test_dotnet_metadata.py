@@ -290,6 +290,17 @@ def ask_pdb(pdb, token):
     )
 
 
+def test_documents_that_share_one_long_name_are_not_all_spelt_out():
+    count, name = 60_000, b"/" + b"\1" * 40
+    blobs = b"\0\x64" + b"x" * 100 + bytes([len(name)]) + name
+    tables = struct.pack("<8xQ8xI", 1 << 0x30, count) + struct.pack("<H6x", 102) * count
+    root = struct.pack("<4s8xI2xH", b"BSJB", 0, 2)
+    root += struct.pack("<II4s", 48, len(tables), b"#~")
+    root += struct.pack("<II8s", 48 + len(tables), len(blobs), b"#Blob")
+    with pytest.raises(BadMetadataError, match="paths take more than"):
+        Pdb(root + tables + blobs).find_line("x", 1)
+
+
 def test_a_damaged_embedded_pdb_costs_only_the_lines(embedded):
     data = embedded.read_bytes()
     start, chance = data.index(b"MPDB"), random.Random(3)

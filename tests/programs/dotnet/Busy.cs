@@ -41,7 +41,7 @@ static unsafe class Busy
         while (true)
         {
             GC.Collect(0);
-            Thread.Sleep(2);
+            Thread.Sleep(20);
         }
     }
 
@@ -66,8 +66,8 @@ static unsafe class Busy
             Collections();
             Crossings();
             Stacked(turn % 200 + 1);
-            if (turn % 4 == 0)
-                Throwing(turn % 8 == 0);
+            if (turn % 16 == 0)
+                Throwing(turn % 32 == 0);
         }
     }
 

@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+from ncai_protocol.errors import Code, RpcError
 from ncai_server.runtimes.coreclr.dac import Dac, ManagedThread
 from ncai_server.runtimes.interface import BusyError, ThreadObject, ThreadRole, UnreadableError
 from ncai_server.runtimes.memory import Memory
@@ -16,7 +17,9 @@ _DEAD = 0x800
 class Census:
     """For one look. Threads are known by their ids in the runtime's own PID namespace."""
 
-    def __init__(self, memory: Memory, access: Dac) -> None:
+    def __init__(self, memory: Memory, access: Dac, given: set[int]) -> None:
+        """`given` keeps the ids that clients know. The runtime uses them again, so they are few."""
+        self._given = given
         self._memory = memory
         self._dac = access
 
@@ -27,10 +30,19 @@ class Census:
     def object_of(self, inner_id: int) -> ThreadObject | None:
         thread = self._threads.get(inner_id)
         found = self._object_and_name(thread) if thread else None
-        return ThreadObject(found[0], thread.id, found[1]) if thread and found else None
+        if not (thread and found):
+            return None
+        self._given.add(thread.id)
+        return ThreadObject(found[0], thread.id, found[1])
 
     def running(self, id: int) -> int | None:
-        return next((inner for inner, each in self._threads.items() if each.id == id), None)
+        for inner_id, thread in self._threads.items():
+            if thread.id == id:
+                self._given.add(id)
+                return inner_id
+        if id in self._given:
+            raise RpcError(Code.THREAD_NOT_ALIVE, f".NET's thread {id} has ended")
+        return None
 
     def _role(self, inner_id: int, kernel_name: str) -> ThreadRole | None:
         thread = self._threads.get(inner_id)

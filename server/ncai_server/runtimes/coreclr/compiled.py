@@ -10,6 +10,8 @@ from ncai_server.runtimes.coreclr.methods import Method
 from ncai_server.runtimes.interface import Mapping
 from ncai_server.unwind.generated import Call
 
+_MOST_MAPS_KEPT = 512
+
 
 class Compiled:
     """For one look. The runtime does not number compilations, so the address stands for that."""
@@ -25,7 +27,16 @@ class Compiled:
     @cached_property
     def ranges(self) -> list[IlRange]:
         """By address. The runtime keeps none for a dynamic method."""
-        return self._dac.il_map(self.code.start) if self.method.token else []
+        kept = self.method.module.il_maps
+        if self.code in kept:
+            return kept[self.code]
+        ranges = self._dac.il_map(self.code.start) if self.method.token else []
+        # An empty one may be of code that the JIT has not quite finished.
+        if ranges:
+            if len(kept) >= _MOST_MAPS_KEPT:
+                kept.clear()
+            kept[self.code] = ranges
+        return ranges
 
     @cached_property
     def rewriting(self) -> Rewriting | None:

@@ -1,10 +1,10 @@
 """Frames of managed methods and of the stubs between them, from any instruction."""
 
-import re
 from dataclasses import replace
 
-from ncai_server.runtimes.coreclr import unwind_data
+from ncai_server.runtimes.coreclr import hand_written, unwind_data
 from ncai_server.runtimes.coreclr.code import Code
+from ncai_server.runtimes.coreclr.hand_written import HIJACK_ENTRY
 from ncai_server.runtimes.coreclr.transitions import Transitions
 from ncai_server.symbols.dwarf import constants as dw
 from ncai_server.symbols.dwarf.operations import Op
@@ -15,13 +15,6 @@ from ncai_server.unwind.rules import Rule, leading_to
 
 _WORD = 8
 _MOST_PUSHED_BY_A_STUB = 3
-# Around the return address of the frame that the runtime makes up under its handler of faults.
-_FAULT_WRAPPER, _WRAPPER_CALL = re.compile(rb"\x55\xe8.{4}\x5d\xc3", re.DOTALL), 6
-_RED_ZONE = 128
-# A hijacked return leads here: it pushes a place for the real address, then what callees save.
-_HIJACK_ENTRY = bytes.fromhex("50 55 53 4157 4156 4155 4154")
-_HIJACK = re.compile(re.escape(_HIJACK_ENTRY) + rb".{0,96}?\x5b\x5d\xc3", re.DOTALL)
-_LONGEST_HIJACK = 112
 
 
 class Frames:
@@ -50,20 +43,14 @@ class Frames:
         return Shape(rule, name, (compiled.call_at(address),) if compiled else ())
 
     def correction(self, frame: NativeFrame) -> Shape | None:
-        """For the runtime's function that a hijacked return leads to.
-
-        Its call frame information is that of one that has been called, and so is a word out.
-        """
-        pc, abi, survey = frame.spot.pc, frame.walk.abi, frame.walk.survey
-        start = pc - _LONGEST_HIJACK
-        found = _HIJACK.search(survey.view.read(start, 2 * _LONGEST_HIJACK))
-        if not (found and frame.spot.rule and found.start() <= pc - start < found.end()):
+        """For a frame of the runtime's own library, if its call frame information is wrong."""
+        if rule := hand_written.in_switch(frame):
+            return Shape(rule, "switch of context")
+        if (rule := hand_written.in_hijack(frame)) is None:
             return None
-        at_entry = survey.spot(start + found.start(), False).rule
-        size = frame.spot.rule.offset - (at_entry.offset if at_entry else 0)
-        rule, slot = Rule(abi.sp, size, {abi.pc: -_WORD}), frame.sp + size - _WORD
+        slot = frame.sp + rule.offset - _WORD
         # A sample has only its stack, to which the address is put back before the thread waits.
-        if survey.sample and self._is_return(frame, frame.walk.memory.word(slot) or 0):
+        if frame.walk.survey.sample and self._is_return(frame, frame.walk.memory.word(slot) or 0):
             return Shape(rule, "hijacked return")
         return Shape(self._undiverted(frame, rule, slot), "hijacked return")
 
@@ -73,13 +60,9 @@ class Frames:
         return call and leading_to(frame.walk.abi, frame.sp, *call, guess="runtime")
 
     def _has_faulted(self, frame: NativeFrame) -> bool:
-        """Whether its pc is that of a bad access, which only poses as a return address."""
-        spot = frame.callee.spot if frame.callee else None
-        if not (spot and spot.module is self._module and spot.rule):
-            return False
-        return spot.rule.offset > _RED_ZONE and bool(
-            _FAULT_WRAPPER.match(frame.walk.survey.view.read(spot.pc - _WRAPPER_CALL, 8))
-        )
+        callee = frame.callee
+        is_runtimes = callee is not None and callee.spot.module is self._module
+        return bool(callee and is_runtimes and hand_written.poses_as_callee(callee))
 
     def _out_of_stub(self, frame: NativeFrame) -> Rule | str:
         """Stubs have no unwind data. They save no registers, and push a few arguments at most."""
@@ -96,7 +79,7 @@ class Frames:
 
     def _is_hijack(self, pc: int) -> bool:
         read = self._code.memory.view.read
-        return pc in self._module and read(pc, len(_HIJACK_ENTRY)) == _HIJACK_ENTRY
+        return pc in self._module and read(pc, len(HIJACK_ENTRY)) == HIJACK_ENTRY
 
     def _past_hijack(self, frame: NativeFrame, rule: Rule) -> Rule | str:
         """To stop a thread for a collection, the runtime may divert its next return."""

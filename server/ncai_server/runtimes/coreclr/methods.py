@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from ncai_protocol.errors import Code, RpcError
-from ncai_server.runtimes.coreclr.dac import Dac, ManagedModule
+from ncai_server.runtimes.coreclr import dac
+from ncai_server.runtimes.coreclr.dac import Dac, IlRange, ManagedModule
 from ncai_server.runtimes.coreclr.metadata import Assembly, BadMetadataError
 from ncai_server.runtimes.interface import MethodName, UnreadableError
 from ncai_server.target.view import View
@@ -30,6 +31,8 @@ class Loaded:
     assembly: Assembly | None
     """None if it has been emitted, or its metadata is bad."""
     methods: dict[int, "Method"] = field(default_factory=dict)
+    il_maps: dict[dac.Code, list[IlRange]] = field(default_factory=dict)
+    """They cost more than all else that a frame needs, and never change."""
 
     @property
     def address(self) -> int:
@@ -100,9 +103,9 @@ class Records:
 class Methods:
     """For one look."""
 
-    def __init__(self, view: View, dac: Dac, records: Records) -> None:
+    def __init__(self, view: View, access: Dac, records: Records) -> None:
         self._view = view
-        self._dac = dac
+        self._dac = access
         self._records = records
         self._modules: dict[int, Loaded] = {}
         self._by_desc: dict[int, Method | str] = {}

@@ -51,6 +51,7 @@ class CoreClr(Runtime):
         self.module = module
         self.dac = Dac(view, module)
         self.records = Records(method_ids)
+        self.thread_ids: set[int] = set()
         self.map_layout = Layout()
         self.steering = CoreClrSteering(self)
 
@@ -105,7 +106,7 @@ class Look(Inspection):
 
     @cached_property
     def _census(self) -> Census:
-        return Census(self.memory, self.dac)
+        return Census(self.memory, self.dac, self.runtime.thread_ids)
 
     def version(self) -> str:
         self.dac.start()

@@ -125,7 +125,9 @@ def _drop_identity() -> None:
 
 def _confine(tracer: int, program: bytes) -> None:
     os.chdir("/")
-    os.environ.clear()
+    # Python has set a locale there. `clearenv` would leave a null list, which crashes the library.
+    for name in os.environ:
+        os.unsetenv(name)
     _prctl(_SET_NAME, _lasting(b"ncai-dac"))
     _drop_identity()
     for kind, most in (

@@ -6,7 +6,7 @@ from ncai_server.runtimes.coreclr.metadata.spans import BadMetadataError, Cursor
 from ncai_server.runtimes.coreclr.metadata.tables import Metadata
 
 _DEEPEST = 32
-_MOST_TYPES = 1024
+_MOST_TYPES, _LETTERS_OF_A_TYPE = 1024, 64
 _LARGEST_SIGNATURE = 1 << 14
 _ARITY = re.compile(r"`\d+")
 
@@ -91,7 +91,9 @@ class _Speller:
         if kind in _KEYWORDS:
             return _KEYWORDS[kind]
         if kind in (_CLASS, _VALUE_TYPE):
-            return self._named(blob.unsigned(), depth)
+            name = self._named(blob.unsigned(), depth)
+            self._left -= len(name) // _LETTERS_OF_A_TYPE
+            return name
         if kind in self._owners:
             return self._parameter(kind, blob.unsigned())
         if kind == _INSTANCE:

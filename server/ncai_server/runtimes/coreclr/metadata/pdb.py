@@ -9,8 +9,9 @@ from ncai_server.runtimes.coreclr.metadata.tables import METHOD_TOKENS, Metadata
 
 _LONGEST_PATH = 4096
 _LARGEST_POINTS = 1 << 20
-_MOST_METHODS_KEPT = 512
-_MOST_DOCUMENTS = 1 << 16
+# Rows may share a blob, so a PDB's size does not by itself bound our time and memory.
+_MOST_POINTS_KEPT, _MOST_POINTS_SEARCHED = 1 << 15, 1 << 20
+_ROOM_FOR_PATHS, _COST_OF_A_PART = 16 << 20, 16
 
 
 class Point(NamedTuple):
@@ -36,20 +37,22 @@ class Pdb:
 
     def __init__(self, data: bytes) -> None:
         self._metadata = Metadata(Span.of("the PDB", data))
-        self._size = len(data)
         self.id = self._metadata.pdb_id
         self._methods = self._metadata["MethodDebugInformation"]
         self._files: dict[int, str] = {}
         self._points: dict[int, list[Point]] = {}
+        self._points_kept = 0
+        self._room = _ROOM_FOR_PATHS
 
     def points(self, token: int) -> list[Point]:
         """By offset. Empty for a method that has no source."""
         if token not in self._points:
-            if len(self._points) >= _MOST_METHODS_KEPT:
-                self._points.clear()
+            if self._points_kept >= _MOST_POINTS_KEPT:
+                self._points, self._points_kept = {}, 0
             row = method_row(token)
             known = row <= self._methods.count
             self._points[token] = self._decode(*self._methods[row]) if known else []
+            self._points_kept += 1 + len(self._points[token])
         return self._points[token]
 
     def point_at(self, token: int, offset: int) -> Point | None:
@@ -67,10 +70,7 @@ class Pdb:
         return next((point.file for point in self.points(token) if point.line), None)
 
     def files(self) -> list[str]:
-        count = self._metadata["Document"].count
-        if count > _MOST_DOCUMENTS:
-            raise BadMetadataError(f"a PDB names {count} source files")
-        return [self._file(row) for row in range(1, count + 1)]
+        return [self._file(row) for row in range(1, self._metadata["Document"].count + 1)]
 
     def find_line(self, file: str, line: int) -> list[Place]:
         """The first offset of that line in each method that has it: a lambda is a method too.
@@ -87,15 +87,16 @@ class Pdb:
         if not rows:
             return []
         by_file: dict[str, list[tuple[int, Point]]] = {path: [] for path in rows.values()}
-        # Methods may share a blob, so the PDB's size does not by itself bound the work.
-        left = self._size
+        left = _MOST_POINTS_SEARCHED
         for row, (document, blob) in enumerate(self._methods, 1):
             # A method with code from several files, as a constructor may be, names none here.
             if blob and (document in rows or not document):
                 points = self._decode(document, blob)
-                left -= len(points)
+                left -= 1 + len(points)
                 if left < 0:
-                    raise BadMetadataError("a PDB has more statements than bytes")
+                    raise BadMetadataError(
+                        f"a PDB has over {_MOST_POINTS_SEARCHED} statements a file"
+                    )
                 for point in points:
                     if point.line and point.file in by_file:
                         by_file[point.file].append((METHOD_TOKENS + row, point))
@@ -123,11 +124,18 @@ class Pdb:
             blob = Cursor(self._metadata.blob(self._metadata["Document"][row][0], _LONGEST_PATH))
             separator = bytes([blob.byte()]).strip(b"\0")
             parts, left = [], _LONGEST_PATH
+            self._take_room(0)
             while blob:
                 parts.append(self._metadata.blob(blob.unsigned(), left))
                 left -= len(parts[-1])
+                self._take_room(len(parts[-1]))
             self._files[row] = printable(separator.join(parts))
         return self._files[row]
+
+    def _take_room(self, size: int) -> None:
+        self._room -= size + _COST_OF_A_PART
+        if self._room < 0:
+            raise BadMetadataError(f"a PDB's paths take more than {_ROOM_FOR_PATHS >> 20} MB")
 
     def _decode(self, document: int, index: int) -> list[Point]:
         if not index:

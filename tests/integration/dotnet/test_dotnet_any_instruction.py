@@ -1,0 +1,210 @@
+"""Stacks of .NET threads that are stopped at any instruction."""
+
+import random
+import re
+import time
+from contextlib import contextmanager
+from itertools import groupby
+
+import pytest
+
+from support import dotnet
+from support.debuggee import until
+from support.dotnet_oracles import is_whole
+from support.java_oracles import managed, outline, thread_named
+from support.wire import Wire, dial
+
+pytestmark = [pytest.mark.heavy, pytest.mark.timeout(900)]
+
+SUSPENSIONS = 200
+TIER1, OSR = 4, 6
+WAYS = {
+    "unoptimised": {
+        "TC_CallCountThreshold": "ffff",
+        "TC_OnStackReplacement_InitialCounter": 2,
+        "OSR_HitLimit": 1,
+    },
+    "optimised": {"TieredCompilation": 0},
+}
+ROUND = [
+    ["Saving", ["Leaf"]],
+    ["Stacked", ["Leaf"]],
+    ["Wide", ["Leaf"]],
+    ["Guarded", ["Leaf"]],
+    ["Dispatch", ["Visit"], ["Through", ["Visit"]], ["Through", ["Visit"]]],
+    ["Looping", ["Leaf"]],
+    ["Precompiled"],
+    ["Crossing", ["Callback", ["Leaf"]]],
+]
+
+
+def depths(under, name, *calls):
+    """Each stack that a call goes through, outermost frame first."""
+    stack = (*under, name)
+    yield stack
+    for call in calls:
+        yield from depths(stack, *call)
+        yield stack
+
+
+def tour_of(stack):
+    """A handler counts as its method."""
+    names = [f["function"] for f in reversed(managed(stack)) if f.get("assembly") == "Tour.dll"]
+    return tuple(name.rpartition(".")[2] for name, _ in groupby(names))
+
+
+@contextmanager
+def attached(server, release, name, **settings):
+    argv = dotnet.command(release, name, dotnet.native_library("tour", "-O2"))
+    environment = dotnet.environment(**settings)
+    with dotnet.Clr(argv, env=environment) as program, Wire(dial(server.address)) as wire:
+        wire.call("session.attach", pid=program.pid, suspend=False)
+        yield program, wire
+        wire.call("session.detach")
+
+
+def versions(wire, name, tier):
+    [method] = wire.call("runtime.findMethods", name=name)["methods"]
+    code = wire.call("runtime.methodInfo", method=method["method"])["code"]
+    return [each for each in code if each["tier"] == tier]
+
+
+def run_to(wire, *addresses, **options):
+    """The thread that gets to one of them first."""
+    places = [
+        wire.call("breakpoint.set", address=address, mechanism="hardware", **options)
+        for address in addresses
+    ]
+    wire.call("session.resume")
+    thread = wire.next_event("breakpoint")["thread"]
+    for place in places:
+        wire.call("breakpoint.clear", breakpoint=place["breakpoint"])
+    return thread
+
+
+def stacks_of_a_round(wire, thread):
+    """One for each instruction, but for those of what the runtime's helpers call."""
+    takeovers = [each["address"] for each in versions(wire, "Tour.Looping", OSR)]
+    start = stack = wire.call("stack.trace", thread=thread)
+    while True:
+        yield stack
+        top, caller, *_ = [f for f in stack["frames"] if not f["inlined"] and not f["synthesized"]]
+        if "module" in top and caller.get("moduleName") == "libcoreclr.so":
+            run_to(wire, caller["pc"], *takeovers, thread=thread)
+        else:
+            wire.call("thread.step", thread=thread, mode="into", wait=True)
+        stack = wire.call("stack.trace", thread=thread)
+        if stack["frames"][0]["pc"] == start["frames"][0]["pc"]:
+            return
+
+
+@pytest.mark.parametrize(("release", "way"), [(8, "unoptimised"), (10, "optimised")])
+def test_the_stack_is_right_at_every_instruction_of_calls_and_returns(server, release, way):
+    with attached(server, release, "Tour", **WAYS[way]) as (program, wire):
+        place = wire.call("breakpoint.set", function="tour_mark")
+        program.tell()
+        wire.next_event("breakpoint")
+        wire.call("breakpoint.clear", breakpoint=place["breakpoint"])
+        stacks = list(stacks_of_a_round(wire, program.pid))
+        for stack in stacks:
+            assert is_whole(stack), outline(stack)
+            assert "coreclr_execute_assembly" in {f.get("function") for f in stack["frames"]}
+        # A frame that is missed or made up for one instruction would be one change too many.
+        expected = [("Main",), *depths(("Main",), "Round", *ROUND), ("Main",)]
+        assert [names for names, _ in groupby(map(tour_of, stacks))] == expected
+        tops = [stack["frames"][0] for stack in stacks]
+        assert {".NET stub", "tour_call"} <= {top.get("function") for top in tops}
+        if way == "unoptimised":
+            [takeover] = versions(wire, "Tour.Looping", OSR)
+            assert takeover["address"] in {top["pc"] for top in tops}
+            assert "System.Private.CoreLib.dll" in {top.get("assembly") for top in tops}
+
+
+def check_worker(stack):
+    names = [frame["function"] for frame in managed(stack)]
+    assert is_whole(stack), outline(stack)
+    own = [name for name in names if not name.startswith("System.")]
+    assert own[-2:] == ["Busy.Work", "Busy.Run"], outline(stack)
+
+
+def addresses_in_the_runtime(wire, release, pattern):
+    """The library is stripped. In its file, its code lies one page before its address."""
+    code = (dotnet.framework(release) / "libcoreclr.so").read_bytes()
+    start = wire.call("module.info", module="libcoreclr.so")["segments"][0]["address"]
+    return [start + 4096 + found.start() for found in re.finditer(pattern, code, re.DOTALL)]
+
+
+def stacks_until(wire, thread, mnemonics):
+    """At each instruction up to one of those, and at the one that follows it."""
+    is_last = False
+    while True:
+        yield (stack := wire.call("stack.trace", thread=thread))
+        if is_last:
+            return
+        listing = wire.call("code.disassemble", address=stack["frames"][0]["pc"], count=1)
+        is_last = listing["instructions"][0]["text"].startswith(mnemonics)
+        wire.call("thread.step", thread=thread, mode="into", wait=True)
+
+
+@pytest.fixture(scope="module")
+def busy(server, release):
+    with attached(server, release, "Busy") as (_, wire):
+        yield wire
+
+
+def test_random_suspensions_of_a_program_that_collects_and_throws(busy):
+    threads = [thread_named(busy, f"busy-{n}") for n in range(2)]
+    stacks = []
+    for turn in range(SUSPENSIONS):
+        time.sleep(random.uniform(0, 0.002))
+        busy.call("thread.suspend", thread=threads[turn % 2])
+        stacks.append(busy.call("stack.trace", thread=threads[turn % 2]))
+        busy.call("thread.resume", thread=threads[turn % 2])
+    cut = [stack for stack in stacks if not is_whole(stack)]
+    assert len(cut) <= SUSPENSIONS // 50, "\n\n".join(map(outline, cut))
+    for stack in stacks:
+        if stack not in cut:
+            check_worker(stack)
+
+
+def test_a_return_that_is_hijacked_for_a_collection_leads_to_its_caller(busy, release):
+    [entry] = addresses_in_the_runtime(busy, release, rb"\x50\x55\x53\x41\x57\x41\x56\x41\x55")
+    thread = run_to(busy, entry)
+    stacks = list(stacks_until(busy, thread, "call"))
+    for stack in stacks:
+        assert not stack["truncated"], outline(stack)
+    assert {stack["frames"][0]["function"] for stack in stacks[:-1]} == {"hijacked return"}
+    assert len({(s["frames"][1]["pc"], s["frames"][1]["stackAddress"]) for s in stacks[:-1]}) == 1
+    check_worker(stacks[-1])
+
+    # A method that is stopped at its `ret` is hijacked there.
+    [version] = until(lambda: busy.call("session.resume") == {} and fibonacci(busy))
+    listing = busy.call("code.disassemble", address=version["address"], count=60)["instructions"]
+    end = version["address"] + version["size"]
+    returns = [i["address"] for i in listing if i["text"] == "ret" and i["address"] < end]
+    thread = run_to(busy, *returns, condition=f"*(unsigned long *) $rsp == {entry}")
+    before, after = stacks_until(busy, thread, "ret")
+    check_worker(before)
+    assert before["frames"][1]["pc"] == after["frames"][1]["pc"]
+    assert after["frames"][0]["pc"] == entry
+    busy.call("session.resume")
+
+
+def fibonacci(wire):
+    return versions(wire, "Busy.Fibonacci", TIER1)
+
+
+def test_a_switch_of_context_leads_to_where_it_goes(busy, release):
+    # `mov rbp, [CONTEXT.Rbp]`, by `rdi` before `mov r8`, or by `r10`.
+    pattern = rb"\x48\x8b\xaf\xa0\0\0\0\x4c\x8b\x87|\x49\x8b\xaa\xa0\0\0\0"
+    switches = addresses_in_the_runtime(busy, release, pattern)
+    assert switches
+    for switch in switches:
+        thread = run_to(busy, switch, thread=thread_named(busy, "busy-0"))
+        _, *during, arrived = stacks_until(busy, thread, ("iretq", "jmp rax"))
+        for stack in during:
+            check_worker(stack)
+            assert stack["frames"][0]["function"] == "switch of context"
+        assert len({stack["frames"][1]["pc"] for stack in during}) == 1
+        assert arrived["frames"][0]["pc"] == during[0]["frames"][1]["pc"]
+    busy.call("session.resume")
