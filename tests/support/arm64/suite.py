@@ -5,7 +5,7 @@ _FOLDER = "tests/integration/debugging"
 _FILES = (
     *("aarch64", "attach", "awkward_moments", "births", "breakpoints", "children"),
     *("forced_returns", "function_calls", "launch", "memory", "races", "return_values"),
-    *("aarch64_probing", "profiles_in_guest"),
+    *("aarch64_probing", "profiles_in_guest", "python_frames"),
     *("signals", "source_steps", "stacks", "steps", "threads", "tracer_failures"),
     *("unwinding_everywhere", "variables", "watchpoints", "yama"),
 )
@@ -84,7 +84,7 @@ _QUICK = {
     "probed_calls": ("calls_stop_nothing_and_a_detach_restores_the_code[-O0]",),
     "function_calls": ("arguments_and_results_follow_the_abi[gcc]",),
 }
-_WHOLE = ("aarch64", "aarch64_probing", "profiles_in_guest", "yama")
+_WHOLE = ("aarch64", "aarch64_probing", "profiles_in_guest", "python_frames", "yama")
 
 QUICK = [
     *(f"{_FOLDER}/test_{file}.py::test_{name}" for file, names in _QUICK.items() for name in names),
