@@ -16,7 +16,9 @@ from support.debuggee import Debuggee
 pytestmark = pytest.mark.timeout(600)
 
 SCRIPT = cpython.script("busy")
-SUSPENSIONS, STEPS = 30, 12
+SUSPENSIONS = 30
+NEAR, FURTHER = [1] * 12, [8] * 7
+"""Strides in instructions. In 3.11 and 3.12 a frame starts up to 52 after its run is linked."""
 
 
 @contextmanager
@@ -45,15 +47,15 @@ def names(calls):
     return tuple(name for name, _ in calls)
 
 
-def stacks_around_links(target, link):
-    """For one round, at each instruction after one that links or unlinks a run or a frame."""
+def stacks_around_links(target, link, strides):
+    """For one round, after each instruction that links or unlinks a run or a frame."""
     target.call("watchpoint.set", address=link, size=8, mode="write")
     target.break_at("weigh", module="callers.so")
     while (event := target.run())["kind"] != "breakpoint":
         steps = 0
-        while steps < STEPS and event["kind"] != "breakpoint":
+        while steps < len(strides) and event["kind"] != "breakpoint":
             yield from target.call("stack.dump", brief=True)["threads"]
-            event = target.step(target.pid)
+            event = target.step(target.pid, count=strides[steps])
             steps = 0 if event["kind"] == "watchpoint" else steps + 1
 
 
@@ -61,12 +63,9 @@ def test_a_frame_that_is_half_pushed_or_popped_is_never_wrong(version, wire):
     with busy(version, wire, 0) as (target, rehearsed):
         layout = Layout(Build((3, int(version[2:4])), version.endswith("t")))
         link = target.state + (layout.cframe or layout.current_frame)
-        stacks = list(stacks_around_links(target, link))
+        strides = NEAR + FURTHER if version in ("3.11", "3.12") else NEAR
+        stacks = list(stacks_around_links(target, link, strides))
     told = [round_of(stack) for stack in stacks if "runtimeProblem" not in stack]
-    print(len(stacks), len(told), {s.get("runtimeProblem") for s in stacks})
-    for i, s in enumerate(stacks):
-        if "runtimeProblem" not in s and round_of(s) is None:
-            print(i, hex(s["frames"][0]["pc"]), [f.get("function") for f in s["frames"]])
     assert len(told) > 0.8 * len(stacks)
     assert None not in told
     possible = {(calls[0][0], calls[1:]) for calls in rehearsed}

@@ -72,7 +72,8 @@ def test_the_layout_is_that_of_the_headers(version, tmp_path):
     if minor >= 12:
         owner = "FRAME_OWNED_BY_INTERPRETER" if minor >= 14 else "FRAME_OWNED_BY_CSTACK"
         checks.append(f"{owner} == {OWNED_BY_LOOP}")
-    source = ["#define Py_BUILD_CORE", "#include <Python.h>", "#include <frameobject.h>"]
+    source = ["#define Py_BUILD_CORE"]
+    source += [f"#include <{each}.h>" for each in ("Python", "frameobject", "stddef")]
     for header in (f"<internal/pycore_{each}.h>" for each in HEADERS):
         source += [f"#if __has_include({header})", f"#include {header}", "#endif"]
     source += [f'_Static_assert({check}, "{check}");' for check in checks]
