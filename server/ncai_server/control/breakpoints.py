@@ -167,7 +167,14 @@ class Breakpoints:
             found = place.find(modules, "hardware", call)
         else:
             self.compiled.drop(breakpoint)
-        self._settle(breakpoint, found or place.find(modules, mechanism, call))
+        found = found or place.find(modules, mechanism, call)
+        if place.function and not (is_native or found.locations) and self._runs_python():
+            # It stays pending: an extension that is imported later may have the name.
+            found.message = "; ".join(filter(None, (found.message, placement.NOT_IN_PYTHON)))
+        self._settle(breakpoint, found)
+
+    def _runs_python(self) -> bool:
+        return any(runtime.name == "cpython" for runtime in self.program.runtimes)
 
     def _settle(self, breakpoint: Breakpoint, after: Placement) -> None:
         before, breakpoint.placement = breakpoint.placement, after

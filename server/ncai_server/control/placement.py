@@ -15,6 +15,8 @@ from ncai_server.target.lookup import Caller, Definition, lookup
 from ncai_server.target.module import VDSO, Module
 from ncai_server.target.modules import Modules
 
+NOT_IN_PYTHON = "Python code has no breakpoints, so break in a C function that it calls"
+
 _LONGEST_SWEEP = 64 << 10
 
 
@@ -144,7 +146,7 @@ def on_line(
             return Placement(message=f"pending: no code has been compiled for {file}:{line}")
         if file.endswith((".py", ".pyw")):
             # It stays pending: Cython compiles such files, and can put their lines in its DWARF.
-            why = "; interpreted Python does not stop, so break in a C function that it calls"
+            why = f"; {NOT_IN_PYTHON}"
         return Placement(message=f"pending: no loaded module has code from {file!r}{why}")
     if not match.statements:
         raise RpcError(

@@ -77,8 +77,9 @@ def test_a_breakpoint_and_a_crash_in_an_extension_show_the_python_callers(versio
         assert target.call("thread.info", thread=program.pid)["holdsGil"]
         assert target.call("stack.count", thread=program.pid)["count"] == len(stack["frames"])
 
-        pending = target.call("breakpoint.set", file="resting.py", line=10)
-        assert "interpreted Python does not stop" in pending["message"]
+        for place in ({"file": "resting.py", "line": 10}, {"function": "Shop.open"}):
+            pending = target.call("breakpoint.set", **place)
+            assert "Python code has no breakpoints" in pending["message"]
 
         program.tell("crash()")
         event = target.run()
