@@ -14,7 +14,9 @@ Compiled = ctypes.CFUNCTYPE(ctypes.c_int, Callback, ctypes.c_int)
 def compile_with(engine, text):
     if engine == "mcjit":
         machine = llvm.Target.from_default_triple().create_target_machine()
-        owner = llvm.create_mcjit_compiler(llvm.parse_assembly(text), machine)
+        # As in Numba. The empty module gets an image too.
+        owner = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+        owner.add_module(llvm.parse_assembly(text))
         owner.finalize_object()
         return owner, owner.get_function_address("scale")
     orc = llvm.create_lljit_compiler()

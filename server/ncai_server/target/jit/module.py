@@ -29,6 +29,10 @@ _NEARBY = 24
 _WIDEST_RELOCATION = 8
 
 
+class NoCodeError(BadElfError):
+    """Nothing is amiss: LLVM's engines start from an empty module, and register that too."""
+
+
 class JitModule(Module):
     """It has a copy of its image, since the JIT frees that when it likes. Its bias is 0."""
 
@@ -41,6 +45,8 @@ class JitModule(Module):
         image = linking.checked(data)
         self.layout, self.cpu = image.layout, image.machine
         self.segments = linking.segments_of(image)
+        if not any(each.size and each.flags & elf.SHF_EXECINSTR for each in image.sections):
+            raise NoCodeError("it has no code")
         if not (code := self.code):
             raise BadElfError("it gives no address for any code")
         self.bias, self.build_id = 0, None

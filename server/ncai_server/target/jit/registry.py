@@ -17,7 +17,7 @@ from ncai_server.target.jit.lists import (
     Entry,
     Header,
 )
-from ncai_server.target.jit.module import JitModule
+from ncai_server.target.jit.module import JitModule, NoCodeError
 from ncai_server.target.module import Module
 from ncai_server.target.modules import Changes, Modules
 
@@ -180,7 +180,7 @@ class Registry:
         records[entry.address] = record
         if module:
             self._admit(descriptor, record, module)
-        else:
+        elif not isinstance(problem, NoCodeError):
             name = descriptor.owner.name
             self._warn(f"the JIT image at {entry.image:#x}, from {name}, is ignored: {problem}")
 
