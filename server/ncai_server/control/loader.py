@@ -106,9 +106,6 @@ class Loader:
             for code in module.code:
                 self._sites.evict(code.address, code.address + code.size, module.still_has)
             module.close()
-        for module in images.loaded:
-            for code in module.code:
-                self._sites.reuse(code.address, code.address + code.size)
         changes = Changes(files.loaded + images.loaded, files.unloaded + images.unloaded)
         return self._changed(changes, thread) if changes.loaded or changes.unloaded else []
 

@@ -109,12 +109,6 @@ class Sites:
             else:
                 self.forget(at, at + 1)
 
-    def reuse(self, start: int, end: int) -> None:
-        """New code is there. A trap of its own must not be taken for an old one, after a fork."""
-        for at in [at for at in self.retired if start <= at < end]:
-            if self.memory.read(at, len(self.trap)) == self.trap:
-                del self.retired[at]
-
     def borrow(self, address: int, code: bytes) -> bool:
         """Puts code of ours in padding, until `give_back`."""
         original = self._borrowed.get(address) or self.memory.read(address, len(code))
@@ -182,7 +176,10 @@ class Sites:
         if self.probes:
             self.probes.scrub(copy)
         live = {address: site.original for address, site in self._sites.items()}
-        for address, original in (self.retired | live).items():
+        # Where the parent still has those bytes, they are its own: it has reused the memory.
+        size = len(self.trap)
+        old = {at: was for at, was in self.retired.items() if self.read(at, size) != self.trap}
+        for address, original in (old | live).items():
             self._restore(copy, address, original)
         for address, original in self._borrowed.items():
             copy.write(address, original)

@@ -226,6 +226,16 @@ def test_nothing_is_restored_into_memory_that_was_reused_first(wire, jit, unregi
     assert raw_memory(jit.pid, first.code, len(filler)) == filler
 
 
+def test_a_forked_child_keeps_data_that_has_replaced_a_trap(wire, jit):
+    # While any thread runs, the server remembers the traps that it has removed.
+    jit.ask("idle")
+    first, target = jit.install(compiled()), attach(wire, jit)
+    [address] = target.break_at("scale")["addresses"]
+    jit.ask("unregister", first.entry)
+    jit.put(CPU.trap, address)
+    assert jit.ask("inherited", address) == CPU.trap[0]
+
+
 def test_code_in_a_shared_mapping_gets_a_debug_register(wire, jit):
     target = attach(wire, jit)
     target.break_at("scale")

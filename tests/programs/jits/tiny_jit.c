@@ -55,6 +55,11 @@ static void *churn(void *unused) {
     return unused;
 }
 
+static void *idle(void *unused) {
+    pause();
+    return unused;
+}
+
 static number obey(const char *verb, char *at, number a, number b, const char *text) {
     static pthread_t churner;
     if (!strcmp(verb, "map")) {
@@ -83,6 +88,11 @@ static number obey(const char *verb, char *at, number a, number b, const char *t
         if (!fork()) _exit(run(at, b));
         wait(&status);
         return status;
+    } else if (!strcmp(verb, "inherited")) {
+        int status;
+        if (!fork()) _exit(*at);
+        wait(&status);
+        return WEXITSTATUS(status);
     } else if (!strcmp(verb, "version")) {
         struct version *version = &versions[version_count++];
         *version = (struct version){at, at + b, b};
@@ -90,6 +100,8 @@ static number obey(const char *verb, char *at, number a, number b, const char *t
     } else if (!strcmp(verb, "churn")) {
         churned = at;
         pthread_create(&churner, 0, churn, 0);
+    } else if (!strcmp(verb, "idle")) {
+        pthread_create(&(pthread_t){0}, 0, idle, 0);
     } else if (!strcmp(verb, "rest")) {
         stopping = 1;
         pthread_join(churner, 0);
