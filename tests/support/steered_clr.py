@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from support import dotnet, steered
 from support.debuggee import Debuggee
 from support.programs import SOURCES
+from support.server import SLOWNESS
 
 DEBUG = ("-optimize-",)
 FAULTS = 9
@@ -42,6 +43,19 @@ class Steered(steered.Steered):
     def versions(self, name):
         (method,) = self.call("runtime.findMethods", name=name)["methods"]
         return self.call("runtime.methodInfo", method=method["method"])["code"]
+
+
+def outlast_a_call(target):
+    """Its callback waits for a line. Cutting the call short would corrupt the runtime."""
+    assert target.ask("native 1") == 3
+    target.break_at("steered_call", temporary=True)
+    call = {"thread": target.stop_in("native 4")["thread"], "function": "steered_call"}
+    error = target.fails(
+        "TIMEOUT", "thread.call", arguments=["callback", "99"], timeout=0.2 * SLOWNESS, **call
+    )
+    assert "inside the managed runtime" in str(error)
+    target.clr.tell()
+    assert target.answer() == 9
 
 
 @contextmanager

@@ -9,6 +9,7 @@ and an intercepted signal can still be passed on.
 import logging
 import re
 from contextlib import suppress
+from itertools import takewhile
 from signal import SIGSEGV, SIGSTOP
 from typing import Protocol
 
@@ -61,6 +62,8 @@ class Excursion:
         self._wait_is_lost = False
         self._sp = task.context.sp
         self._standing = program.standing(thread, self._sp)
+        self.urgent = {n for each in program.runtimes for n in each.steering.urgent_signals()}
+        """Signals that are not held back, if a runtime has sent them."""
         self._return_sps = range(0)
         self._kept_signals: list[int] = []
         self._blocked_by_us = 0
@@ -92,7 +95,8 @@ class Excursion:
         # The kernel resets the handler of a fault that it finds blocked.
         mask = self.home.mask & signals.ASYNCHRONOUS_MASK
         # A signal that is queued again goes to the back, and real-time ones must keep their order.
-        self._blocked_by_us = _pending(task.tid) & signals.ASYNCHRONOUS_MASK & ~mask
+        spared = mask | sum(map(signals.bit, self.urgent))
+        self._blocked_by_us = _pending(task.tid) & signals.ASYNCHRONOUS_MASK & ~spared
         ptrace.set_signal_mask(task.tid, mask | self._blocked_by_us)
         task.store_extended(extended)
         task.store(context)
@@ -126,7 +130,21 @@ class Excursion:
         if not self._standing or self.is_over:
             return False
         self._tracees.halt([self._thread.task])
-        return self._program.standing(self._thread, self._sp) != self._standing
+        try:
+            has_changed = self._program.standing(self._thread, self._sp) != self._standing
+            return has_changed or self._has_managed_frames()
+        except ProcessLookupError:
+            return False
+
+    def _has_managed_frames(self) -> bool:
+        """These show even if the runtime's records cannot be read."""
+        thread, program = self._thread, self._program
+        thread.stack = None
+        with suppress(RpcError):
+            frames = stack_of(program, thread).unwind(_DEEPEST_SEARCH) if thread.stopped else ()
+            own = takewhile(lambda frame: not 0 <= frame.sp - self._sp < _NEAR_ON_THE_STACK, frames)
+            return any(program.is_generated(frame.spot.lookup_pc) for frame in own)
+        return False
 
     def abandon(self, why: RpcError) -> None:
         if not self.is_over:

@@ -1,7 +1,7 @@
 """A step is a plan: a generator of moves, and the thread's progress through them."""
 
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ncai_server.arch.machine import Slot
@@ -75,6 +75,11 @@ class Plan:
     def step_from(self, pc: int) -> None:
         """Its step is now that of a later instruction."""
         self._origin = pc
+
+    def enter_handler(self) -> None:
+        """The instruction has faulted, and the handler will never return to it."""
+        if (step := self.step) and step.escapes is None and not self.lasting:
+            self._step = replace(step, enters_handlers=True)
 
     def handler_returned(self, pc: int) -> bool:
         """Returns whether the instruction is behind it, as when the handler has skipped it."""

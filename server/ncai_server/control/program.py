@@ -98,6 +98,8 @@ class Program:
                     # A fault sets the flag that lets one instruction pass a debug register.
                     context.jump(context.pc)
                     thread.task.store(context)
+                    if thread.plan:
+                        thread.plan.enter_handler()
                 return own
             verdict = verdict or own
         return verdict

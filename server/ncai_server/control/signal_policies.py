@@ -41,7 +41,8 @@ class SignalPolicies:
     def intercept(self, thread: Thread, info: SignalInfo, may_suspend: bool) -> list[Report]:
         thread.task.signal = info
         policy = self[info.number]
-        if (policy.passes and not policy.report) or info.number == thread.injected:
+        is_quiet = policy.passes and not policy.report and not _upsets_a_move(thread, info)
+        if is_quiet or info.number == thread.injected:
             return []
         verdict = self._judge(thread, info)
         internal = verdict is Verdict.INTERNAL
@@ -67,7 +68,8 @@ class SignalPolicies:
     def intercept_in_call(self, thread: Thread, info: SignalInfo) -> None:
         """A client's call may run managed code, whose faults are no crashes."""
         assert thread.excursion
-        if info.number in signals.FAULTS and self._judge(thread, info) is Verdict.INTERNAL:
+        is_urgent = info.number in signals.FAULTS or info.number in thread.excursion.urgent
+        if is_urgent and self._judge(thread, info) is Verdict.INTERNAL:
             thread.task.signal = thread.internal_signal = info
         else:
             thread.excursion.signalled(info)
@@ -98,6 +100,14 @@ def replace_signal(thread: Thread, number: int) -> None:
         if number:
             # ptrace can hand over a signal only from some kinds of stop.
             signals.send_to_thread(task.process.pid, task.tid, number)
+
+
+def _upsets_a_move(thread: Thread, info: SignalInfo) -> bool:
+    """If a runtime throws an exception for it, a step or a debug register has to allow for that."""
+    return info.number in signals.FAULTS and bool(
+        (thread.plan and thread.plan.step and not thread.plan.lasting)
+        or any(slot.kind == "execute" for slot in thread.task.slots)
+    )
 
 
 def has_handler(thread: Thread, number: int) -> bool:

@@ -30,14 +30,19 @@ class Runtimes:
         self._modules = modules
         self._method_ids = method_ids
         self._known: dict[Module, Runtime | None] = {}
+        self._searched: list[Module] | None = None
+        self._present: list[Runtime] = []
 
     def __iter__(self) -> Iterator[Runtime]:
-        present = {module: self._in(module) for module in self._modules}
-        for module, runtime in self._known.items():
-            if runtime and module not in present:
-                runtime.close()
-        self._known = present
-        return filter(None, present.values())
+        # Every step asks, and a program may have hundreds of modules.
+        if self._searched is not self._modules.in_search_order:
+            present = {module: self._in(module) for module in self._modules}
+            for module, runtime in self._known.items():
+                if runtime and module not in present:
+                    runtime.close()
+            self._known, self._searched = present, self._modules.in_search_order
+            self._present = list(filter(None, present.values()))
+        return iter(self._present)
 
     def inspect(self) -> list[Inspection]:
         return [runtime.inspect() for runtime in self]
@@ -62,7 +67,7 @@ class Runtimes:
             self._perf_map.close()
         for runtime in filter(None, self._known.values()):
             runtime.close()
-        self._known = {}
+        self._known, self._searched = {}, None
 
     def _in(self, module: Module) -> Runtime | None:
         if module not in self._known:

@@ -1,6 +1,6 @@
 """What run control asks of a runtime. The answers are data: run control alone acts on them."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple, Protocol
 
@@ -134,6 +134,10 @@ class Steering:
     def judge(self, info: SignalInfo, pc: int, sp: int, inner_pid: int) -> Verdict | None:
         """None if the signal is none of its business."""
         return None
+
+    def urgent_signals(self) -> Collection[int]:
+        """It stops threads with these. Holding one back would stall all the others."""
+        return ()
 
     def veto(self, pc: int, sp: int, inner_id: int, leaving: bool) -> str | None:
         """Why a thread must not make a call there or, if `leaving`, return early."""

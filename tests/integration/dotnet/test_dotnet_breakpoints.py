@@ -140,12 +140,15 @@ def test_messages_say_what_may_be_missed(wire, release):
         assert "message" not in target.break_at("Steered.Leaf")
         assert "no assembly had" in target.break_at("Steered.Missing")["message"]
         assert "PDB" in target.call("breakpoint.set", file="Missing.cs", line=3)["message"]
-        # With a path mapping, the file is exactly one of those given.
-        source = str(SOURCES / "dotnet/Steered.cs")
-        assert target.break_on("third", paths=[source])["addresses"]
-        assert not target.break_on("third", paths=["/elsewhere/Steered.cs"])["addresses"]
         moved = target.call("breakpoint.set", file="Steered.cs", line=line("first") - 2)
         assert f"at line {line('first')}" in moved["message"]
+        # With a path mapping, the file is exactly the one that it gives.
+        builds = {"/right": str(SOURCES / "dotnet"), "/wrong": "/elsewhere/dotnet"}
+        mappings = [{"build": build, "client": client} for client, build in builds.items()]
+        wire.call("source.setMappings", mappings=mappings)
+        for client in builds:
+            made = target.call("breakpoint.set", file=f"{client}/Steered.cs", line=line("third"))
+            assert bool(made["addresses"]) == (client == "/right")
     with attached(wire, release, DEBUG) as target:
         target.ask("small 1")
         assert "message" not in target.break_at("Steered.Small")

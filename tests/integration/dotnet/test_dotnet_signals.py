@@ -7,7 +7,7 @@ import pytest
 
 from support import dotnet
 from support.steered import names, place
-from support.steered_clr import FAULTS, attached, command, launched, line
+from support.steered_clr import FAULTS, attached, command, launched, line, outlast_a_call
 
 ACTIVATION = 34
 
@@ -69,5 +69,7 @@ def test_signals_need_no_data_access_library(wire, tmp_path):
         pending = target.break_at("Steered.Work")
         assert "libmscordaccore" in pending["message"]
         assert (target.ask("faults"), target.ask("work 1")) == (FAULTS, 2)
+        target.clear_all()
+        outlast_a_call(target)
         assert target.stop_in("crash")["suspended"] == "all"
         assert len(target.events("signal")) == 1

@@ -3,7 +3,7 @@
 import pytest
 
 from support.steered import names, place
-from support.steered_clr import DEBUG, FAULTS, OSR, at, attached, line, worked
+from support.steered_clr import DEBUG, FAULTS, OSR, at, attached, line, outlast_a_call, worked
 
 BUILDS = {"first-tier": {}, "optimised": {"TieredCompilation": 0}}
 
@@ -103,6 +103,29 @@ def test_steps_follow_exceptions_and_keep_to_their_frame(wire, release, settings
         assert target.answer() == 120
 
 
+def test_a_step_of_an_instruction_that_faults_ends_in_a_handler(wire, release):
+    with attached(wire, release) as target:
+        target.ask("faults")
+        (divide,) = target.versions("Steered.Divide")
+        listing = target.call("code.disassemble", address=divide["address"], count=20)
+        fault = next(each for each in listing["instructions"] if "idiv" in each["text"])
+
+        def callers_after(mode):
+            target.break_at(fault["address"], temporary=True)
+            thread = target.stop_in("faults")["thread"]
+            target.step(thread, mode)
+            found = names(target, thread)
+            assert target.answer() == FAULTS
+            return found
+
+        assert callers_after("into").index("Shop.Steered.Divide") == 2
+        target.call("signal.setPolicy", signal="FPE", report=False, suspend=False)
+        assert callers_after("into").index("Shop.Steered.Divide") == 2
+        found = callers_after("over")
+        assert found[0] == "Shop.Steered.Faults"
+        assert "Shop.Steered.Divide" in found
+
+
 def test_a_step_over_a_long_loop_goes_on_in_the_code_that_replaces_it(wire, release):
     with attached(wire, release) as target:
         # The second time, that code is there already.
@@ -147,20 +170,13 @@ def test_calls_and_early_returns_are_for_native_code(wire, release):
         assert place(reached) == at("Work", "fourth")
         assert target.answer() == worked(1)
 
-        # That callback waits for a line. Cutting the call short would corrupt the runtime.
-        target.break_at("steered_call", temporary=True)
-        call = {"thread": target.stop_in("native 4")["thread"], "function": "steered_call"}
-        error = target.fails(
-            "TIMEOUT", "thread.call", arguments=["callback", "99"], timeout=2, **call
-        )
-        assert "inside the managed runtime" in str(error)
-        target.clr.tell()
-        assert target.answer() == 9
+        outlast_a_call(target)
 
-        target.break_at("steered_call", temporary=True)
+        # That callback spins until a signal has stopped it for another thread's collection.
+        target.break_at("steered_call", temporary=True, suspend="thread")
         thread = target.stop_in("native 4")["thread"]
         call = {"thread": thread, "function": "steered_call"}
-        assert target.call("thread.call", arguments=["callback", "10"], **call)["value"] == 21
+        assert target.call("thread.call", arguments=["callback", "98"], **call)["value"] == 197
         target.call("thread.return", thread=thread, value="77")
         assert target.answer() == 77
 

@@ -125,7 +125,7 @@ static class Steered
     [UnmanagedCallersOnly]
     static int Callback(int x)
     {
-        if (x < 0) GC.Collect(); else if (x == 99) Console.ReadLine(); // callback
+        if (x < 0) GC.Collect(); else if (x == 98) BeInterrupted(); else if (x == 99) Console.ReadLine(); // callback
         return x * 2; // callback end
     }
 
@@ -198,6 +198,13 @@ static class Steered
         sink = 2;
         spinner.Join();
         return 1;
+    }
+
+    static void BeInterrupted()
+    {
+        sink = 0;
+        new Thread(() => { while (sink == 0) Thread.Sleep(1); GC.Collect(); sink = 2; }).Start();
+        Wait();
     }
 
     [MethodImpl(MethodImplOptions.AggressiveOptimization)]

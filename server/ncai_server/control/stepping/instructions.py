@@ -25,7 +25,8 @@ def instructions(
     """A `trace` enters every signal handler; a step only that of the signal it starts with."""
     for _ in range(count):
         enters = not over and (trace or thread.task.signal is not None)
-        if not (yield from one(thread, program, over, enters)):
+        runner = over and not trace and managed.runner_for(thread, program)
+        if not (yield from runner.over_one() if runner else one(thread, program, over, enters)):
             break
     return None
 

@@ -90,6 +90,15 @@ class Runner:
             yield from self.over_call(call)
         return self.context.pc == call.end
 
+    def over_one(self) -> Generator[Move, None, bool]:
+        """One instruction and all that it calls. Returns whether this frame has gone on."""
+        if (instruction := self.instruction()).flow is Flow.CALL:
+            return (yield from self.comes_back(instruction))
+        with suppress(Caught):
+            yield from self.step()
+            return True
+        return False
+
     def leave(self) -> Part:
         """From a method to its caller, and from a handler to where its method goes on."""
         stack, body = stack_of(self.program, self.thread), self.body()

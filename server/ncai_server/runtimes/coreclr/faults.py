@@ -5,21 +5,25 @@ on whatever has become of that. A crash that is taken for an exception ends in S
 reported.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from signal import SIGBUS, SIGFPE, SIGILL, SIGSEGV
 
 from ncai_server.linux.signals import SignalInfo
 
 HANDLED = frozenset({SIGSEGV, SIGBUS, SIGFPE, SIGILL})
 
-_ACTIVATION = (34, 35)
-"""SIGRTMIN in glibc and in musl. It has a thread stop for a collection."""
+_GLIBC_SIGRTMIN, _MUSL_SIGRTMIN = 34, 35
 _SI_TKILL = -6
 _NULL_AREA = 4096
 
 
-def is_activation(info: SignalInfo, inner_pid: int) -> bool:
-    return info.number in _ACTIVATION and info.code == _SI_TKILL and info.sender == inner_pid
+def activation(mapped: Iterable[bytes]) -> int:
+    """The signal that has a thread stop for a collection, in a process that has mapped those."""
+    return _MUSL_SIGRTMIN if any(b"/ld-musl-" in path for path in mapped) else _GLIBC_SIGRTMIN
+
+
+def is_activation(info: SignalInfo, number: int, inner_pid: int) -> bool:
+    return info.number == number and info.code == _SI_TKILL and info.sender == inner_pid
 
 
 def is_exception(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
@@ -64,6 +64,10 @@ class CoreClrSteering(Steering):
     def notices(self) -> notices.Notices:
         return notices.find(self._runtime.view, self._runtime.module)
 
+    @cached_property
+    def _activation(self) -> int:
+        return faults.activation(region.path for region in self._runtime.view.regions())
+
     def generates(self, address: int) -> bool:
         # Reading the memory map would cost more than the rest of a signal or a single step.
         is_recent = monotonic() - self._surveyed < _MAP_TRUSTED_FOR
@@ -76,13 +80,16 @@ class CoreClrSteering(Steering):
         return self._course
 
     def judge(self, info: SignalInfo, pc: int, sp: int, inner_pid: int) -> Verdict | None:
-        if faults.is_activation(info, inner_pid):
+        if faults.is_activation(info, self._activation, inner_pid):
             return Verdict.INTERNAL
         if info.number not in faults.HANDLED or info.code <= 0:
             return None
         caller = read_word(self._runtime.view, sp) if pc in self._runtime.module else None
         internal = faults.is_exception(info, pc, caller, self.generates)
         return Verdict.INTERNAL if internal else Verdict.FATAL
+
+    def urgent_signals(self) -> Collection[int]:
+        return (self._activation,)
 
     def veto(self, pc: int, sp: int, inner_id: int, leaving: bool) -> str | None:
         thread = self._thread(inner_id)
