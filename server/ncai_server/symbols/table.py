@@ -159,28 +159,42 @@ class _Rows:
             start, end = self.strings.rfind(b"\0", 0, at) + 1, self.strings.find(b"\0", at) + 1
             yield from map(self.symbol, self._by_name.between(start, end - 1))
 
-    def covering(self, address: int) -> tuple[list[Symbol], int]:
-        """Those with a size that hold the address; if none, how far the earlier ones reach."""
-        if self._scans < _MOST_SCANS and (found := self._scan(address)):
-            return found, address
-        self._scans = _MOST_SCANS
+    def holding(self, address: int) -> list[Symbol]:
+        """Those with a size that hold the address."""
+        if not self.is_sorted:
+            return self._scan(address)
         order, reach = self._sized
-        index = bisect_right(order.keys, address) - 1
-        floor, found = reach[index] if index >= 0 else 0, []
+        index, found = bisect_right(order.keys, address) - 1, []
         while index >= 0 and reach[index] > address:
             if address < order.keys[index] + self._sizes[order.rows[index]]:
                 found.append(self.symbol(order.rows[index]))
             index -= 1
-        return found, floor
+        return found
+
+    def reach(self, address: int) -> int:
+        """Of those with a size that start at or before it."""
+        self._scans = _MOST_SCANS
+        order, reach = self._sized
+        return reach[index - 1] if (index := bisect_right(order.keys, address)) else 0
 
     def exactly(self, address: int) -> tuple[list[Symbol], list[Symbol]]:
         """Those with a size that hold the address, and those with none that are at it."""
-        if self._scans >= _MOST_SCANS:
+        if self.is_sorted:
             labels = self._labels.between(address, address)
-            return self.covering(address)[0], [self.symbol(row) for row in labels]
+            return self.holding(address), [self.symbol(row) for row in labels]
         starts, sizes = self._addresses, self._sizes
         at = [row for row in self._in_window(address) if starts[row] == address and not sizes[row]]
         return self._scan(address), [self.symbol(row) for row in at if self._is_defined(row)]
+
+    def nearby(self, address: int) -> list[Symbol]:
+        """Among those that start at or before it, all that reach into its window, and some more."""
+        starts = self._addresses
+        rows = (row for row in self._candidates(address) if starts[row] <= address)
+        return [self.symbol(row) for row in sorted(rows) if self._is_defined(row)]
+
+    @property
+    def is_sorted(self) -> bool:
+        return self._scans >= _MOST_SCANS
 
     def labels_before(self, address: int) -> list[Symbol]:
         index = bisect_right(self._labels.keys, address)
@@ -218,21 +232,22 @@ class _Rows:
         return _Order((row for row in self.defined if not self._sizes[row]), self._addresses)
 
     def _scan(self, address: int) -> list[Symbol]:
-        """Without sorting: a symbol that holds it starts in its window or the last, or is large."""
-        self._scans += 1
-        before = address - (1 << _WINDOW_BITS)
-        rows = {*self._large, *self._in_window(address), *self._in_window(before)}
-        starts, sizes = self._addresses, self._sizes
+        starts, sizes, rows = self._addresses, self._sizes, self._candidates(address)
         holding = [row for row in rows if 0 <= address - starts[row] < sizes[row]]
         holding.sort(key=lambda row: (starts[row], row), reverse=True)
         return [self.symbol(row) for row in holding if self._is_defined(row)]
 
+    def _candidates(self, address: int) -> set[int]:
+        """Without sorting: a symbol that holds it starts in its window or the last, or is large."""
+        self._scans += 1
+        before = address - (1 << _WINDOW_BITS)
+        return {*self._large, *self._in_window(address), *self._in_window(before)}
+
     def _in_window(self, address: int) -> Iterator[int]:
         """The rows that start in the same window, or a multiple of 16 MB from it."""
-        wanted, found = bytes([address >> 8 & 0xF0, address >> 16 & 0xFF]), -1
-        while (found := self._windows.find(wanted, found + 1)) >= 0:
-            if not found % 2:
-                yield found // 2
+        find, wanted, row = self._windows.find, chr(address >> _WINDOW_BITS & 0xFFF), -1
+        while (row := find(wanted, row + 1)) >= 0:
+            yield row
 
     def _named_at(self, at: int) -> Iterator[int]:
         """The rows whose name starts there in the strings."""
@@ -255,12 +270,13 @@ class _Rows:
         return self._names.tobytes()
 
     @cached_property
-    def _windows(self) -> bytearray:
-        """Bits 12 to 23 of each address, in two bytes."""
+    def _windows(self) -> str:
+        """Bits 12 to 23 of each address as a character, since one is found far faster than two."""
         windows = bytearray(2 * len(self))
         windows[::2] = self._column(_ADDRESS_AT + 1).translate(_HIGH_HALVES)
         windows[1::2] = self._column(_ADDRESS_AT + 2)
-        return windows
+        shifted = int.from_bytes(windows, "little") >> 4
+        return shifted.to_bytes(len(windows), "little").decode("utf-16-le")
 
     @cached_property
     def _large(self) -> set[int]:
@@ -357,13 +373,11 @@ class SymbolTable:
     def _covering(self, address: int) -> Symbol | None:
         if not self._code:
             return self._covering_exactly(address)
-        found = []
-        # The largest section nearly always has the answer, which spares sorting the others.
+        # The largest section nearly always has the answer, which spares reading the others.
         for rows in sorted(self._sections, key=len, reverse=True):
-            found.append(rows.covering(address))
-            if sized := _nearest(found[-1][0]):
+            if sized := _nearest(rows.holding(address)):
                 return sized
-        label = _nearest(each for rows in self._sections for each in rows.labels_before(address))
+        label, reach = self._label_nearby(address) or self._label_before(address)
         if label is None or label.address == address:
             return label
         # Assembly often has no sizes. With a complete table, such code runs to the next symbol.
@@ -371,7 +385,22 @@ class SymbolTable:
             section.address <= label.address and address < section.address + section.size
             for section in self._code
         )
-        return label if in_one_section and all(label.address >= end for _, end in found) else None
+        return label if in_one_section and label.address >= reach else None
+
+    def _label_before(self, address: int) -> tuple[Symbol | None, int]:
+        """Also how far the earlier symbols with a size reach."""
+        label = _nearest(each for rows in self._sections for each in rows.labels_before(address))
+        return label, max(rows.reach(address) for rows in self._sections)
+
+    def _label_nearby(self, address: int) -> tuple[Symbol, int] | None:
+        """The same with no sort, if it is in the address's window, as `_start` nearly always is."""
+        if any(rows.is_sorted for rows in self._sections):
+            return None
+        near = [each for rows in self._sections for each in rows.nearby(address)]
+        label = _nearest(each for each in near if not each.size)
+        if label is None or (label.address ^ address) >> _WINDOW_BITS:
+            return None
+        return label, max(each.address + each.size for each in near)
 
     def _covering_exactly(self, address: int) -> Symbol | None:
         """In a stripped file most addresses have no symbol, and learning so needs no sort."""
