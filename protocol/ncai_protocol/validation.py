@@ -49,6 +49,12 @@ def validate(method: Method, params: Params | list[Any], *, json: bool) -> Param
     return plain
 
 
+def prepare(*methods: str) -> None:
+    """Spares their first calls in msgpack the milliseconds that compiling a schema takes."""
+    for name in methods:
+        _compiled(name, False)
+
+
 def quote(text: str) -> str:
     """A client's text, made short and printable for a message."""
     return repr(text[:_QUOTED_CHARACTERS]) + ("..." if len(text) > _QUOTED_CHARACTERS else "")

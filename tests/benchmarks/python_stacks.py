@@ -67,10 +67,11 @@ def main(contenders, rounds):
         for contender, results in seen.items():
             each = " ".join(f"{seconds:.3f}" for seconds in results)
             print(f"Python stacks, {build}, {contender.__name__}: {each}", file=sys.stderr)
-        ours, in_full, theirs = map(median, seen.values())
-        print(
-            f"Python stacks, {whose} {cpython.config(build)['py_version']}: {ours:.3f} s brief,"
-            f" {in_full:.3f} s in full;"
-            f" py-spy dump --native {theirs:.3f} s, {theirs / ours:.2f} times as long;"
-            f" goal 1: {'met' if theirs >= ours else 'MISSED'}"
+        brief, in_full, theirs = map(median, seen.values())
+        ours = (
+            f"{kind} {seconds:.3f} s, py-spy / ncai {theirs / seconds:.2f}:"
+            f" {'met' if theirs >= seconds else 'MISSED'}"
+            for kind, seconds in (("brief", brief), ("in full", in_full))
         )
+        title = f"Python stacks, {whose} {cpython.config(build)['py_version']}"
+        print(f"{title}: py-spy dump --native {theirs:.3f} s", *ours, sep="; ")

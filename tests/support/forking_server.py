@@ -31,6 +31,7 @@ def _serve_forks(requests: socket.socket) -> NoReturn:
     from ncai_server.symbols.dwarf import libdw
 
     importlib.import_module(f"{_TRACER}.loop")
+    importlib.import_module("ncai_server.runtimes.cpython.runtime")
     machines.named(arch.host().name)
     libdw.available()
     gc.freeze()

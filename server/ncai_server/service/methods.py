@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from ncai_protocol import NCAI_VERSION, PROTOCOL, limits, openrpc
+from ncai_protocol import NCAI_VERSION, PROTOCOL, limits, openrpc, validation
 from ncai_protocol.errors import Code, RpcError
 from ncai_protocol.schema import contract
 from ncai_server import arch
@@ -93,6 +93,12 @@ class Methods:
         if session is not None and "control" in changed:
             self._sessions.announce_control(session, client)
         return _capabilities(held)
+
+
+def warm_up() -> None:
+    """What the first client would otherwise wait for, if it came for stacks."""
+    _version()
+    validation.prepare("server.hello", "session.attach", "stack.dump", "session.detach")
 
 
 def _error_name(client: Client, session: Session | None, params: Wire) -> Wire:

@@ -15,7 +15,7 @@ import trio
 from ncai_protocol.address import TcpAddress
 from ncai_protocol.framing import Framing
 from ncai_server import logs
-from ncai_server.service import access, audit, tls
+from ncai_server.service import access, audit, methods, tls
 from ncai_server.service.certificates import Identity
 from ncai_server.service.channel import Channel, over_socket, over_stdio
 from ncai_server.service.connection import Connection
@@ -108,6 +108,8 @@ class _Server:
                     nursery.start_soon(self._accept, listener)
                     if not listener.health:
                         _announce(listener)
+                if stdio is None:
+                    methods.warm_up()
                 await trio.sleep_forever()
         await self._sessions.tracers.shut_down(_DETACH_SECONDS)
         with trio.move_on_after(_FLUSH_SECONDS):

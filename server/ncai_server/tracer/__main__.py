@@ -2,13 +2,16 @@
 
 import gc
 import os
+import select
 import socket
 import sys
+from importlib import import_module
 
 from ncai_server import arch, logs
 from ncai_server.arch import machines
 from ncai_server.link.journal import Writer
 from ncai_server.linux import heap
+from ncai_server.symbols.dwarf import libdw
 from ncai_server.symbols.sources import Sources
 from ncai_server.tracer.loop import Loop
 
@@ -21,6 +24,10 @@ def main() -> None:
     loop = Loop(socket.socket(fileno=link), counter, Writer(journal), Sources.decode(sys.argv[4]))
     # The likeliest CPU, so that an attach does not wait for its decoder.
     machines.named(arch.host().name)
+    if not select.select([link], [], [], 0)[0]:
+        # A spare has time for what stacks need, and for the likeliest runtime.
+        libdw.available()
+        import_module("ncai_server.runtimes.cpython.runtime")
     # What the imports made lives for good; a collection need not walk it between two stops.
     gc.freeze()
     heap.keep_small()
