@@ -16,12 +16,13 @@ from ncai_server import arch
 from ncai_server.arch import machines
 from ncai_server.linux import procfs
 from ncai_server.linux.procfs import Region
+from ncai_server.profiling.images import Images
 from ncai_server.profiling.views import ImageView, Running, RunningView, own_vdso
 from ncai_server.runtimes import Runtimes
 from ncai_server.symbols import elf, files
 from ncai_server.symbols.elf import BadElfError, Elf
 from ncai_server.target.module import VDSO, Module
-from ncai_server.target.modules import Modules
+from ncai_server.target.modules import Changes, Modules
 from ncai_server.unwind.spots import Survey
 
 _MOST_UNLOADED = 64
@@ -41,6 +42,7 @@ class Code(Modules):
         super().__init__(RunningView(process, self._read), count(1), warn)
         self._process = process
         self._runtimes = Runtimes(self, count(1), process.identify)
+        self._images = Images(self)
         self._loaded: dict[_Key, Module | None] = {}
         self._files: dict[_Key, tuple[BinaryIO, int]] = {}
         """Each with the time of its last change."""
@@ -53,10 +55,15 @@ class Code(Modules):
         return iter(dict.fromkeys(filter(None, map(self._loaded.get, map(_key, self.view.code)))))
 
     def at(self, address: int) -> Module | None:
+        region = self._region_at(address)
+        return region and (self._loaded.get(_key(region)) or self._images.at(address))
+
+    def file_within(self, start: int, end: int) -> Module | None:
+        """Of a file, only the code is known."""
         code = self.view.code
-        index = bisect_right(code, address, key=lambda region: region.start)
-        region = code[index - 1] if index else None
-        return self._loaded.get(_key(region)) if region and address < region.end else None
+        first = bisect_right(code, start, key=lambda each: each.end)
+        last = bisect_left(code, end, key=lambda each: each.start)
+        return next(filter(None, map(self._loaded.get, map(_key, code[first:last]))), None)
 
     @property
     def survey(self) -> Survey:
@@ -73,6 +80,7 @@ class Code(Modules):
     def look_again(self) -> None:
         """Before newer records: what has been read of a runtime is older than they are."""
         self._survey = self._present = None
+        self._images.look_again()
 
     def read_map(self) -> None:
         """For what was mapped before the first record, or while records were lost."""
@@ -97,12 +105,20 @@ class Code(Modules):
 
     def close(self) -> None:
         self._runtimes.close()
+        for image in self.generated:
+            image.close()
         for key in list(self._loaded):
             self._drop(key)
 
+    def _region_at(self, address: int) -> Region | None:
+        code = self.view.code
+        index = bisect_right(code, address, key=lambda region: region.start)
+        return code[index - 1] if index and address < code[index - 1].end else None
+
     def _read(self, address: int, size: int) -> bytes:
         """Code comes from its file, which has no debugger's traps in it."""
-        module = self.at(address)
+        region = self._region_at(address)
+        module = self._loaded.get(_key(region)) if region else None
         if module and module.has_code_at(address):
             return module.unrelocated(address - module.bias, size) or self._process.read(
                 address, size
@@ -117,6 +133,8 @@ class Code(Modules):
         if module is None:
             with suppress(BadElfError, OSError):
                 module = self._vdso(region) if region.path == VDSO else self._module(region)
+            if module:
+                self._note(Changes([module], []))
         self._loaded[key] = module
         if len(self._loaded) > len(self.view.code) + _MOST_UNLOADED:
             mapped = set(map(_key, self.view.code))
@@ -124,6 +142,7 @@ class Code(Modules):
 
     def _drop(self, key: _Key) -> None:
         if module := self._loaded.pop(key):
+            self._note(Changes([], [module]))
             module.close()
         if key in self._files:
             self._files.pop(key)[0].close()

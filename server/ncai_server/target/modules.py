@@ -129,12 +129,14 @@ class Modules:
             module.close()
         changes = Changes(loaded, list(known.values()))
         if loaded or known:
-            self._unsearched = [
-                m for m in (*self._unsearched, *loaded) if m not in changes.unloaded
-            ]
-            if self.jit:
-                self.jit.take_in(changes)
+            self._note(changes)
         return changes
+
+    def _note(self, changes: Changes) -> None:
+        either = (*self._unsearched, *changes.loaded)
+        self._unsearched = [module for module in either if module not in changes.unloaded]
+        if self.jit:
+            self.jit.take_in(changes)
 
     def find_jits(self) -> "Registry | None":
         """The first call reads the names of every module's symbols, so nothing makes it idly."""

@@ -11,7 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from support.debuggee import Debuggee
+from ncai_server.linux import procfs
+from support import profiles
+from support.debuggee import Debuggee, until
 from support.foreign_packages import CONSTRAINTS, checked
 from support.ledger import start_traceable
 from support.programs import SOURCES, build, line_of
@@ -101,6 +103,20 @@ def test_llvm_code_is_in_stacks_and_stops_at_pending_breakpoints(wire, ir, engin
             assert process.stdout.readline() == f"{2 * argument + 1}\n"
             assert not target.call("breakpoint.list")["breakpoints"][0]["locations"]
         assert not warnings(target)
+
+
+def test_a_profile_names_code_that_was_registered_after_it_began(wire, tmp_path):
+    spin = "define i32 @scale(ptr %f, i32 %n) {\n br label %again\nagain:\n br label %again\n}"
+    (ir := tmp_path / "spin.ll").write_text(spin)
+    with running("llvmlite", "mcjit", ir) as process:
+        number = wire.call("profile.start", pid=process.pid, frequency=299)["profile"]
+        goal = procfs.cpu_time(process.pid) + 40
+        process.stdin.write("1\n")
+        until(lambda: procfs.cpu_time(process.pid) >= goal, "its work")
+        profile = wire.call("profile.stop", profile=number)
+    stack = profiles.commonest(profile, "scale")
+    assert "ffi_call" in stack["names"]
+    assert ("reason" in stack, profile["warnings"]) == (False, [])
 
 
 def test_wasmtime_code_has_its_c_source(wire):
