@@ -90,11 +90,13 @@ def test_a_client_on_another_host_debugs_debians_python_through_the_sidecar(
         target.detach()
     assert (proc_status(pid, "TracerPid"), code_of(pid)) == ("0", code)
 
-    dump = [sys.executable, "-m", "ncai", "stack", "1", "--server", announced(server, hosts[1])]
+    dump = [sys.executable, "-m", "ncai", "stack", "1", "--all-frames"]
+    dump += ["--server", announced(server, hosts[1])]
     shown = subprocess.run(
         hosts[0].command(*dump), env=environment(NCAI_TOKEN=TOKEN), capture_output=True, text=True
     )
     assert "Python/ceval.c:" in shown.stdout, shown.stderr
+    assert "<module> at <string>:" in shown.stdout
     with pytest.raises(ncai.errors.Unauthenticated):
         reach(server, "another token")
     assert set(podman("diff", app).splitlines()) == files
