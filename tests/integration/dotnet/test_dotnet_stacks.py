@@ -42,6 +42,10 @@ def lot(server, release):
             lambda: [v for v in versions(wire, "Parked.Hot") if v["tier"] == TIER1 and v["current"]]
         )
         own = own_threads(program)
+        if release == 8:
+            # Its own trace has no lines from a dynamic method on.
+            frames = own["emitted"].frames
+            frames[2] = frames[2]._replace(line=line("goes its way"))
 
         def settled():
             threads = {each["name"]: each for each in wire.call("stack.dump")["threads"]}
@@ -153,6 +157,13 @@ def test_native_frames_and_stubs_lie_between_the_managed_ones(lot):
     error = lot.wire.fails("INVALID_ADDRESS", "runtime.resolve", address=out["pc"])
     assert "IL_STUB_PInvoke" in error.message
     lot.wire.fails("INVALID_ADDRESS", "runtime.resolve", address=native["pc"])
+
+
+def test_a_precompiled_pinvoke_is_a_method_without_offsets(lot):
+    native, stub, caller = lot.threads[".NET Sockets"]["frames"][1:4]
+    assert native["function"] == "SystemNative_WaitForSocketEvents"
+    assert (stub["function"], stub.get("offset")) == ("Interop+Sys.WaitForSocketEvents", None)
+    assert caller["function"] == "System.Net.Sockets.SocketAsyncEngine.EventLoop"
 
 
 def test_a_dynamic_method_has_an_id_and_code_but_no_offsets(lot):

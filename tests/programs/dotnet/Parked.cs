@@ -7,6 +7,7 @@ using System;
 using System.Collections.Concurrent;
 using System.Collections.Generic;
 using System.Diagnostics;
+using System.IO.Pipes;
 using System.Linq;
 using System.Reflection.Emit;
 using System.Runtime.CompilerServices;
@@ -46,6 +47,7 @@ static class Parked
     static extern int tour_call(Callback callback, int value);
 
     static readonly BlockingCollection<string> stacks = new();
+    static readonly AnonymousPipeServerStream pipe = new(PipeDirection.In);
     static volatile bool cooled;
     static string missing = null;
     static AssemblyLoadContext context;
@@ -73,7 +75,9 @@ static class Parked
             ["async, with a long näme"] = () => Awaiting().Result,
         };
         foreach (var (name, way) in ways)
-            new Thread(() => way()) { Name = name, IsBackground = true }.Start();
+            new Thread(() => way()) { Name = name, IsBackground = true }.Start(); // goes its way
+        // This starts the thread that waits for sockets, in a P/Invoke stub that is precompiled.
+        _ = pipe.ReadAsync(new byte[1]);
         Console.WriteLine("ready");
         while (Console.ReadLine() is string command)
         {

@@ -41,6 +41,9 @@ class IlMaps:
     def of(self, code: Code) -> list[IlRange]:
         asking = self._asking
         method = method_at(asking, code.method)
+        # The stub of a P/Invoke is precompiled under that method's name, but not from its IL.
+        if code.precompiled and method.code is None and not method.code_slot:
+            return []
         # To find a generic method's instances the library goes through every type that is loaded.
         generic = not method.dynamic and not _is_definition(asking, method)
         if generic and self._stand_in and (found := self._through(self._stand_in, code)):
