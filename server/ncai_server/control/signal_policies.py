@@ -9,6 +9,7 @@ from ncai_server.control.reports import Policy, Report
 from ncai_server.control.thread import Thread
 from ncai_server.linux import procfs, signals
 from ncai_server.linux.signals import SignalInfo
+from ncai_server.process.repeats import is_repeated
 from ncai_server.runtimes.steering import Verdict
 
 
@@ -41,6 +42,10 @@ class SignalPolicies:
     def intercept(self, thread: Thread, info: SignalInfo, may_suspend: bool) -> list[Report]:
         thread.task.signal = info
         policy = self[info.number]
+        if info.number >= signals.FIRST_REAL_TIME:
+            piles_up = not policy.report and is_repeated(thread.task.tid, info)
+            is_own = piles_up and self._judge(thread, info) is Verdict.INTERNAL
+            thread.task.mergeable = info if is_own else None
         is_quiet = policy.passes and not policy.report and not _upsets_a_move(thread, info)
         if is_quiet or info.number == thread.injected:
             return []

@@ -116,6 +116,8 @@ class Task:
         """Waiting for a vfork child. It cannot be stopped, but stops before it runs again."""
         self.signal: SignalInfo | None = None
         """Intercepted, and to be delivered when it runs."""
+        self.mergeable: SignalInfo | None = None
+        """One of these means as much as any number in a row."""
         self.unsent: SignalInfo | None = None
         """Met while it ran code of ours, and which we may not send to it again."""
         self.slots: tuple[Slot, ...] = ()

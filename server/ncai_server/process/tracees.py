@@ -17,7 +17,7 @@ from ncai_server.arch.machine import Trap
 from ncai_server.linux import procfs, ptrace, signals
 from ncai_server.linux.ptrace import Event, Run
 from ncai_server.linux.signals import SignalInfo
-from ncai_server.process import restarts, stops
+from ncai_server.process import repeats, restarts, stops
 from ncai_server.process.births import shares_memory
 from ncai_server.process.cpus import machine_of
 from ncai_server.process.queued import queued_faults
@@ -193,10 +193,16 @@ class Tracees:
     def accept(self, tid: int, status: int) -> bool:
         """Takes a status from waitpid. Returns whether the reflex has dealt with it."""
         task = self._tasks.get(tid)
-        event = status >> 16
         try:
             if status == _TRAPPED and task and task.process.reflex(task):
                 return True
+            # A stop of any kind uses up an interrupt, so this one has to stand for it.
+            if task and task.mergeable and not task.interrupted:
+                last = repeats.drop_all_but_last(task, status, self.descriptor, WAIT_OPTIONS)
+                if last is None:
+                    return False
+                status = last
+            event = status >> 16
             if not os.WIFSTOPPED(status):
                 self._unannounced.pop(tid, None)
                 if task:
@@ -338,7 +344,7 @@ class Tracees:
         self._tasks[pid] = task.process.tasks[pid] = task
         task.state, task.interrupted, task.in_syscall = State.STOPPED, False, True
         task.can_listen = False
-        task.slots = ()
+        task.slots, task.mergeable = (), None
         self._push(task, stops.Execed())
 
     def _exiting(self, tid: int, task: Task | None) -> None:

@@ -2,6 +2,7 @@
 
 import random
 import re
+import signal
 import time
 from contextlib import contextmanager
 from itertools import groupby
@@ -9,7 +10,7 @@ from itertools import groupby
 import pytest
 
 from support import dotnet
-from support.debuggee import until
+from support.debuggee import proc_status, until
 from support.dotnet_oracles import is_whole
 from support.java_oracles import managed, outline, thread_named
 from support.wire import Wire, dial
@@ -17,6 +18,7 @@ from support.wire import Wire, dial
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(900)]
 
 SUSPENSIONS = 200
+PILE = 300
 TIER1, OSR = 4, 6
 WAYS = {
     "unoptimised": {
@@ -70,16 +72,15 @@ def versions(wire, name, tier):
 
 
 def run_to(wire, *addresses, **options):
-    """The thread that gets to one of them first."""
+    """Of a suspended program. One that ran might get there early, and be sent on again."""
     places = [
         wire.call("breakpoint.set", address=address, mechanism="hardware", **options)
         for address in addresses
     ]
     wire.call("session.resume")
-    thread = wire.next_event("breakpoint")["thread"]
+    wire.next_event("breakpoint")
     for place in places:
         wire.call("breakpoint.clear", breakpoint=place["breakpoint"])
-    return thread
 
 
 def stacks_of_a_round(wire, thread):
@@ -154,9 +155,9 @@ def busy(server, release):
 
 def test_random_suspensions_of_a_program_that_collects_and_throws(busy):
     threads = [thread_named(busy, f"busy-{n}") for n in range(2)]
-    stacks = []
+    stacks, chance = [], random.Random(10)
     for turn in range(SUSPENSIONS):
-        time.sleep(random.uniform(0, 0.002))
+        time.sleep(chance.uniform(0, 0.002))
         busy.call("thread.suspend", thread=threads[turn % 2])
         stacks.append(busy.call("stack.trace", thread=threads[turn % 2]))
         busy.call("thread.resume", thread=threads[turn % 2])
@@ -167,31 +168,53 @@ def test_random_suspensions_of_a_program_that_collects_and_throws(busy):
             check_worker(stack)
 
 
+def hold_up_a_collection(wire):
+    """Suspends a thread where it cannot stop for one, in a call that is about to end.
+
+    Returns it and the call's `ret` instructions, once the collector has signalled it.
+    """
+    [version] = until(lambda: versions(wire, "Busy.Fibonacci", TIER1))
+    listing = wire.call("code.disassemble", address=version["address"], count=60)["instructions"]
+    own = [each for each in listing if each["address"] < version["address"] + version["size"]]
+    body = next(each["address"] for each in own if each["text"].startswith("cmp"))
+    thread = thread_named(wire, "busy-0")
+    wire.call("session.suspend")
+    run_to(wire, body, thread=thread, suspend="thread", condition="(int) $rdi < 2")
+    until(lambda: int(proc_status(thread, "SigPnd"), 16) >> signal.SIGRTMIN - 1 & 1)
+    return thread, [each["address"] for each in own if each["text"] == "ret"]
+
+
+def test_a_thread_is_not_kept_from_running_by_the_signals_that_have_piled_up(busy):
+    thread, returns = hold_up_a_collection(busy)
+    collector = int(proc_status(thread, "Tgid"))
+
+    def naps():
+        return int(proc_status(collector, "voluntary_ctxt_switches"))
+
+    # After each, .NET 8 sends another signal. The handler's first call is of `getpid`.
+    before = naps()
+    until(lambda: naps() > before + PILE)
+    counter = busy.call("breakpoint.set", function="getpid", thread=thread, ignore=10**6)
+    run_to(busy, *returns, thread=thread)
+    [counted] = busy.call("breakpoint.list")["breakpoints"]
+    busy.call("breakpoint.clear", breakpoint=counter["breakpoint"])
+    busy.call("session.resume")
+    assert 0 < counted["hits"] < PILE / 2
+
+
 def test_a_return_that_is_hijacked_for_a_collection_leads_to_its_caller(busy, release):
     [entry] = addresses_in_the_runtime(busy, release, rb"\x50\x55\x53\x41\x57\x41\x56\x41\x55")
-    thread = run_to(busy, entry)
-    stacks = list(stacks_until(busy, thread, "call"))
+    thread, returns = hold_up_a_collection(busy)
+    run_to(busy, *returns, thread=thread)
+    at_return, *in_stub, in_runtime = stacks = list(stacks_until(busy, thread, "call"))
     for stack in stacks:
-        assert not stack["truncated"], outline(stack)
-    assert {stack["frames"][0]["function"] for stack in stacks[:-1]} == {"hijacked return"}
-    assert len({(s["frames"][1]["pc"], s["frames"][1]["stackAddress"]) for s in stacks[:-1]}) == 1
-    check_worker(stacks[-1])
-
-    # A method that is stopped at its `ret` is hijacked there.
-    [version] = until(lambda: busy.call("session.resume") == {} and fibonacci(busy))
-    listing = busy.call("code.disassemble", address=version["address"], count=60)["instructions"]
-    end = version["address"] + version["size"]
-    returns = [i["address"] for i in listing if i["text"] == "ret" and i["address"] < end]
-    thread = run_to(busy, *returns, condition=f"*(unsigned long *) $rsp == {entry}")
-    before, after = stacks_until(busy, thread, "ret")
-    check_worker(before)
-    assert before["frames"][1]["pc"] == after["frames"][1]["pc"]
-    assert after["frames"][0]["pc"] == entry
+        check_worker(stack)
+    assert at_return["frames"][0]["function"] == "Busy.Fibonacci"
+    assert in_stub[0]["frames"][0]["pc"] == entry
+    assert {stack["frames"][0]["function"] for stack in in_stub} == {"hijacked return"}
+    callers = [stack["frames"][1] for stack in (at_return, *in_stub)] + [in_runtime["frames"][2]]
+    assert len({(caller["pc"], caller["stackAddress"]) for caller in callers}) == 1
     busy.call("session.resume")
-
-
-def fibonacci(wire):
-    return versions(wire, "Busy.Fibonacci", TIER1)
 
 
 def test_a_switch_of_context_leads_to_where_it_goes(busy, release):
@@ -199,8 +222,10 @@ def test_a_switch_of_context_leads_to_where_it_goes(busy, release):
     pattern = rb"\x48\x8b\xaf\xa0\0\0\0\x4c\x8b\x87|\x49\x8b\xaa\xa0\0\0\0"
     switches = addresses_in_the_runtime(busy, release, pattern)
     assert switches
+    thread = thread_named(busy, "busy-0")
+    busy.call("session.suspend")
     for switch in switches:
-        thread = run_to(busy, switch, thread=thread_named(busy, "busy-0"))
+        run_to(busy, switch, thread=thread)
         _, *during, arrived = stacks_until(busy, thread, ("iretq", "jmp rax"))
         for stack in during:
             check_worker(stack)
