@@ -13,6 +13,7 @@ from statistics import median
 from benchmarks import (
     big_core,
     commands,
+    dotnet_stacks,
     java_stacks,
     python_stacks,
     sampling,
@@ -29,7 +30,7 @@ MEMORY = "tracer_memory"
 def main():
     rated = [module.name for module in pkgutil.iter_modules(workloads.__path__)]
     names = [*rated, *stack_dumps.WORKLOADS, "java_stacks", MEMORY, "help", "trace"]
-    names += ["python_stacks", "sampling", "big_core"]
+    names += ["python_stacks", "dotnet_stacks", "sampling", "big_core"]
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("peers", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("workloads", nargs="*", help=f"some of {', '.join(names)}")
@@ -62,6 +63,8 @@ def main():
         java_stacks.main(contenders, arguments.rounds)
     if "python_stacks" in (arguments.workloads or names):
         python_stacks.main(contenders, arguments.rounds)
+    if "dotnet_stacks" in (arguments.workloads or names):
+        dotnet_stacks.main(contenders, arguments.rounds)
     if MEMORY in (arguments.workloads or names):
         tracer_memory.main()
     if "sampling" in (arguments.workloads or names):
