@@ -16,6 +16,8 @@ MOST_FRAMES = 1_000_000
 _MOST_SWITCHES = 256
 # A program's entry point calls its first function within this many bytes.
 _ENTRY_CODE = 96
+# And a new thread within this many.
+_CHILD_CODE = 32
 _DOUBLE = 8
 _MOST_MADE_UP = 32
 
@@ -350,9 +352,20 @@ class NativeFrame:
         rule = guessed(abi.just_called, "code", abi)
         if not spot.in_call and self._is_plausible(rule, after_call=True):
             return rule
+        if self.callee is None and self._is_newborn():
+            return Rule(abi.sp, 0, {}, outermost=True)
         if not libdw.available():
             raise BrokenStack(f"{self._name} has no frame pointer, and {libdw.MISSING}")
         raise BrokenStack(f"{self._name} has neither call frame information nor a frame pointer")
+
+    def _is_newborn(self) -> bool:
+        """Whether `clone` has just returned 0. libc has no call frame information there."""
+        abi, view, pc = self.walk.abi, self.walk.survey.view, self.spot.pc
+        return (
+            abi.syscall_before(view.read, pc) is not None
+            and any(abi.starts_thread(view.read, pc + ahead) for ahead in range(_CHILD_CODE))
+            and self.word(view.machine.abi.integer_results[0]) == 0
+        )
 
     def _is_in_chain(self, rule: Rule) -> bool:
         """Whether frame pointers lead on to a real call, through code without unwind data alone.

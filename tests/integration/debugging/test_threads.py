@@ -110,6 +110,14 @@ def test_a_new_thread_can_be_held_before_it_runs(launch):
     assert (ending["kind"], ending["thread"]) == ("threadEnd", event["thread"])
 
 
+@pytest.mark.only_on("x86_64", reason="it depends on libc's clone")
+def test_a_thread_that_has_not_run_has_a_whole_stack(launch):
+    target = launch("calls", 1, 1)
+    target.call("event.setMode", kind="threadStart", enabled=True, suspend="thread")
+    stack = target.call("stack.trace", thread=target.run()["thread"])
+    assert (len(stack["frames"]), stack["truncated"]) == (1, False)
+
+
 def test_the_session_outlives_the_main_thread(launch):
     target = launch("children", "main-exits")
     target.call("session.resume")
