@@ -40,7 +40,7 @@ def _install(prefix: Path, packages: tuple[str, ...]) -> None:
     if not shutil.which("micromamba"):
         pytest.fail(f"micromamba is not on PATH; it is needed to install {wanted}", pytrace=False)
     shutil.rmtree(prefix, ignore_errors=True)
-    command = ["micromamba", "create", "--yes", "--quiet", "--override-channels"]
+    command = ["micromamba", "create", "--yes", "--quiet", "--no-pyc", "--override-channels"]
     command += ["--channel=conda-forge", f"--root-prefix={CACHE / 'root'}", f"--prefix={prefix}"]
     done = subprocess.run(
         [*command, *packages], stdin=subprocess.DEVNULL, capture_output=True, text=True

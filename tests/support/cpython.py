@@ -21,7 +21,7 @@ PACKAGES = {
 }
 """conda-forge's: linked statically, with symbols and DWARF. A `t` is for free-threaded."""
 VERSIONS = tuple(PACKAGES)
-UNKNOWN = {"3.9": "python=3.9.23", "3.15": "python=3.15.1"}
+UNKNOWN = {"3.9": "python=3.9.23"}
 OTHERS = {"debian": "/usr/bin/python3", "debug": "/usr/bin/python3-dbg", "own": sys.executable}
 """Debian's stripped one, its `--with-pydebug` one, and the one that runs the tests."""
 

@@ -51,12 +51,14 @@ def test_python_frames_go_on_where_the_native_stack_is_cut_or_switched(version, 
     with Resting(version) as program:
         program.tell(f"sys.path.append({str(tmp_path)!r})")
         program.tell("start(cut_at_the_top), start(cut_in_the_middle), start(in_a_greenlet)")
+        program.tell("start(in_a_cut_greenlet)")
         scenes = checked_scenes(wire, program)
     assert scenes["cut_at_the_top"]["truncated"]
     assert scenes["cut_in_the_middle"]["truncated"]
     wanted = ["inner", "natives", "call_opaquely", "cut_in_the_middle"]
     assert outline(scenes["cut_in_the_middle"], "call_opaquely")[-4:] == wanted
-    assert outline(scenes["in_a_greenlet"], "call_back")[-2:] == ["call_back", "natives"]
+    for name in ("in_a_greenlet", "in_a_cut_greenlet"):
+        assert outline(scenes[name], "call_back")[-2:] == ["call_back", "natives"]
 
 
 @pytest.mark.parametrize("version", KINDS)
@@ -125,21 +127,53 @@ def test_a_stripped_program_that_has_cpython_linked_in_and_exports_none_of_it(wi
     assert runtime["version"] == config["py_version"]
 
 
-@pytest.mark.parametrize("version", cpython.UNKNOWN)
-def test_an_unknown_version_has_native_frames_and_the_reason(version, wire):
-    with cpython.Python(
-        [cpython.python(version), "-IS", "-uc", "print('ready'); input()"]
-    ) as program:
+def publishing(word, value):
+    """Code that changes one word of `_Py_DebugOffsets`, which CPython itself never reads."""
+    runtime = "addressof(c_char.in_dll(pythonapi, '_PyRuntime'))"
+    return f"from ctypes import *; c_uint64.from_address({runtime} + 8 * {word}).value = {value}"
+
+
+@pytest.mark.parametrize(
+    ("version", "code", "why"),
+    [
+        ("3.9", "", "this is CPython 3.9.23, and only 3.10 to 3.14 can be read"),
+        ("3.14", publishing(1, 0x030F01F0), "is CPython 3.15.1, and only 3.10 to 3.14 can be read"),
+        (
+            "3.14",
+            publishing(1, 0x030E00B2),
+            "is CPython 3.14.0b2, and a pre-release cannot be read",
+        ),
+        ("3.13", publishing(23, 80), "laid out as 3.13 is: it has current_frame at 80, not at 72"),
+    ],
+    ids=["older", "newer", "beta", "patched"],
+)
+def test_an_unknown_version_has_native_frames_and_the_reason(version, code, why, wire):
+    argv = [cpython.python(version), "-IS", "-uc", f"{code}\nprint('ready'); input()"]
+    with cpython.Python(argv) as program:
         await_rest(program.pid)
         target = attach(wire, program.pid)
         [stack] = dump(target).values()
         [runtime] = target.call("runtime.list")["runtimes"]
         target.call("session.detach")
-    number = cpython.UNKNOWN[version].removeprefix("python=")
-    why = f"this is CPython {number}, and only 3.10 to 3.14 can be read"
-    assert stack["runtimeProblem"] == runtime["problem"] == why
+    assert stack["runtimeProblem"] == runtime["problem"]
+    assert runtime["problem"].endswith(why)
     assert not python_frames(stack)
     assert not stack["truncated"]
+
+
+def test_a_frame_whose_line_table_is_too_long_has_no_line(wire):
+    code = (
+        "def serve(): print('ready'); input()\n"
+        "table = serve.__code__.co_linetable + bytes(9 << 20)\n"
+        "serve.__code__ = serve.__code__.replace(co_linetable=table)\n"
+        "serve()"
+    )
+    with cpython.Python([cpython.python("debian"), "-IS", "-uc", code]) as program:
+        await_rest(program.pid)
+        target = attach(wire, program.pid)
+        [stack] = dump(target).values()
+        target.call("session.detach")
+    assert places(stack) == [("serve", "<string>", None), ("<module>", "<string>", 4)]
 
 
 @pytest.mark.parametrize("version", ["3.10", "3.13"])

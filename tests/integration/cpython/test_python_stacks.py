@@ -39,8 +39,10 @@ def target(program, server):
 
 
 @pytest.fixture(scope="module")
-def dump(target):
-    return {each["thread"]: each for each in target.call("stack.dump")["threads"]}
+def dump(version, target):
+    """An interpreter's own lines take a second to read, and add nothing that depends on it."""
+    threads = target.call("stack.dump", brief=version not in ("3.14", "debian"))["threads"]
+    return {each["thread"]: each for each in threads}
 
 
 def scene(dump, name):

@@ -152,6 +152,11 @@ def in_a_greenlet():
     greenlet.greenlet(natives).switch()
 
 
+def in_a_cut_greenlet():
+    """As under gevent, where other greenlets write over the frames that one was started from."""
+    callers.hide(in_a_greenlet)
+
+
 def start(scene):
     threading.Thread(target=scene, name=f"the scene of {scene.__name__}", daemon=True).start()
     arrived.acquire()

@@ -13,7 +13,8 @@ from ncai_server.text import decode
 from ncai_server.unwind.generated import Call
 
 _LONGEST_NAME = 4096
-_LONGEST_TABLE = 16 << 20
+_ROOM_FOR_TABLES = 8 << 20
+"""For all the line tables of one look, since any number of frames may lead to a huge one."""
 _MOST_IDS = 1 << 16
 _TAGS = 3
 """The bits of a reference that 3.14 keeps flags in."""
@@ -62,6 +63,7 @@ class Codes:
         self._at = layout
         self._ids = ids
         self._bodies: dict[int, _Body] = {}
+        self._room = _ROOM_FOR_TABLES
 
     def call(self, frame: int) -> Call | None:
         """None for a frame that `traceback` would not show."""
@@ -112,10 +114,17 @@ class Codes:
             size, prologue = objects.length(memory.word(code + at.co_code)), 0
         else:
             size, prologue = 2 * objects.length(code), 2 * memory.int32(code + at.co_firsttraceable)
-        table = objects.data(memory.word(code + at.co_linetable), _LONGEST_TABLE)
+        table = self._table(memory.word(code + at.co_linetable))
         lines = Lines(table, identity.first_line, at.minor)
         body = self._bodies[code] = _Body(identity, self._ids.of(identity), size, prologue, lines)
         return body
+
+    def _table(self, address: int) -> bytes:
+        """Empty if there is no room, as part of one could end in a wrong line."""
+        fits = self._objects.length(address) <= self._room
+        table = self._objects.data(address, self._room if fits else 0)
+        self._room -= len(table)
+        return table
 
     def _bytecode(self, code: int, frame: int) -> int:
         """Without the GIL, each thread specialises a copy of its own."""

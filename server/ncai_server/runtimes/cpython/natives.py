@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
+from itertools import chain
 
 from ncai_server.target.module import Module
 from ncai_server.unwind.frames import BrokenStack, NativeFrame
@@ -35,7 +36,7 @@ class Natives:
     def is_foreign(self, address: int) -> bool:
         """Whether it is surely in the frame of another module."""
         with suppress(BrokenStack):
-            for frame in outwards(self._frame):
+            for frame in chain(inwards(self._frame.callee), outwards(self._frame)):
                 if frame.sp <= address < frame.cfa:
                     is_other = frame.spot.module not in (None, self._interpreter)
                     return is_other and not frame.rule.guess
