@@ -48,6 +48,11 @@ class Sleepers:
                 if thread.stopped and not thread.suspended and thread.task.context.restarting:
                     self._glimpsed[thread] = LiveThread(self._program, thread)
 
+    @property
+    def places(self) -> set[int]:
+        """Where they sleep."""
+        return {state.pc for state in self._glimpsed.values()}
+
     def walk(self, depth: int, attend: Callable[[], None]) -> None:
         """While they run. `attend` serves the threads that stop meanwhile."""
         regions = self._program.view.regions()

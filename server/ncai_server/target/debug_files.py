@@ -117,6 +117,12 @@ class DebugFiles:
                 return None
         return self._debug_frame[0] if self._debug_frame else None
 
+    def read_ahead(self) -> None:
+        """Starts on what `info` would wait for, unless that is a download."""
+        file = None if self._settled or not libdw.available() else self._local
+        if file and file.path not in self._jobs and self._read(file, opening.has_dwarf):
+            self._jobs[file.path] = Job(self, *self._reading(file.elf), is_download=False)
+
     def _load(self) -> None:
         file = self._file() if libdw.available() else None
         if not file or not self._read(file, opening.has_dwarf):
@@ -145,11 +151,11 @@ class DebugFiles:
         )
 
     def _image(self, file: DebugFile) -> Image | None:
-        def read(elf: Elf) -> Image:
-            title = f"Reading the debug information of {self._name}"
-            return self._run(file.path, title, lambda job: opening.read_image(elf, job.say))
+        return self._read(file, lambda elf: self._run(file.path, *self._reading(elf)))
 
-        return self._read(file, read)
+    def _reading(self, elf: Elf) -> tuple[str, Callable[[Job[Image]], Image]]:
+        title = f"Reading the debug information of {self._name}"
+        return title, lambda job: opening.read_image(elf, job.say)
 
     def _split_units(self, name: bytes, directory: bytes, unit_id: int) -> Iterator[Image]:
         for file in self._finder.split_files(name, directory):

@@ -1,46 +1,54 @@
 """Frames of managed methods and of the stubs between them, from any instruction."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from ncai_server.runtimes.coreclr import hand_written, unwind_data
 from ncai_server.runtimes.coreclr.code import Code
 from ncai_server.runtimes.coreclr.hand_written import HIJACK_ENTRY
 from ncai_server.runtimes.coreclr.transitions import Transitions
+from ncai_server.runtimes.interface import UnreadableError
 from ncai_server.symbols.dwarf import constants as dw
 from ncai_server.symbols.dwarf.operations import Op
 from ncai_server.target.module import Module
 from ncai_server.unwind.frames import NativeFrame
-from ncai_server.unwind.generated import Shape
+from ncai_server.unwind.generated import Call, Shape
 from ncai_server.unwind.rules import Rule, leading_to
 
 _WORD = 8
 _MOST_PUSHED_BY_A_STUB = 3
 
 
+class _Place(NamedTuple):
+    """What all frames at one address have in common."""
+
+    rule: Rule | None
+    name: str | None
+    calls: tuple[Call, ...] = ()
+    problem: str | None = None
+    """Why its call has no offset."""
+
+
 class Frames:
-    """Its methods may raise UnreadableError."""
+    """For one look. Its methods may raise UnreadableError."""
 
     def __init__(self, module: Module, code: Code, transitions: Transitions) -> None:
         self._module = module
         self._code = code
         self._transitions = transitions
+        self._places: dict[tuple[int, bool], _Place | None] = {}
 
     def shape(self, frame: NativeFrame) -> Shape | None:
-        pc, code = frame.spot.pc, self._code
-        in_call = frame.spot.in_call and not self._has_faulted(frame)
-        address = pc - in_call
-        compiled = code.compiled_at(address)
-        name = None if compiled else code.stub_name(address)
-        if not compiled and not name:
+        key = frame.spot.pc, frame.spot.in_call and not self._has_faulted(frame)
+        if key not in self._places:
+            self._places[key] = self._place(*key)
+        if (place := self._places[key]) is None:
             return None
-        rule: Rule | str
-        if function := code.function_at(address):
-            rule = unwind_data.rule_at(code.memory, function, pc, in_call)
-        else:
-            rule = self._out_of_stub(frame)
+        frame.walk.problem = frame.walk.problem or place.problem
+        rule = place.rule or self._out_of_stub(frame)
         if isinstance(rule, Rule):
             rule = self._past_hijack(frame, rule)
-        return Shape(rule, name, (compiled.call_at(address),) if compiled else ())
+        return Shape(rule, place.name, place.calls)
 
     def correction(self, frame: NativeFrame) -> Shape | None:
         """For a frame of the runtime's own library, if its call frame information is wrong."""
@@ -58,6 +66,21 @@ class Frames:
         # The threads' records are of a later moment than a sample.
         call = None if frame.walk.survey.sample else self._transitions.call_out_above(frame.sp)
         return call and leading_to(frame.walk.abi, frame.sp, *call, guess="runtime")
+
+    def _place(self, pc: int, in_call: bool) -> _Place | None:
+        code, address = self._code, pc - in_call
+        compiled = code.compiled_at(address)
+        name = None if compiled else code.stub_name(address)
+        if not compiled and not name:
+            return None
+        function = code.function_at(address)
+        rule = function and unwind_data.rule_at(code.memory, function, pc, in_call)
+        if not compiled:
+            return _Place(rule, name)
+        try:
+            return _Place(rule, None, (compiled.call_at(address),))
+        except UnreadableError as error:
+            return _Place(rule, None, (compiled.method.call(None, False),), error.message)
 
     def _has_faulted(self, frame: NativeFrame) -> bool:
         callee = frame.callee

@@ -141,6 +141,9 @@ def _rehearse(request: Request, depth: int) -> Sleepers | None:
     if not all(look.runtime.interpreter() for look in looks):
         with _paused(request):
             sleepers.glance(control.threads.live)
+    # Unpacking libc's lines takes another core as long as a runtime's tables take this one.
+    for module in filter(None, map(control.program.loader.known.at, sleepers.places)):
+        module.debug_files.read_ahead()
     for look in looks:
         # To answer, it loads the runtime's tables. The stacks will say why if it cannot.
         with contextlib.suppress(UnreadableError):

@@ -11,6 +11,7 @@ from ncai_server.runtimes.memory import torn
 
 Subject = Interface | int
 
+_E_FAIL = 0x80004005
 _CUT_SHORT = 0x80131C49
 """CORDBG_E_READVIRTUAL_FAILURE."""
 
@@ -72,12 +73,18 @@ class Asking(Connection):
     def rows(
         self, what: str, layout: struct.Struct, subject: Subject, slot: int, *arguments: Argument
     ) -> list[tuple[int, ...]]:
-        """As `text`, for an array. Methods of IXCLRData* take the length before the buffer."""
+        """As `text`, for an array.
+
+        Methods of IXCLRData* take the length before the buffer, and fail if they have no array.
+        """
         room = _USUAL_ROWS
         while room <= _MOST_ROWS:
             out, needed = bytearray(layout.size * room), bytearray(4)
             pair = (out, needed) if subject is Interface.SOS else (needed, out)
-            check(self.call(subject, slot, *arguments, room, *pair), what)
+            result = self.call(subject, slot, *arguments, room, *pair)
+            if result == _E_FAIL and subject is not Interface.SOS:
+                return []
+            check(result, what)
             # Some methods stop counting when the array is full.
             if (count := number(needed)) < room:
                 return list(layout.iter_unpack(out[: count * layout.size]))

@@ -50,6 +50,8 @@ class Connection:
         self._child: Child | None = None
         self._interfaces: dict[Interface, int] = {}
         self._used = False
+        self.answers: dict[tuple[int, ...], tuple[int, ...]] = {}
+        """For what is often asked twice. They last as long as the memory that they are from."""
         self._busy_at_flush = 0.0
         self._failures: deque[float] = deque(maxlen=_MOST_FAILURES)
         self._problem: str | None = None
@@ -133,6 +135,7 @@ class Connection:
 
     def forget(self) -> None:
         """What has been read of the target."""
+        self.answers.clear()
         if self._child and self._used:
             self._child.forget_memory()
             self.tell(Interface.PROCESS, _FLUSH)

@@ -16,7 +16,6 @@ from ncai_server.runtimes.coreclr.dac.methods import code_at, from_token, method
 _INSTANCES_AT = 27  # IXCLRDataProcess
 _ADDRESS_MAP, _ENTRY_ADDRESS = 14, 19  # IXCLRDataMethodInstance
 _ENTRY = struct.Struct("<i4xQ16x")
-_E_FAIL = 0x80004005
 _ROW = 0xFFFFFF
 
 
@@ -71,8 +70,6 @@ class IlMaps:
             entry = instance and entry_of(asking, instance)
             if entry != code.start:
                 return entry, None
-            if asking.call(instance, _ADDRESS_MAP, 0, bytearray(4), 0) == _E_FAIL:
-                return entry, []
             return entry, _ranges(code, asking.rows("an IL map", _ENTRY, instance, _ADDRESS_MAP))
 
 

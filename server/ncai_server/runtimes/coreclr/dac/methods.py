@@ -43,11 +43,12 @@ def code_at(asking: Asking, address: int) -> Code | None:
 
 def method_at(asking: Asking, method: int, code: int = 0) -> Method:
     """With `code`, the answer's `code` and `rejit` are those of that version."""
-    out, what = bytearray(_METHOD.size), f"the method at {method:#x}"
-    check(asking.call(Interface.SOS, METHOD_DATA, method, code, out, 0, 0, 0), what)
-    has_code, dynamic, entry, slot, echo, owner, module, token, active, asked, count = (
-        _METHOD.unpack(out)
-    )
+    key, what = (METHOD_DATA, method, code), f"the method at {method:#x}"
+    if (answer := asking.answers.get(key)) is None:
+        out = bytearray(_METHOD.size)
+        check(asking.call(Interface.SOS, *key, out, 0, 0, 0), what)
+        answer = asking.answers[key] = _METHOD.unpack(out)
+    has_code, dynamic, entry, slot, echo, owner, module, token, active, asked, count = answer
     if echo != method or token >> 24 != _METHOD_DEF or not owner or not module:
         raise damaged(f"{what} is not one")
     rejit = asked if code else active
@@ -97,6 +98,11 @@ def module_at(asking: Asking, module: int) -> ManagedModule:
 
 def _header(asking: Asking, address: int) -> tuple[int, ...]:
     """All zeros if there is none."""
-    out = bytearray(_HEADER.size)
-    result = asking.about_code(Interface.SOS, _CODE_HEADER, address, out)
-    return _HEADER.unpack(bytes(len(out)) if failed(result) else out)
+    key = _CODE_HEADER, address
+    if (answer := asking.answers.get(key)) is None:
+        out = bytearray(_HEADER.size)
+        result = asking.about_code(Interface.SOS, *key, out)
+        answer = asking.answers[key] = _HEADER.unpack(bytes(len(out)) if failed(result) else out)
+        if start := answer[3]:
+            asking.answers[_CODE_HEADER, start] = answer
+    return answer
