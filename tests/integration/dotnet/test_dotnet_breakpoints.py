@@ -1,9 +1,11 @@
 """Breakpoints in .NET code, in every tier and from the first call."""
 
+import os
 import shutil
+from signal import SIGKILL, SIGSTOP
 
-from support import dotnet
-from support.debuggee import raw_memory, until
+from support import dac, dotnet
+from support.debuggee import proc_status, raw_memory, until
 from support.programs import SOURCES
 from support.steered import names, place
 from support.steered_clr import (
@@ -162,6 +164,41 @@ def test_an_assembly_that_is_loaded_again_is_found_again(wire, release):
             assert target.ask(f"plugin {plugin}") == 101
             assert target.ask("fact 4") == 24
             assert target.now(made)["hits"] == hits
+
+
+def test_code_that_could_not_be_looked_at_is_found_later(wire):
+    with attached(wire, 10) as target:
+        made = target.break_at("Steered.Fact", suspend="none")
+        tracer = int(proc_status(target.pid, "TracerPid"))
+        [sandbox] = dac.sandboxes(tracer)
+        assert target.ask("small 1") == 3
+        # It dies over a question about that very method.
+        os.kill(sandbox, SIGSTOP)
+        target.clr.tell("fact 2")
+        until(lambda: proc_status(target.pid, "State") + proc_status(tracer, "State") == "tS")
+        os.kill(sandbox, SIGKILL)
+        assert target.clr.hear() == "2"
+        assert "cannot be looked for" in wire.next_event("breakpointChanged")["message"]
+        while not wire.next_event("breakpointChanged")["addresses"]:
+            pass
+        before = target.now(made)["hits"]
+        assert (target.ask("fact 3"), target.now(made)["hits"]) == (6, before + 3)
+
+
+def test_the_hooks_are_taken_out_after_a_lost_tracer(wire):
+    # Nothing is compiled in the background, so no thread meets a trap before the repair.
+    with attached(wire, 10, TieredCompilation=0) as target:
+        code = target.call("module.info", module="libcoreclr.so")["segments"]
+        [(start, size)] = [
+            (each["address"], each["size"]) for each in code if each["kind"] == "code"
+        ]
+        before = raw_memory(target.pid, start, size)
+        target.break_at("Steered.Work")
+        assert raw_memory(target.pid, start, size) != before
+        os.kill(int(proc_status(target.pid, "TracerPid")), SIGKILL)
+        assert wire.next_event("detach")["reason"] == "tracerLost"
+        assert raw_memory(target.pid, start, size) == before
+        assert target.ask("work 3") == worked(3)
 
 
 def test_a_build_without_known_hooks_is_polled(wire, tmp_path):

@@ -1,11 +1,14 @@
 """Images of the GDB JIT interface are modules, with all that a module has."""
 
+import os
+import signal
+
 import pytest
 
 from support import cores, tiny_jit
 from support.containers import Container, image, sidecar
 from support.cpu import CPU
-from support.debuggee import Debuggee, has_trap, raw_memory
+from support.debuggee import Debuggee, has_trap, proc_status, raw_memory
 from support.ledger import code_of
 from support.stacks import await_sleep
 from support.tiny_jit import Jit, attach, compiled, images, line, places, through, warnings
@@ -234,6 +237,17 @@ def test_a_forked_child_keeps_data_that_has_replaced_a_trap(wire, jit):
     jit.ask("unregister", first.entry)
     jit.put(CPU.trap, address)
     assert jit.ask("inherited", address) == CPU.trap[0]
+
+
+def test_the_hook_and_the_traps_are_taken_out_after_a_lost_tracer(wire, jit):
+    installed, target = jit.install(compiled()), attach(wire, jit)
+    [address] = target.break_at("scale")["addresses"]
+    assert has_trap(jit.pid, address)
+    assert has_trap(jit.pid, target.address("__jit_debug_register_code"))
+    os.kill(int(proc_status(jit.pid, "TracerPid")), signal.SIGKILL)
+    assert wire.next_event("detach")["reason"] == "tracerLost"
+    assert jit.ask("call", installed.code, 5) == 11
+    jit.ask("unregister", installed.entry)
 
 
 def test_code_in_a_shared_mapping_gets_a_debug_register(wire, jit):
