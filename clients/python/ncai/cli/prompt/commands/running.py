@@ -87,7 +87,18 @@ def stepi(debugger: Debugger, argument: str) -> None:
 @command("finish", "", "fin", repeats=True)
 def finish(debugger: Debugger, _: str) -> None:
     """Run until the selected frame returns, and show its result."""
-    _step(debugger, "out", "line", debugger.process.level + 1)
+    process, count = debugger.process, 1
+    if level := process.level:
+        trace = process.call("stack.trace", thread=process.stopped_thread(), depth=level + 2)
+        frames = trace["frames"]
+        if [each.get("language") for each in frames[level:]] == ["python"] * 2:
+            raise Refusal(
+                "this Python frame returns to its caller inside the interpreter, with no place to "
+                "stop; `finish` a C frame, or a Python frame that C has called"
+            )
+        # Python frames and tail calls have no returns of their own.
+        count = level + 1 - sum(each["synthesized"] for each in frames[: level + 1])
+    _step(debugger, "out", "line", count)
 
 
 @command("until", "[PLACE]", "u", operand="place", repeats=True)

@@ -2,7 +2,7 @@
 
 import re
 
-from ncai._core.frames import machinery
+from ncai._core.frames import is_pythons_own, machinery
 from ncai.cli.prompt import views
 from ncai.cli.prompt.commands.table import command
 from ncai.cli.prompt.debugger import Debugger
@@ -66,7 +66,10 @@ def up(debugger: Debugger, argument: str) -> None:
     above = process.call("stack.trace", thread=thread, start=process.level + 1, depth=count)
     if not above["frames"]:
         raise Refusal("this is the outermost frame")
-    _show(debugger, process.level + len(above["frames"]), above["frames"][-1])
+    if callers := [each for each in _listed(process, above["frames"]) if each > process.level]:
+        _select(debugger, thread, callers[:count][-1])
+    else:
+        _show(debugger, process.level + len(above["frames"]), above["frames"][-1])
 
 
 @command("down", "[COUNT]", "do", repeats=True)
@@ -76,7 +79,21 @@ def down(debugger: Debugger, argument: str) -> None:
     thread = process.stopped_thread()
     if not process.level:
         raise Refusal("this is the innermost frame")
-    _select(debugger, thread, max(0, process.level - number(argument, 1)))
+    count = min(number(argument, 1), process.level)
+    below = process.call("stack.trace", thread=thread, start=process.level - count, depth=count)
+    callees = [each for each in _listed(process, below["frames"]) if each < process.level]
+    _select(debugger, thread, callees[-count:][0] if callees else process.level - count)
+
+
+def _listed(process: Process, passed: list[Record]) -> list[int]:
+    """The numbers that `bt` shows, if a move from one of them would count CPython's own frames."""
+    if not any(map(is_pythons_own, passed)):
+        return []
+    depth = process.level + len(passed) + _DEPTH
+    frames = process.call("stack.trace", thread=process.stopped_thread(), depth=depth)["frames"]
+    hidden = machinery(frames)
+    is_listed = process.level < len(frames) and process.level not in hidden
+    return [each for each in range(len(frames)) if each not in hidden] if is_listed else []
 
 
 @command("thread", "[NUMBER | apply all bt]", "t")
