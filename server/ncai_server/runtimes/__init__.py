@@ -15,8 +15,9 @@ if TYPE_CHECKING:
 
 __all__ = ["Inspection", "Runtime", "Runtimes"]
 
-_PYTHON_DATA = 64 << 10
-"""CPython may be linked into any file, but its types alone take more initialised data than this."""
+_PT_INTERP = 3
+_RUNTIME_DATA = 64 << 10
+"""CPython or .NET may be linked into any file, but has more initialised data than this."""
 
 
 class Runtimes:
@@ -80,11 +81,12 @@ class Runtimes:
             from ncai_server.runtimes.hotspot.runtime import HotSpot
 
             return HotSpot(self._modules.view, module, self._method_ids)
-        if module.name == "libcoreclr.so":
+        data = sum(each.file_size for each in module.segments if each.flags & PF_W)
+        if module.name == "libcoreclr.so" or (data >= _RUNTIME_DATA and _is_single_file(module)):
             from ncai_server.runtimes.coreclr.runtime import CoreClr
 
             return CoreClr(self._modules.view, module, self._method_ids)
-        if sum(each.file_size for each in module.segments if each.flags & PF_W) >= _PYTHON_DATA:
+        if data >= _RUNTIME_DATA:
             from ncai_server.runtimes.cpython import state_in
 
             if address := state_in(module):
@@ -92,3 +94,10 @@ class Runtimes:
 
                 return CPython(self._modules.view, module, address, self._method_ids)
         return None
+
+
+def _is_single_file(module: Module) -> bool:
+    """A self-contained .NET program that is published as one file has the runtime linked in."""
+    is_python = b".PyRuntime" in module.named_sections  # Its first dump should not wait for this.
+    is_program = module.segment(_PT_INTERP) is not None
+    return is_program and not is_python and bool(module.symbols.exported(b"DotNetRuntimeInfo"))

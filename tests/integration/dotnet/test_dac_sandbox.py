@@ -256,6 +256,9 @@ def test_a_question_before_the_runtime_has_started_spoils_no_later_one(wire, rel
         target.run()
         error = target.fails("NOT_AVAILABLE", "runtime.findMethods", name="Sandwich.Inner")
         assert "has not started yet" in error.message
+        assert target.call("runtime.list")["runtimes"][0]["problem"] == error.message
+        stack = target.call("stack.dump")["threads"][0]
+        assert (dac.functions(stack)[0], stack["truncated"]) == ("coreclr_initialize", False)
         target.run()
         assert dac.is_whole(dac.main_stack(target))
     finally:

@@ -1,6 +1,8 @@
 """Where the unwind data of a piece of managed code is. The data-access library does not say."""
 
+import re
 import struct
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -14,6 +16,8 @@ from ncai_server.runtimes.memory import Memory
 _METHOD_AT, _COUNT_AT, _RECORDS_AT = 24, 32, 36
 _MOST_FUNCLETS = 1 << 16
 
+_PAGE = 4096
+_DOS_HEADER = re.compile(rb"MZ\x90\0")
 _PE_HEADER_AT = 0x3C
 # The signature, the number of sections, the image's size, and its exception directory.
 _PE_HEADER = struct.Struct("<4s2xH12xH58xI76xII")
@@ -50,11 +54,23 @@ def of_image(memory: Memory, region: Region, address: int) -> Table | None:
     a composite image holds many. So the image is found from the address alone.
     """
     offset = address - region.start + region.offset
-    for granules in range(_MOST_GRANULES):
+    for base, in_file in _candidates(memory, region):
         with suppress(UnreadableError):
-            if table := _of_pe(memory, address - offset - granules * _GRANULE, address, offset):
+            if table := _of_pe(memory, base, address, offset - in_file):
                 return table
     return None
+
+
+def _candidates(memory: Memory, region: Region) -> Iterator[tuple[int, int]]:
+    """Where the image may start: in memory, and in the file."""
+    origins = [region.start - region.offset - n * _GRANULE for n in range(_MOST_GRANULES)]
+    yield from ((origin, 0) for origin in origins)
+    # A single-file program has its assemblies in it, and the code of each follows its headers.
+    for origin in origins[1:]:
+        for page in (region.offset, region.offset - _PAGE):
+            data = memory.view.read(origin + page, _PAGE) if min(page, origin + page) > 0 else b""
+            for found in _DOS_HEADER.finditer(data):
+                yield origin + page + found.start(), page + found.start()
 
 
 def _of_pe(memory: Memory, base: int, address: int, offset: int) -> Table | None:
