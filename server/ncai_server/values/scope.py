@@ -64,7 +64,8 @@ class Scope:
         if (call := self.interpreted) and (python := self.target.python):
             return python.problem(call)
         if call := frame.position.call:
-            return f"{call.language.capitalize()} variables are not shown, only native ones"
+            language = ".NET" if call.language == "dotnet" else call.language.capitalize()
+            return f"{language} variables are not shown, only native ones"
         if frame.module is None:
             return f"the code at {frame.pc:#x} is in no module"
         place = frame.name or f"the code at {frame.pc:#x}"

@@ -94,6 +94,7 @@ class Dac:
         """Of a stub or a helper, in the library's words. For a method's code it is the method's."""
         return methods.stub_name(self._asking, address)
 
+    @_again_if_torn
     def method(self, method: int) -> Method:
         return methods.method_at(self._asking, method)
 
