@@ -101,6 +101,16 @@ def test_steps(script):
     )
 
 
+def test_finish_does_not_count_a_tail_call_as_a_return(script):
+    script(
+        ("b leaf",),
+        ("run", r"jumps at .*\[tail call\]"),
+        ("up 2", "^Frame 2: middle"),
+        ("finish", "^Stepped: main", "returned = 104$"),
+        argv=[build("tail_call", "-g", "-O2")],
+    )
+
+
 def test_breakpoints_and_watchpoints_keep_their_numbers_across_runs(script):
     script(
         (f"b prompt.c:{line('weighed')}",),
