@@ -59,7 +59,7 @@ def lot(server, release):
 
 
 def test_frames_have_the_names_tokens_offsets_and_lines_of_the_programs_own_trace(lot):
-    assert len(lot.own) == 15
+    assert len(lot.own) == 16
     for name in lot.own.keys() - UNLIKE:
         assert list(map(as_said, lot.callers[name])) == lot.own[name].frames, name
     for thread in lot.threads.values():

@@ -69,6 +69,7 @@ static class Parked
             ["emitted"] = Emit(),
             ["precompiled"] = () => new Lazy<int>(Plain).Value + 1,
             ["sorting"] = Sort,
+            ["wrapped"] = Wrap,
             ["marshalled"] = () => tour_call(_ => Park() + 1, 1) + 1,
             ["reflected"] = () => (int)typeof(Parked).GetMethod(nameof(Plain)).Invoke(null, null),
             ["initialising"] = () => Late.Value + 1,
@@ -191,6 +192,22 @@ static class Parked
         il.Emit(OpCodes.Add);
         il.Emit(OpCodes.Ret);
         return method.CreateDelegate<Func<int>>();
+    }
+
+    // All the code of the framework's `Wait()` is that of a call which it has inlined.
+    static int Wrap()
+    {
+        var task = new Task(() => Park());
+        task.Start(new Inliner());
+        task.Wait();
+        return 1;
+    }
+
+    class Inliner : TaskScheduler
+    {
+        protected override IEnumerable<Task> GetScheduledTasks() => null;
+        protected override void QueueTask(Task task) { }
+        protected override bool TryExecuteTaskInline(Task task, bool _) => TryExecuteTask(task);
     }
 
     static int Sort()

@@ -94,8 +94,12 @@ class Compiled:
         here = ranges[index] if index >= 0 and address < ranges[index].end else None
         if here and here.offset >= 0:
             return here.offset, True
-        if not mapped or address >= self.code.start + self.code.size or address < self.code.start:
+        if not ranges or address >= self.code.start + self.code.size or address < self.code.start:
             return None, False
+        if not mapped:
+            # All its code has come from calls that were inlined. Empty ranges mark its own IL.
+            marks = [each.offset for each in ranges[: index + 1] if each.offset >= 0]
+            return marks[-1] if marks else 0, False
         after = bisect_right(mapped, address, key=lambda each: each.start)
         if after and not (here and here.offset == PROLOGUE and after < len(mapped)):
             return mapped[after - 1].offset, False

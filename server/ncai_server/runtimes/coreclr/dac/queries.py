@@ -63,6 +63,10 @@ def _again_if_torn(
     return ask
 
 
+def _has_one_il(method: Method) -> bool:
+    return method.il_versions <= 1 and not method.rejit
+
+
 class Dac:
     """Any question may raise UnreadableError. The sandbox is started by the first."""
 
@@ -101,6 +105,8 @@ class Dac:
     @_again_if_torn
     def rejit_at(self, code: Code) -> int:
         """The id of the IL that it was compiled from."""
+        if _has_one_il(self.method(code.method)):
+            return 0
         return methods.method_at(self._asking, code.method, code.start).rejit
 
     def replaced_il(self, method: int) -> tuple[int, int]:
@@ -232,7 +238,7 @@ class Dac:
         return self._objects.string(instance)
 
     def _il_versions(self, method: Method) -> list[int]:
-        if method.il_versions <= 1 and not method.rejit:
+        if _has_one_il(method):
             return [0]
         out, count = bytearray(_REJIT.size * _MOST_VERSIONS), bytearray(4)
         arguments = (method.address, 0, bytearray(152), _MOST_VERSIONS, out, count)
