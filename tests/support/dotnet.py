@@ -72,7 +72,7 @@ def _compile(source, options, folder):
     output = [f"-out:{partial / source.stem}.dll", f"-pathmap:{partial}={folder}"]
     done = subprocess.run(
         [*compiler, "-noconfig", *references, *output, *options, source],
-        env=os.environ | environment(TieredPGO=0, TC_BackgroundWorkerTimeoutMs=0),
+        env=os.environ | environment(TC_CallCounting=0, gcServer=0, EnableWriteXorExecute=0),
         capture_output=True,
         text=True,
     )
