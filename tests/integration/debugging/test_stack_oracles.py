@@ -50,7 +50,7 @@ def check_against_gdb(attach, process, more_tail_calls=False):
     assert ours.keys() == theirs.keys()
     for thread, every in ours.items():
         # Of a tail call made from an inlined function, gdb shows only the innermost frame.
-        pairs = pairwise([{"inlined": False}, *every])
+        pairs = pairwise([{"inlined": False}, *(f for f in every if f["managedDepth"] < 0)])
         frames = [f for inner, f in pairs if not (f["synthesized"] and inner["inlined"])]
         if more_tail_calls:
             known = {frame["pc"] for frame in theirs[thread]}
