@@ -36,6 +36,7 @@ ScalarStep = Callable[[Scope], Scalar]
 
 _INTEGER_TYPES = ("int", "long", "long long", "__int128")
 _CHAR32 = types.Basic("char32_t", Kind.INT, 4, character=True)
+_QUOTES = 'single quotes make a number, as in C; a string is in "these"'
 _OBJECTS = (Kind.RECORD, Kind.REFERENCE)
 
 
@@ -61,9 +62,8 @@ class Compiler:
                 return self._on_value(node, lambda v, scope: access.member(v, name, arrow, scope))
             case syntax.Length():
                 return self._on_value(node, lambda v, _: Scalar(_size_t(v), access.length(v)))
-            case syntax.Index(_, _, index):
-                key = self.step(index)
-                return self._on_value(node, lambda v, scope: access.element(v, key(scope)))
+            case syntax.Index():
+                return self._index(node)
             case syntax.Unary(_, "*"):
                 return self._on_value(node, lambda v, _: access.dereference(v))
             case syntax.Unary(_, "&"):
@@ -135,6 +135,16 @@ class Compiler:
 
         return on_value
 
+    def _index(self, node: syntax.Index) -> Step:
+        key, pitfall = self.step(node.index), _pitfall(node.index)
+
+        def element(value: Value, scope: Scope) -> Operand:
+            if pitfall and (python := scope.target.python) and python.class_name(value):
+                raise BadExpression(pitfall, node.index.position)
+            return access.element(value, key(scope))
+
+        return self._on_value(node, element)
+
     def _unary(self, node: syntax.Unary) -> Step:
         step = self.scalar(node.operand)
 
@@ -197,6 +207,8 @@ class Compiler:
         # Beyond a literal's length, only that there is more can matter.
         literals = (side for side in (node.left, node.right) if isinstance(side, syntax.String))
         enough = next((len(literal.value) + 1 for literal in literals), None)
+        for side in filter(_is_character, (node.left, node.right)):
+            raise BadExpression(_QUOTES, side.position)
         try:
             # A literal is taken from the tree, since it may have a NUL inside.
             strings = [
@@ -271,6 +283,17 @@ class Compiler:
             raise BadExpression(error.message, node.position) from None
         except (Undefined, Unreadable) as error:
             return self._fault(error, node, lambda: type)
+
+
+def _is_character(node: syntax.Node) -> bool:
+    return isinstance(node, syntax.Constant) and node.type in ("char", _CHAR32.name)
+
+
+def _pitfall(key: syntax.Node) -> str | None:
+    """Why a key that is written as in Python would name another item."""
+    if isinstance(key, syntax.Binary) and key.operator == ",":
+        return "a comma makes no tuple; such a key's value is among the dict's children"
+    return _QUOTES if _is_character(key) else None
 
 
 def _unread_type(value: Value) -> Type:

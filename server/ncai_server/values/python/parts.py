@@ -144,9 +144,8 @@ def number(found: Object) -> Scalar:
         raise Mismatch(f"{_called(found)} is not a number; for its address, cast it to `void *`")
     if abs(heap.digits(address)) <= _MOST_DIGITS:
         whole = heap.integer(address)
-        for name in ("long", "__int128"):
-            if domain_of(builtins[name]).includes(whole):
-                return Scalar(builtins[name], whole)
+        if domain_of(types.INT128).includes(whole):
+            return Scalar(types.INT128, whole)
     raise Mismatch("the int does not fit in 128 bits")
 
 
