@@ -68,7 +68,7 @@ def test_no_method_of_an_observer_takes_a_path(wire):
     """Text reaches these only as a name to look up. Whoever adds to them must make sure of that."""
     names = {"token", "client", "resume", "id", "arch", "expression", "name", "module"}
     names |= {"names", "registers", "functions", "syscalls", "kinds", "kind", "container"}
-    names |= {"condition", "collect", "text"}
+    names |= {"condition", "collect", "text", "runtime"}
     for method in wire.call("rpc.discover")["methods"]:
         if method["x-capability"] in (None, "inspect"):
             for param in method["params"]:
