@@ -29,7 +29,7 @@ def run(*arguments, **env):
 
 def succeeds(*arguments, **env):
     done = run(*arguments, **env)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
     return done.stdout
 
 
