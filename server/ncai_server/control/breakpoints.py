@@ -168,13 +168,17 @@ class Breakpoints:
         else:
             self.compiled.drop(breakpoint)
         found = found or place.find(modules, mechanism, call)
-        if place.function and not (is_native or found.locations) and self._runs_python():
-            # It stays pending: an extension that is imported later may have the name.
-            found.message = "; ".join(filter(None, (found.message, placement.NOT_IN_PYTHON)))
+        if place.function and not (is_native or found.locations):
+            # It stays pending: a library that is loaded later may have the name.
+            found.message = "; ".join(filter(None, (found.message, *self._hints(place.function))))
         self._settle(breakpoint, found)
 
-    def _runs_python(self) -> bool:
-        return any(runtime.name == "cpython" for runtime in self.program.runtimes)
+    def _hints(self, function: str) -> Iterator[str]:
+        runtimes = {runtime.name for runtime in self.program.runtimes}
+        if "coreclr" in runtimes and function.isidentifier() and function[0].isupper():
+            yield f"a .NET method needs its class, as in Class.{function}"
+        if "cpython" in runtimes:
+            yield placement.NOT_IN_PYTHON
 
     def _settle(self, breakpoint: Breakpoint, after: Placement) -> None:
         before, breakpoint.placement = breakpoint.placement, after

@@ -75,8 +75,9 @@ class CompiledCode:
         for pursuit in pursuits:
             pursuit.search()
         if not (points := points_of(pursuits)):
-            why = why_none(likeliest(pursuits))
-            raise RpcError(Code.NOT_COMPILED, why.removeprefix("pending: "))
+            why = why_none(likeliest(pursuits)).removeprefix("pending: ")
+            remedy = "a thread can be run only to code that exists, so set a breakpoint instead"
+            raise RpcError(Code.NOT_COMPILED, f"{remedy}: {why}")
         return [point.address for point in points]
 
     def enable(self, key: Hashable, enabled: bool) -> None:
@@ -193,6 +194,7 @@ class CompiledCode:
                     if each.successor and steering.examine([address], each.successor):
                         each.wanted, each.successor = each.successor, None
                 self._update(steering, partial(_is_gone, steering), [address])
+            self._take_news(steering)
         except UnreadableError as error:
             if any(pursuit.problem is None for pursuit in pursuits):
                 for pursuit in pursuits:
@@ -206,6 +208,13 @@ class CompiledCode:
         before, self._polled[steering] = self._polled[steering], units or set()
         installed = [unit.address for unit in self._polled[steering] - before]
         self._update(steering, partial(_is_gone, steering), installed)
+        self._take_news(steering)
+
+    def _take_news(self, steering: Steering) -> None:
+        if news := steering.news():
+            for pursuit in self._in(steering):
+                pursuit.known |= bool(pursuit.wanted and news.get(pursuit.wanted))
+            self._changed()
 
     def _update(
         self, steering: Steering, is_gone: Callable[[Found], bool], installed: list[int]

@@ -15,8 +15,12 @@ from ncai_server.target.lookup import Caller, Definition, lookup
 from ncai_server.target.module import VDSO, Module
 from ncai_server.target.modules import Modules
 
-NOT_IN_PYTHON = "Python code has no breakpoints, so break in a C function that it calls"
+NOT_IN_PYTHON = (
+    "it waits for native code of that name, as Python code has no breakpoints; to stop in Python,"
+    " break in a C function that it calls"
+)
 
+_RUNTIME_OF_SOURCE = {"cs": ".NET", "fs": ".NET", "vb": ".NET", "java": "a JVM", "kt": "a JVM"}
 _LONGEST_SWEEP = 64 << 10
 
 
@@ -144,6 +148,9 @@ def on_line(
         why = f"; {program.debug_problem}" if program and program.debug_problem else ""
         if any(each.may_have_source(file) for each in modules.generated):
             return Placement(message=f"pending: no code has been compiled for {file}:{line}")
+        if module is None and (runtime := _RUNTIME_OF_SOURCE.get(file.rpartition(".")[2])):
+            why = f"{file}:{line} waits for {runtime}, which is not loaded yet"
+            return Placement(message=f"pending: {why}")
         if file.endswith((".py", ".pyw")):
             # It stays pending: Cython compiles such files, and can put their lines in its DWARF.
             why = f"; {NOT_IN_PYTHON}"

@@ -161,6 +161,10 @@ class Steering:
             return f"no module or class had {name} when it was looked for"
         return f"{name} is not compiled, and interpreted code does not stop"
 
+    def news(self) -> Mapping[Wanted, bool]:
+        """The places whose `why_pending` may have changed since the last call, and if `known`."""
+        return {}
+
     def why_blind(self) -> str:
         """Which addresses its compiler records."""
         return "it records calls and the ends of loops"

@@ -28,9 +28,16 @@ def test_one_set_before_the_runtime_starts_stops_the_first_call(wire, release):
     main = target.break_at("Shop.Steered.Main", temporary=True)
     assert (main["addresses"], main["message"][:8]) == ([], "pending:")
     target.break_at("WebUtility.UrlEncode", temporary=True)
-    target.call("breakpoint.set", file="Steered.cs", line=line("second"), temporary=True)
+    second = target.call("breakpoint.set", file="Steered.cs", line=line("second"), temporary=True)
+    assert "waits for .NET" in second["message"]
+    wrong = target.break_at("Steered.Wrok")
     target.call("console.write", data=b"work 1\nframework\n")
     assert place(target.run()) == at("Main", "main")
+    messages = {
+        each["breakpoint"]: each.get("message") for each in target.events("breakpointChanged")
+    }
+    assert "no code yet" in messages[second["breakpoint"]]
+    assert "no assembly had" in messages[wrong["breakpoint"]]
     assert place(target.run()) == at("Work", "second")
 
     # Its assembly had not been loaded, and its code needs no compiler.
@@ -141,6 +148,17 @@ def test_messages_say_what_may_be_missed(wire, release):
         assert "inlined" in target.break_at("Steered.Small")["message"]
         assert "message" not in target.break_at("Steered.Leaf")
         assert "no assembly had" in target.break_at("Steered.Missing")["message"]
+        assert "Class.Leaf" in target.break_at("Leaf")["message"]
+        assert "signature" in target.break_at("Steered.Leaf(int)")["message"]
+        assert "abstract" in target.break_at("IShape.Sides")["message"]
+        assert "P/Invoke" in target.break_at("Steered.steered_crash")["message"]
+        [native] = target.call("runtime.findMethods", name="Steered.steered_crash")["methods"]
+        error = target.fails("NOT_COMPILED", "runtime.codeMap", method=native["method"])
+        assert "P/Invoke" in str(error)
+        traced = {"kind": "methodEntry", "enabled": True}
+        error = target.fails("NOT_AVAILABLE", "event.setMode", functions=["Steered.Work"], **traced)
+        assert "managed code" in str(error)
+        assert target.call("event.setMode", functions=["No.Such"], **traced)["pending"]
         assert "PDB" in target.call("breakpoint.set", file="Missing.cs", line=3)["message"]
         moved = target.call("breakpoint.set", file="Steered.cs", line=line("first") - 2)
         assert f"at line {line('first')}" in moved["message"]

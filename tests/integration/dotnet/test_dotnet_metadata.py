@@ -107,7 +107,7 @@ def test_an_image_reads_the_same_when_its_sections_are_at_their_addresses(embedd
         of_bytes(image, mapped=False)
 
 
-SHELF = "Library.Shelves.Shelf`1"
+SHELF, DRAWER = "Library.Shelves.Shelf`1", "Library.Shelves.Drawer"
 
 
 @pytest.mark.parametrize(
@@ -122,6 +122,10 @@ SHELF = "Library.Shelves.Shelf`1"
         ("Shelf.Row.Mark", [f"{SHELF}+Row`1.Mark"]),
         (f"{SHELF}+Row`1.Mark", [f"{SHELF}+Row`1.Mark"]),
         ("Shelf+Row.*", [f"{SHELF}+Row`1.Mark", f"{SHELF}+Row`1..ctor"]),
+        ("Drawer.Depth", [f"{DRAWER}.get_Depth", f"{DRAWER}.set_Depth"]),
+        ("Drawer.Twice", [f"{DRAWER}.<Pull>g__Twice|3_0"]),
+        ("Drawer.Shared", [f"{DRAWER}+<>c__DisplayClass3_0.<Pull>g__Shared|1"]),
+        ("Reader.Twice", []),
         ("eader.Count", []),
         ("Reader.ount", []),
         ("Other.Reader.Count", []),

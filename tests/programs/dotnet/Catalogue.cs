@@ -154,6 +154,18 @@ namespace Library.Shelves
         }
     }
 
+    static class Drawer
+    {
+        static int Depth { get => 1; set { } }
+
+        static Func<int> Pull(int by)
+        {
+            static int Twice(int x) => 2 * x;
+            int Shared() => Twice(by);
+            return Shared;
+        }
+    }
+
 #line 70000 "C:\src\Library\Generated.cs"
     partial class Shelf<TBook>
     {

@@ -3,7 +3,7 @@
 import math
 import os
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -111,6 +111,8 @@ def trace(
         choice = {"functions": functions or None, "module": module, "condition": condition}
         target = {"pid": pid, "container": container}
         session, found = _start(link, target, choice, collect, probes=not no_probes)
+        if not module:
+            _check_managed(link, session, found.get("pending", []), pending)
         _check(found, session["pid"], functions, module, pending)
         _warn_of_traps(found.get("traps", []))
         try:
@@ -174,6 +176,19 @@ def _subscribe(
     return session, found
 
 
+def _check_managed(link: "Link", session: dict[str, Any], missing: list[str], wait: bool) -> None:
+    """The server refuses only the names that no library could bring."""
+    from ncai.errors import Error
+
+    for name in missing:
+        with suppress(Error):
+            if link.call("runtime.findMethods", session=session["session"], name=name)["methods"]:
+                why = f"{name} is managed code, and only native functions are traced"
+                if not wait:
+                    fail(f"{why}; if a library will bring one of that name, add --pending")
+                warn(why)
+
+
 def _check(
     found: dict[str, Any], pid: int, functions: list[str], module: str | None, wait: bool
 ) -> None:
@@ -190,6 +205,8 @@ def _check(
         if not functions:
             absent = f"process {pid} has no module {module!r}"
             remedy = "use the name in its /proc/PID/maps or, if it loads later, add --pending"
+        if module and module.endswith((".dll", ".jar", ".py")):
+            remedy = "only native libraries are modules, and managed code is not traced"
         if not wait:
             fail(f"{absent}; {remedy}")
         warn(f"{absent} yet")

@@ -36,6 +36,14 @@ def homes(assembly: Assembly, wanted: Wanted) -> Homes:
     return {}
 
 
+def why_bodiless(assembly: Assembly, wanted: Wanted) -> str | None:
+    """Of a name that has no `homes` there. None if the assembly has no such method at all."""
+    with suppress(BadMetadataError):
+        for token in assembly.find_methods(wanted.function) if wanted.function else ():
+            return assembly.why_no_il(token)
+    return None
+
+
 def _statements(assembly: Assembly, wanted: Wanted, line: int) -> list[Place]:
     if not (pdb := assembly.pdb):
         return []

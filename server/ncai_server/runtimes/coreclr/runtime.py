@@ -214,6 +214,8 @@ class Look(Inspection):
     def _compilations(self, method: Method) -> list[Compiled]:
         if found := [compiled for compiled, _ in self.code.versions(method)]:
             return found
+        why = method.assembly.why_no_il(method.token) if method.assembly and method.token else None
         raise RpcError(
-            errors.Code.NOT_COMPILED, f"{method.function} has no code: it has not been called yet"
+            errors.Code.NOT_COMPILED,
+            why or f"{method.function} has no code: it has not been called yet",
         )

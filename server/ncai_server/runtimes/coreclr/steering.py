@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from ncai_server.runtimes.coreclr.runtime import CoreClr, Look
 
 _SOURCES = (".cs", ".fs", ".fsx", ".vb", ".razor", ".cshtml")
+_FRAMEWORK = ("System.", "Microsoft.", "mscorlib.", "netstandard.", "WindowsBase.")
 _COMPILER = b"/libclrjit.so"
 _MAP_TRUSTED_FOR = 1.0
 """Seconds. An assembly may be unloaded, and a native library take its place."""
@@ -57,6 +58,9 @@ class CoreClrSteering(Steering):
         self._course = CoreClrCourse(runtime, self)
         self._owners = Owners(runtime)
         self._homes: WeakKeyDictionary[Loaded, dict[Wanted, points.Homes]] = WeakKeyDictionary()
+        self._news: dict[Wanted, bool] = {}
+        self._bodiless: dict[Wanted, str] = {}
+        """Why the program's own method of that name has no IL."""
         self._territory: Territory | None = None
         self._surveyed = 0.0
 
@@ -118,12 +122,22 @@ class CoreClrSteering(Steering):
     def why_pending(self, wanted: Wanted, name: str, known: bool) -> str:
         if known:
             why = f"{name} has no code yet, and gets it at its first call, unless that is inlined"
+        elif "(" in (wanted.function or ""):
+            return f"{name} has a signature; leave that out, and every overload stops"
+        elif wanted in self._bodiless:
+            return self._bodiless[wanted]
+        elif not any(map(self._is_own, self._homes)):
+            why = f"{name} waits for the program's assemblies, which are not loaded yet"
         elif wanted.line is None:
             why = f"no assembly had a body for {name} when it was looked for"
         else:
             why = f"no assembly's portable PDB had code for {name} when it was looked for"
             why = "; ".join([why, *islice(self._pdb_problems(), _MOST_PROBLEMS)])
         return why if self.notices.compiled else f"{why}; {_POLLED}"
+
+    def news(self) -> Mapping[Wanted, bool]:
+        news, self._news = self._news, {}
+        return news
 
     def why_blind(self) -> str:
         return "it merges the lines of an optimised assembly, which a debug build prevents"
@@ -135,8 +149,8 @@ class CoreClrSteering(Steering):
         if not places or not (owner := self._owners.of(register(site.method))):
             return None
         module, token = owner
-        is_wanted = any(token in self._homes_in(module, wanted) for wanted in places)
-        return register(site.code) if is_wanted else None
+        homes = [self._homes_in(module, wanted) for wanted in places]
+        return register(site.code) if any(token in each for each in homes) else None
 
     def units(self) -> None:
         return None
@@ -192,11 +206,16 @@ class CoreClrSteering(Steering):
 
     def _pdb_problems(self) -> Iterator[str]:
         """Of the assemblies that were searched. The framework comes without PDBs."""
-        framework = dirname(self._runtime.module.path)
-        for module in self._homes:
-            is_own = dirname(module.facts.path) != framework
-            if is_own and module.assembly and (problem := module.assembly.pdb_problem):
+        for module in filter(self._is_own, self._homes):
+            if module.assembly and (problem := module.assembly.pdb_problem):
                 yield problem
+
+    def _is_own(self, module: Loaded) -> bool:
+        """Whether it is the program's. A self-contained one has the framework in its folder."""
+        folder = dirname(module.facts.path)
+        is_beside = folder in (dirname(self._runtime.module.path), "")
+        is_bundled = is_beside and (module.name or "").startswith(_FRAMEWORK)
+        return not is_bundled and "/shared/Microsoft." not in folder
 
     def _thread(self, inner_id: int) -> ManagedThread | None:
         with suppress(UnreadableError):
@@ -210,6 +229,12 @@ class CoreClrSteering(Steering):
             if len(known) >= _MOST_PLACES_KEPT:
                 known.clear()
             known[wanted] = points.homes(module.assembly, wanted) if module.assembly else {}
+            if known[wanted]:
+                self._news[wanted] = True
+            elif module.assembly and self._is_own(module):
+                self._news.setdefault(wanted, False)
+                if why := points.why_bodiless(module.assembly, wanted):
+                    self._bodiless[wanted] = why
         return known[wanted]
 
     def _find(self, look: Look, method: Method, wanted: Wanted) -> Iterator[Found]:

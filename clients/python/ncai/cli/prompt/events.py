@@ -188,14 +188,19 @@ class Events:
         if point is None:
             at = f" at {where}" if where and change != "cleared" else ""
             return f"A {group}{at} was {change}{by}" if by else None
-        why = f": {event['message']}" if "message" in event else ""
+        why = f": {event['message'].removeprefix('pending: ')}" if "message" in event else ""
         if change == "cleared":
             # A temporary one is forgotten with its hit, which needs its number.
             if point.temporary:
                 return None
             self._points.forget(point)
             return f"{point.title} is deleted{why}"
+        was_placed = bool(point.state.get("locations"))
         point.state["locations"] = [{"address": each} for each in event.get("addresses", ())]
+        if not (where or was_placed or event.get("unarmed")):
+            # Every correct breakpoint in managed code passes through these as its program starts.
+            is_routine = why.endswith(("not loaded yet", "unless that is inlined"))
+            return None if is_routine else f"{point.title} is still pending{why}"
         if unarmed := event.get("unarmed"):
             where += f"; no debug register is left for {len(unarmed)} more of its places"
         return f"{point.title} is now {f'at {where}' if where else f'pending{why}'}"

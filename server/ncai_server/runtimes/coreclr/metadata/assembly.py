@@ -14,6 +14,7 @@ from ncai_server.target.view import View
 
 _MOST_NAMES_KEPT = 4096
 _CODE_TYPE = 3
+_ABSTRACT, _PINVOKE = 0x0400, 0x2000
 _NEVER_INLINED = 0x08 | 0x20 | 0x40
 
 
@@ -90,7 +91,7 @@ class Assembly:
         """The tokens of `Namespace.Class.Method`, or of any end of that: `Class.Method`, `Method`.
 
         A nested class may follow a dot as well as a `+`, and a generic one may lack its arity.
-        `Class.*` gives all of a class's.
+        `Class.*` gives all of a class's. Failing those, it is a name that C# has changed.
         """
         return [METHOD_TOKENS + row for row in Search(self._metadata).rows(name)]
 
@@ -98,6 +99,17 @@ class Assembly:
         """As it was compiled. None if it has no IL: it is abstract, or native, or the runtime's."""
         rva, implementation, *_ = self._methods[method_row(token)]
         return self._image.body(rva).size if rva and not implementation & _CODE_TYPE else None
+
+    def why_no_il(self, token: int) -> str | None:
+        """And where to break instead. None if it has IL."""
+        if self.il_size(token) is not None:
+            return None
+        name, flags = self.method_name(token), self._methods[method_row(token)][2]
+        if flags & _PINVOKE:
+            return f"{name} is a P/Invoke, which has no IL; break at its native function"
+        if flags & _ABSTRACT:
+            return f"{name} is abstract, and has no IL; break in a method that implements it"
+        return f"{name} has no IL: the runtime implements it"
 
     def may_be_inlined(self, token: int) -> bool:
         """Unless it is marked NoInlining, Synchronized or NoOptimization."""
