@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 from contextlib import closing
@@ -207,6 +208,20 @@ def test_dotnet_frames_have_their_sources_in_the_clients(server, sandwich):
         editor.go("pause", threadId=sandwich.pid)
         inner = next(each for each in editor.stack(sandwich.pid) if each["name"] == calls[0])
         assert (inner["source"]["path"], inner["line"]) == (str(SANDWICH), line)
+
+
+def test_the_prompt_tells_of_a_missing_pdb_but_not_of_a_routine_wait(server, tmp_path):
+    host, built, library = dotnet.command(10, "Sandwich", dotnet.native_library("sandwich"))
+    shutil.copytree(Path(built).parent, tmp_path / "app", ignore=shutil.ignore_patterns("*.pdb"))
+    # The folder that it records is changed, or the PDB would be found there.
+    copy = tmp_path / "app/Sandwich.dll"
+    copy.write_bytes(copy.read_bytes().replace(b"/Sandwich-dotnet-", b"/Sandwich-absent-"))
+    commands = ["--batch", "-ex", "b Sandwich.cs:29", "-ex", "b Sandwich.Outer", "-ex", "run"]
+    argv = [host, copy, library]
+    said = succeeds("debug", "--server", server.address, *commands, *argv, **dotnet.environment())
+    [notice] = re.findall(r"^\[Breakpoint .*pending.*", said, flags=re.M)
+    assert re.match(r"\[Breakpoint 1 is still pending: no .*Sandwich.pdb was not found", notice)
+    assert "Breakpoint 2: Deli.Sandwich.Outer" in said
 
 
 def test_rewritten_il_is_shown_with_both_its_offsets(server):
