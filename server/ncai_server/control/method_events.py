@@ -1,7 +1,6 @@
 """`methodEntry` and `methodExit`: the calls of chosen functions, with their values and times."""
 
 from collections.abc import Collection
-from contextlib import suppress
 from functools import partial
 from time import monotonic
 from typing import Any
@@ -56,26 +55,6 @@ class MethodEvents:
             if old and old.probed:
                 old.probed.exits.unlearn()
                 old.probed.exits.forget()
-
-    def require_native(self, choice: Choice) -> None:
-        """A name without a dot is let through: a library that is loaded later may have it too."""
-        for name in (each for each in choice.functions if "." in each and not choice.module):
-            modules = self._program.loader.guarded()
-            if not self._is_managed(name):
-                continue
-            if not placement.on_function(modules, name, None, "trap", None).locations:
-                raise RpcError(
-                    Code.NOT_AVAILABLE,
-                    f"{name} is managed code, and only native functions are traced; in .NET and in"
-                    " compiled Java, a breakpoint with `suspend: none` counts calls",
-                )
-
-    def _is_managed(self, name: str) -> bool:
-        for look in self._program.runtimes.inspect():
-            with suppress(RpcError):
-                if look.find_methods(name):
-                    return True
-        return False
 
     def equip(self, client: int, suspending: Collection[str]) -> None:
         """Puts probes where they can serve. Those kinds suspend, and so need traps."""

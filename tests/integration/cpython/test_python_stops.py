@@ -80,8 +80,6 @@ def test_a_breakpoint_and_a_crash_in_an_extension_show_the_python_callers(versio
         for place in ({"file": "resting.py", "line": 10}, {"function": "Shop.open"}):
             pending = target.call("breakpoint.set", **place)
             assert "Python code has no breakpoints" in pending["message"]
-        traced = {"kind": "methodEntry", "enabled": True, "functions": ["__main__.main"]}
-        assert "managed code" in str(target.fails("NOT_AVAILABLE", "event.setMode", **traced))
 
         program.tell("crash()")
         event = target.run()

@@ -155,10 +155,6 @@ def test_messages_say_what_may_be_missed(wire, release):
         [native] = target.call("runtime.findMethods", name="Steered.steered_crash")["methods"]
         error = target.fails("NOT_COMPILED", "runtime.codeMap", method=native["method"])
         assert "P/Invoke" in str(error)
-        traced = {"kind": "methodEntry", "enabled": True}
-        error = target.fails("NOT_AVAILABLE", "event.setMode", functions=["Steered.Work"], **traced)
-        assert "managed code" in str(error)
-        assert target.call("event.setMode", functions=["No.Such"], **traced)["pending"]
         assert "PDB" in target.call("breakpoint.set", file="Missing.cs", line=3)["message"]
         moved = target.call("breakpoint.set", file="Steered.cs", line=line("first") - 2)
         assert f"at line {line('first')}" in moved["message"]

@@ -14,7 +14,7 @@ import pytest
 import ncai
 from ncai_server.linux import procfs
 from support import cpython, dotnet, profiles
-from support.cli import NCAI, clean_environment, succeeds
+from support.cli import NCAI, clean_environment, fails, succeeds
 from support.dap import Editor
 from support.debuggee import Debuggee, asleep, until
 from support.programs import SOURCES, line_of
@@ -208,6 +208,11 @@ def test_dotnet_frames_have_their_sources_in_the_clients(server, sandwich):
         editor.go("pause", threadId=sandwich.pid)
         inner = next(each for each in editor.stack(sandwich.pid) if each["name"] == calls[0])
         assert (inner["source"]["path"], inner["line"]) == (str(SANDWICH), line)
+
+
+def test_tracing_a_managed_method_is_refused_with_the_cause(server, sandwich):
+    said = fails(1, "trace", sandwich.pid, "Sandwich.Inner", "--server", server.address)
+    assert "Sandwich.Inner is managed code" in said
 
 
 def test_the_prompt_tells_of_a_missing_pdb_but_not_of_a_routine_wait(server, tmp_path):

@@ -177,7 +177,7 @@ def _subscribe(
 
 
 def _check_managed(link: "Link", session: dict[str, Any], missing: list[str], wait: bool) -> None:
-    """The server refuses only the names that no library could bring."""
+    """The server leaves such a name pending, since a library could bring it too."""
     from ncai.errors import Error
 
     for name in missing:

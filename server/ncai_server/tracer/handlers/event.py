@@ -88,7 +88,6 @@ def _choose(request: Request, kind: str) -> None:
                 message = f"a probe cannot suspend at {kind}; leave out `mechanism` or `suspend`"
                 raise RpcError(Code.INVALID_PARAMS, message, path=["mechanism"])
             probed.require_possible(request.control.probes, request.control.program)
-        request.control.tracing.methods.require_native(choice)
         call = partial(call_resolver, request.control)
         request.control.tracing.methods.choose(request.member.id, kind, choice, call)
         subscriptions.methods[kind] = choice
