@@ -169,9 +169,9 @@ class Opening:
         def admit_the_rest() -> None:
             for other, waiting in self._attaching.pop(pid):
                 waiting.attempt(partial(self.attach, other))
-            self._tracers.warm_up()
+            self._tracers.warm_up_soon(tracer)
 
-        self._open(client, call, admit_the_rest)
+        tracer = self._open(client, call, admit_the_rest)
         self._attaching[pid] = []
 
     def _rejoin(self, session: Session, client: Client, call: Call) -> None:
@@ -200,7 +200,7 @@ class Opening:
                 f"the server has {most} sessions, which is its limit; see --max-sessions",
             )
 
-    def _open(self, client: Client, call: Call, afterwards: Callable[[], None]) -> None:
+    def _open(self, client: Client, call: Call, afterwards: Callable[[], None]) -> Tracer:
         """The next spare is started only `afterwards`, when it slows nobody's opening."""
         self._require_room()
         tracer, session_id = self._tracers.take(), self._tracers.new_session_id()
@@ -212,6 +212,7 @@ class Opening:
         params = call.params if self._options.probes else call.params | {"noProbes": True}
         _Entry(self._sessions, session_id, client, call, answered).send(tracer, params)
         self._opening.add(session_id)
+        return tracer
 
     def _require_in_reach(self, pid: int, call: Call) -> None:
         if (reach := self._options.reach) is None:

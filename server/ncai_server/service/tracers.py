@@ -30,6 +30,7 @@ _PATIENCE = 5.0
 _BUSY_PATIENCE = 24
 """So many times longer, if it does use it."""
 _REPAIR_SECONDS = 10.0
+_LULL, _LONGEST_WITHOUT_SPARE = 0.01, 0.5
 
 
 class Pending(Protocol):
@@ -146,6 +147,11 @@ class Tracer:
     def in_use(self) -> bool:
         return bool(self.sessions or self._pending)
 
+    async def await_lull(self) -> None:
+        await trio.sleep(_LULL)
+        while self._pending:
+            await trio.sleep(_LULL)
+
     def hang_up(self) -> None:
         self._scope.cancel()
 
@@ -261,6 +267,16 @@ class Tracers:
             self._spare = self._start()
         except OSError as error:
             log.warning("cannot start a spare tracer: %s", error.strerror)
+
+    def warm_up_soon(self, busy: Tracer) -> None:
+        """Starting Python takes a core, which the first questions about a process have use for."""
+
+        async def after_a_lull() -> None:
+            with trio.move_on_after(_LONGEST_WITHOUT_SPARE):
+                await busy.await_lull()
+            self.warm_up()
+
+        self._loop.start_soon(after_a_lull)
 
     async def shut_down(self, seconds: float) -> None:
         self._stopping = True

@@ -24,7 +24,11 @@ class Cursor:
         return self.data[start : self.at].tobytes()
 
     def fixed(self, size: int) -> int:
-        return int.from_bytes(self.take(size), self.byte_order)
+        start = self.at
+        self.at = end = start + size
+        if end > len(self.data):
+            raise CorruptError
+        return int.from_bytes(self.data[start:end], self.byte_order)
 
     def offset(self) -> int:
         return self.fixed(self.offset_size)

@@ -34,12 +34,11 @@ SplitUnits = Callable[[bytes, bytes, int], Iterator[Image]]
 
 
 class Unit:
-    def __init__(self, file: DwarfFile, section: bytes, offset: int, size: int) -> None:
+    def __init__(self, file: DwarfFile, section: bytes, offset: int, start: int, end: int) -> None:
         self.file = file
         self.section = section
         self.offset = offset
-        self.start = file.image.span(section).start + offset
-        self.end = self.start + size
+        self.start, self.end = start, end
         """Where it is in the image's data."""
 
     @cached_property
@@ -140,7 +139,7 @@ class DwarfFile:
         try:
             while (start := cursor.at) < len(cursor.data):
                 end = cursor.initial_length()
-                cursor.take(2)
+                cursor.at += 2
                 unit = self.unit_holding(info + cursor.offset())
                 first = cursor.at + 2 + -(cursor.at + 2 - start) % pair.size
                 if unit is None or end < first or (end - first) % pair.size:
@@ -152,7 +151,7 @@ class DwarfFile:
             return
 
     def _read(self, section: bytes) -> Iterator[Unit]:
-        cursor = self.image.cursor(section)
+        cursor, base = self.image.cursor(section), self.image.span(section).start
         while (start := cursor.at) < len(cursor.data):
             try:
                 cursor.at = cursor.initial_length()
@@ -161,4 +160,4 @@ class DwarfFile:
             except CorruptError:
                 self.complain(f"its {section.decode()} is corrupt from {start:#x} on")
                 return
-            yield Unit(self, section, start, cursor.at - start)
+            yield Unit(self, section, start, base + start, base + cursor.at)
