@@ -31,7 +31,8 @@ def _serve_forks(requests: socket.socket) -> NoReturn:
     from ncai_server.symbols.dwarf import libdw
 
     importlib.import_module(f"{_TRACER}.loop")
-    importlib.import_module("ncai_server.runtimes.cpython.runtime")
+    for runtime in ("cpython", "coreclr"):
+        importlib.import_module(f"ncai_server.runtimes.{runtime}.runtime")
     machines.named(arch.host().name)
     libdw.available()
     gc.freeze()

@@ -149,7 +149,7 @@ class Tracer:
 
     async def await_lull(self) -> None:
         await trio.sleep(_LULL)
-        while self._pending:
+        while self._pending:  # noqa: ASYNC110  An event would cost every reply.
             await trio.sleep(_LULL)
 
     def hang_up(self) -> None:

@@ -24,10 +24,11 @@ def main() -> None:
     loop = Loop(socket.socket(fileno=link), counter, Writer(journal), Sources.decode(sys.argv[4]))
     # The likeliest CPU, so that an attach does not wait for its decoder.
     machines.named(arch.host().name)
-    if not select.select([link], [], [], 0)[0]:
-        # A spare has time for what stacks need, and for the likeliest runtime.
-        libdw.available()
-        import_module("ncai_server.runtimes.cpython.runtime")
+    # A spare has time for what stacks need, and for the runtimes whose dumps are over soonest.
+    for runtime in ("cpython", "coreclr"):
+        if not select.select([link], [], [], 0)[0]:
+            libdw.available()
+            import_module(f"ncai_server.runtimes.{runtime}.runtime")
     # What the imports made lives for good; a collection need not walk it between two stops.
     gc.freeze()
     heap.keep_small()

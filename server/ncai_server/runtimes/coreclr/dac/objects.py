@@ -12,10 +12,12 @@ from ncai_server.runtimes.coreclr.metadata.tables import Metadata
 from ncai_server.target.view import View, read_word
 
 _SOS = Interface.SOS
-_TYPE_NAME, _TYPE_DATA, _FIELD_DATA = 36, 37, 42
+_TYPE_NAME, _TYPE_DATA = 36, 37
 _WORD = struct.Struct("<Q")
 _TYPE = struct.Struct("<I4xQ8xQ8xI4xI20x")
-_FIELD = struct.Struct("<28xI8xI8xI8x")
+# A FieldDesc: its class, its row and flags, and its offset and type.
+_FIELD = struct.Struct("<QII")
+_FIELD_ROW, _IS_STATIC, _FIELD_OFFSET = (1 << 17) - 1, 1 << 24, (1 << 27) - 1
 _STRING = struct.Struct("<QI")
 _TYPE_DEF, _FIELD_DEF, _ROW = 0x02, 0x04, 0xFFFFFF
 _FIELD_LIST, _FIELD_NAME = 4, 1  # Columns of TypeDef and of Field.
@@ -108,15 +110,21 @@ class Objects:
         for _ in range(_DEEPEST):
             owner = self.type(address)
             if token := self._field_token(owner, name):
-                what = f"the field {name}"
-                field = from_token(self._asking, owner.module, token) or 0
-                echo, offset, static = self._asking.record(what, _FIELD, _SOS, _FIELD_DATA, field)
-                if echo != token or (not static and offset >= owner.size):
-                    raise damaged(f"{what} is not within its class")
-                return None if static else _WORD.size + offset
+                return self._offset_in(owner, token, name)
             if not (address := owner.parent):
                 return None
         raise damaged("a class's ancestors have no end")
+
+    def _offset_in(self, owner: ManagedType, token: int, name: str) -> int | None:
+        """The library would fetch all of the metadata for this too."""
+        field = from_token(self._asking, owner.module, token)
+        data = self._view.read(field, _FIELD.size) if field else b""
+        home, first, second = _FIELD.unpack(data.ljust(_FIELD.size, b"\0"))
+        offset, is_static = second & _FIELD_OFFSET, first & _IS_STATIC
+        is_wanted = home == owner.address and not (first ^ token) & _FIELD_ROW
+        if not is_wanted or (not is_static and offset >= owner.size):
+            raise damaged(f"the field {name} is not within its class")
+        return None if is_static else _WORD.size + offset
 
     def _field_token(self, owner: ManagedType, name: str) -> int | None:
         metadata, row = self._metadata(owner.module), owner.token & _ROW
