@@ -20,7 +20,7 @@ from support.cpython_oracles import (
     python_frames,
 )
 from support.debuggee import Debuggee
-from support.programs import build
+from support.programs import build, line_of
 
 # Each finds its runs in its own way.
 KINDS = ["3.10", "3.11", "3.12", "3.14"]
@@ -112,9 +112,10 @@ def test_a_stripped_copy_under_another_name_whose_file_is_gone(version, wire, tm
         assert len(checked_scenes(wire, program)) > 8
 
 
-def test_a_stripped_program_that_has_cpython_linked_in_and_exports_none_of_it(wire):
+@pytest.mark.parametrize("flag", ["-s", "-g"])
+def test_a_program_that_has_cpython_linked_in_and_exports_none_of_it(wire, flag):
     config = cpython.config("debian")
-    flags = (f"{config['LIBPL']}/{config['LIBRARY']}", "-no-pie", "-s", "-lm", "-lz", "-lexpat")
+    flags = (f"{config['LIBPL']}/{config['LIBRARY']}", "-no-pie", flag, "-lm", "-lz", "-lexpat")
     program = build("cpython/embedder.c", *cpython.include_flags("debian"), *flags)
     code = "def serve():\n print('ready', flush=True); input()\nserve()"
     with cpython.Python([program, "-IS", "-c", code]) as running:
@@ -125,6 +126,9 @@ def test_a_stripped_program_that_has_cpython_linked_in_and_exports_none_of_it(wi
         target.call("session.detach")
     assert places(stack) == [("serve", "<string>", 2), ("<module>", "<string>", 3)]
     assert runtime["version"] == config["py_version"]
+    # Even a brief dump has the program's own lines.
+    own = [each["line"] for each in stack["frames"] if each.get("function") == "main"]
+    assert own == ([line_of("cpython/embedder.c", "runs")] if flag == "-g" else [])
 
 
 def publishing(word, value):

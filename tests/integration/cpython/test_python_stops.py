@@ -62,7 +62,7 @@ def test_py_spy_sees_the_same_frames(version, wire):
         assert [(name.rpartition(".")[2], line) for name, line in found] == wanted
 
 
-@pytest.mark.parametrize("version", ["3.14", "own"])
+@pytest.mark.parametrize("version", [*cpython.VERSIONS, "own"])
 def test_a_breakpoint_and_a_crash_in_an_extension_show_the_python_callers(version, wire):
     with Resting(version) as program:
         target = attach(wire, program)
@@ -74,7 +74,8 @@ def test_a_breakpoint_and_a_crash_in_an_extension_show_the_python_callers(versio
         wanted = ["weigh", "<lambda>", "call_back", "weigh", "main", "<module>"]
         assert outline(stack, "weigh", "call_back") == wanted
         assert places(stack)[0][1:] == (SCRIPT, cpython.line_of("resting", "weighs"))
-        assert target.call("thread.info", thread=program.pid)["holdsGil"]
+        holds = "holdsGil" in target.call("thread.info", thread=program.pid)
+        assert holds != version.endswith("t")
         assert target.call("stack.count", thread=program.pid)["count"] == len(stack["frames"])
 
         for place in ({"file": "resting.py", "line": 10}, {"function": "Shop.open"}):

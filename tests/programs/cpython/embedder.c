@@ -2,5 +2,5 @@
 #include <Python.h>
 
 int main(int count, char **arguments) {
-    return Py_BytesMain(count, arguments);
+    return Py_BytesMain(count, arguments); // runs
 }

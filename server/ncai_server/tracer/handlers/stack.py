@@ -79,7 +79,9 @@ def bare_modules(request: Query) -> Callable[[Module], bool] | None:
     if not request.params.get("brief") or request.params.get("variables"):
         return None
     hosts = {each.module for each in request.subject.program.runtimes if each.interpreter()}
-    return cache(lambda it: it in hosts or it.debug_files.is_the_systems) if hosts else None
+    # A program that has the interpreter linked in keeps its lines.
+    mere = {each for each in hosts if "python" in each.name}
+    return cache(lambda it: it in mere or it.debug_files.is_the_systems) if hosts else None
 
 
 def _stack_as_far_as(request: Query, depth: int) -> Stack:
