@@ -3,7 +3,7 @@
 The wire protocol is stable; this package's Python names are private to the project.
 """
 
-PROTOCOL = 3
+PROTOCOL = 4
 """Rises with every release that adds to the schemas."""
 
 NCAI_VERSION = 0x00010003
