@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from support import conda
-from support.ledger import start_traceable
+from support.piped import Piped
 from support.programs import SOURCES, build
 
 PACKAGES = {
@@ -66,33 +66,5 @@ def command(version, name, *arguments, options=()):
     return [python(version), "-ESBu", *options, script(name), *map(str, arguments)]
 
 
-class Python:
-    """Runs a `command` outside the server, and waits for it to say that it is ready."""
-
-    def __init__(self, argv, ready="ready\n", **popen):
-        self.process = start_traceable(
-            argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8", **popen
-        )
-        self.pid = self.process.pid
-        try:
-            assert ready is None or self.process.stdout.readline() == ready
-        except BaseException:
-            self.close()
-            raise
-
-    def tell(self, line=""):
-        self.process.stdin.write(f"{line}\n")
-        self.process.stdin.flush()
-
-    def hear(self):
-        return self.process.stdout.readline().removesuffix("\n")
-
-    def close(self):
-        with self.process:
-            self.process.kill()
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.close()
+class Python(Piped):
+    """Runs a `command`."""

@@ -9,7 +9,7 @@ import subprocess
 from functools import cache
 
 from support import conda
-from support.ledger import start_traceable
+from support.piped import Piped
 from support.programs import CACHE, SOURCES, build
 
 SDK = "10.0.401"
@@ -96,41 +96,8 @@ def command(release, name, *arguments, flags=()):
     return [str(home(release) / "dotnet"), str(assembly(name, *flags)), *map(str, arguments)]
 
 
-class Clr:
-    """Runs a `command` outside the server, and waits for it to say that it is ready.
-
-    `env` is added to ours, after `environment()`.
-    """
+class Clr(Piped):
+    """Runs a `command`. `env` is added to ours, after `environment()`."""
 
     def __init__(self, argv, ready="ready\n", env=None, **popen):
-        self.process = start_traceable(
-            argv,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-            env=os.environ | environment() | (env or {}),
-            **popen,
-        )
-        self.pid = self.process.pid
-        try:
-            assert ready is None or self.process.stdout.readline() == ready
-        except BaseException:
-            self.close()
-            raise
-
-    def tell(self, line=""):
-        self.process.stdin.write(f"{line}\n")
-        self.process.stdin.flush()
-
-    def hear(self):
-        return self.process.stdout.readline().removesuffix("\n")
-
-    def close(self):
-        with self.process:
-            self.process.kill()
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.close()
+        super().__init__(argv, ready, env=os.environ | environment() | (env or {}), **popen)

@@ -7,7 +7,7 @@ import subprocess
 from functools import cache
 
 from support import conda
-from support.ledger import start_traceable
+from support.piped import Piped
 from support.programs import CACHE, SOURCES, build
 from support.server import PATIENCE
 
@@ -47,27 +47,12 @@ def command(jdk, name, *arguments, options=(), since=17):
     return [java, *SMALL, *options, "-cp", str(classes(name, since)), name, *map(str, arguments)]
 
 
-class Jvm:
-    """Runs a `command` outside the server, and waits for it to say that it is ready."""
+class Jvm(Piped):
+    """Runs a `command`."""
 
     def __init__(self, argv, ready="ready\n", **popen):
         self._jcmd = os.path.join(os.path.dirname(argv[0]), "jcmd")
-        self.process = start_traceable(
-            argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, **popen
-        )
-        self.pid = self.process.pid
-        try:
-            assert ready is None or self.process.stdout.readline() == ready
-        except BaseException:
-            self.close()
-            raise
-
-    def tell(self, line=""):
-        self.process.stdin.write(f"{line}\n")
-        self.process.stdin.flush()
-
-    def hear(self):
-        return self.process.stdout.readline().removesuffix("\n")
+        super().__init__(argv, ready, **popen)
 
     def jcmd(self, *request):
         """The JVM must be running."""
@@ -75,13 +60,3 @@ class Jvm:
         done = subprocess.run(argv, capture_output=True, text=True, timeout=2 * PATIENCE)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
-
-    def close(self):
-        with self.process:
-            self.process.kill()
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.close()
