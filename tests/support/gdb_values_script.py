@@ -63,7 +63,7 @@ def variables(frame, follow):
                 and not (symbol.addr_class == gdb.SYMBOL_LOC_CONST and is_enum(symbol))
             ):
                 seen.add(symbol.name)
-                if is_misread(symbol, frame):
+                if is_misread(symbol, frame) or is_misshapen(symbol.type):
                     continue
                 try:
                     pairs = list(scalars(symbol.value(frame), symbol.name, 0, follow))
@@ -85,6 +85,11 @@ def is_misread(symbol, frame):
     except gdb.error:
         return True
     return "entry_value" in location or "implicit_pointer" in location
+
+
+def is_misshapen(type):
+    """gdb 13 gives an array of variable-length arrays wrong bounds, which differ between runs."""
+    return type.code == gdb.TYPE_CODE_ARRAY and type.dynamic and type.target().code == type.code
 
 
 def is_enum(symbol):
