@@ -20,7 +20,6 @@ from ncai_server.stacks.tail_calls import Jump, tail_calls
 from ncai_server.symbols.dwarf.functions import Function
 from ncai_server.target.module import Module
 from ncai_server.unwind.frames import BrokenStack, NativeFrame, ThreadState, Walk
-from ncai_server.unwind.generated import Call
 from ncai_server.unwind.rules import Guess
 from ncai_server.unwind.spots import Survey
 
@@ -193,11 +192,12 @@ class Stack:
 
     def capture(self, depth: int) -> None:
         """Reads all that describing so many frames will need, so that the thread may run on."""
-        room = depth + 1
+        room, plain = depth + 1, self._natives[0].walk.survey.plain
         for native in self.unwind(depth + 2)[: depth + 1]:
             if native.spot.is_signal:
                 self.signal_of(native)
-            room -= self._interpreted.capture(native, self._is_cut(native), room)
+            if self.truncated is not None or native.spot.module not in plain:
+                room -= self._interpreted.capture(native, self._is_cut(native), room)
         self.has_interpreted |= room <= depth
 
     def count(self) -> int:
@@ -211,12 +211,13 @@ class Stack:
 
     def _extend(self, length: int) -> None:
         frames, natives = self._frames, self._natives
+        plain = natives[0].walk.survey.plain
         while len(frames) < length:
             if self._named == len(natives):
                 self.unwind(self._named + length - len(frames))
             host = self._host
-            if host and (calls := self._interpreted.calls(host.native, self._is_cut(host.native))):
-                self._interpret(host.native, itertools.islice(calls, length - len(frames)))
+            if host and (self.truncated is not None or host.native.spot.module not in plain):
+                self._interpret(host.native, length - len(frames))
             if self._named == len(natives) or len(frames) == length:
                 return
             native = natives[self._named]
@@ -240,8 +241,9 @@ class Stack:
     def _is_cut(self, native: NativeFrame) -> bool:
         return self.truncated is not None and native is self._natives[-1]
 
-    def _interpret(self, native: NativeFrame, calls: Iterator[Call]) -> None:
-        for call in calls:
+    def _interpret(self, native: NativeFrame, most: int) -> None:
+        calls = self._interpreted.calls(native, self._is_cut(native))
+        for call in itertools.islice(calls or (), most):
             position = interpreted_position(native.spot, call)
             self._frames.append(Frame(self, len(self._frames), native, position, True))
 

@@ -114,7 +114,7 @@ class Survey:
 
     __slots__ = (
         *("_code", "_interpreters", "_make_interpreters", "_make_walkers", "_walkers"),
-        *("_listing", "_make_listing", "module_at", "returns", "sample", "view"),
+        *("_listing", "_make_listing", "module_at", "plain", "returns", "sample", "view"),
     )
 
     def __init__(
@@ -129,6 +129,8 @@ class Survey:
         self._listing: Listing | None = None
         self._make_interpreters = make_interpreters
         self._interpreters: dict[Module | None, Sequence[Interpreter]] = {}
+        self.plain: set[Module | None] = set()
+        """The modules that have turned out to have no interpreter, as nearly all do."""
         self._make_walkers = make_walkers
         self._walkers: Sequence[Walker] | None = None
         self.view = view
@@ -157,6 +159,8 @@ class Survey:
         found = self._interpreters.get(module)
         if found is None:
             found = self._interpreters[module] = self._make_interpreters(module)
+            if module and not found:
+                self.plain.add(module)
         return found
 
     def spot(self, pc: int, in_call: bool) -> Spot:
