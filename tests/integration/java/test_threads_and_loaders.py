@@ -89,7 +89,7 @@ def command(jdk, plugins, options=()):
 
 @contextlib.contextmanager
 def attached(server, argv, pid_of=lambda jvm: jvm.pid):
-    with java.Jvm(argv, encoding="utf-8") as jvm, Wire(dial(server.address)) as wire:
+    with java.Jvm(argv) as jvm, Wire(dial(server.address)) as wire:
         known = [Known.parse(line) for line in order(jvm, "list")]
         offsets = map(int, order(jvm, "offsets"))
         wire.call("session.attach", pid=pid_of(jvm), suspend=False)
