@@ -75,3 +75,9 @@ def copy_runtime(release, home):
         else:
             (folder / each.name).symlink_to(each)
     return folder
+
+
+def is_awaited(tracer):
+    """Whether it sleeps in a `poll` of one descriptor for 100 ms, as for the sandbox's answer."""
+    number, *arguments = Path(f"/proc/{tracer}/syscall").read_text().split()
+    return number == "7" and arguments[1:3] == ["0x1", "0x64"]

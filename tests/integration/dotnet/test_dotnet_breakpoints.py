@@ -189,7 +189,7 @@ def test_code_that_could_not_be_looked_at_is_found_later(wire):
         # It dies over a question about that very method.
         os.kill(sandbox, SIGSTOP)
         target.clr.tell("fact 2")
-        until(lambda: proc_status(target.pid, "State") + proc_status(tracer, "State") == "tS")
+        until(lambda: dac.is_awaited(tracer))
         os.kill(sandbox, SIGKILL)
         assert target.clr.hear() == "2"
         assert "cannot be looked for" in wire.next_event("breakpointChanged")["message"]
