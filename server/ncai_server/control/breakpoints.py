@@ -170,15 +170,9 @@ class Breakpoints:
         found = found or place.find(modules, mechanism, call)
         if place.function and not (is_native or found.locations):
             # It stays pending: a library that is loaded later may have the name.
-            found.message = "; ".join(filter(None, (found.message, *self._hints(place.function))))
+            hints = (each.steering.hint(place.function) for each in self.program.runtimes)
+            found.message = "; ".join(dict.fromkeys(filter(None, (found.message, *hints))))
         self._settle(breakpoint, found)
-
-    def _hints(self, function: str) -> Iterator[str]:
-        runtimes = {runtime.name for runtime in self.program.runtimes}
-        if "coreclr" in runtimes and function.isidentifier() and function[0].isupper():
-            yield f"a .NET method needs its class, as in Class.{function}"
-        if "cpython" in runtimes:
-            yield placement.NOT_IN_PYTHON
 
     def _settle(self, breakpoint: Breakpoint, after: Placement) -> None:
         before, breakpoint.placement = breakpoint.placement, after

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ncai_protocol.errors import Code, RpcError
 from ncai_server.patching.sites import unmapped
+from ncai_server.runtimes.cpython import NOT_IN_PYTHON
 from ncai_server.symbols import names
 from ncai_server.symbols.dwarf import constants as dw
 from ncai_server.symbols.dwarf import libdw
@@ -14,11 +15,6 @@ from ncai_server.target import naming
 from ncai_server.target.lookup import Caller, Definition, lookup
 from ncai_server.target.module import VDSO, Module
 from ncai_server.target.modules import Modules
-
-NOT_IN_PYTHON = (
-    "it waits for native code of that name, as Python code has no breakpoints; to stop in Python,"
-    " break in a C function that it calls"
-)
 
 _RUNTIME_OF_SOURCE = {"cs": ".NET", "fs": ".NET", "vb": ".NET", "java": "a JVM", "kt": "a JVM"}
 _LONGEST_SWEEP = 64 << 10

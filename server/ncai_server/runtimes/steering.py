@@ -135,6 +135,10 @@ class Steering:
         """None if the signal is none of its business."""
         return None
 
+    def hint(self, function: str) -> str | None:
+        """For a name that nothing has, in case it was meant for this runtime."""
+        return None
+
     def urgent_signals(self) -> Collection[int]:
         """It stops threads with these. Holding one back would stall all the others."""
         return ()

@@ -92,6 +92,10 @@ class CoreClrSteering(Steering):
         internal = faults.is_exception(info, pc, caller, self.generates)
         return Verdict.INTERNAL if internal else Verdict.FATAL
 
+    def hint(self, function: str) -> str | None:
+        is_bare = function.isidentifier() and function[0].isupper()
+        return f"a .NET method needs its class, as in Class.{function}" if is_bare else None
+
     def urgent_signals(self) -> Collection[int]:
         return (self._activation,)
 

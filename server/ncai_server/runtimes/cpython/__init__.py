@@ -2,6 +2,11 @@
 
 from ncai_server.target.module import Module
 
+NOT_IN_PYTHON = (
+    "it waits for native code of that name, as Python code has no breakpoints; to stop in Python,"
+    " break in a C function that it calls"
+)
+
 
 def state_in(module: Module) -> int | None:
     """The address of `_PyRuntime`, if the module holds an interpreter."""

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NoReturn
 
 from ncai_protocol.errors import Code, RpcError
+from ncai_server.runtimes.cpython import NOT_IN_PYTHON
 from ncai_server.runtimes.cpython.code import CodeIds, Codes
 from ncai_server.runtimes.cpython.layout import Layout, UnsupportedError
 from ncai_server.runtimes.cpython.objects import Build, Objects
@@ -31,6 +32,11 @@ from ncai_server.unwind.frames import NativeFrame
 from ncai_server.unwind.generated import Call
 
 
+class _Steering(Steering):
+    def hint(self, function: str) -> str:
+        return NOT_IN_PYTHON
+
+
 class CPython(Runtime):
     name = "cpython"
 
@@ -39,7 +45,7 @@ class CPython(Runtime):
         self.module = module
         self.address = address
         """Of `_PyRuntime`."""
-        self.steering = Steering()
+        self.steering = _Steering()
         self.ids = CodeIds(method_ids)
         self.experience = Experience()
         self.idents: set[int] = set()
