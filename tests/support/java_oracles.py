@@ -160,3 +160,12 @@ def check_calls(wire, jdk, class_path, stacks):
         assert verdict is not False, f"{caller}@{offset} is no call of {callee}:\n{outline(stack)}"
         confirmed += bool(verdict)
     return confirmed
+
+
+def depths(under, name, *calls):
+    """Each stack that a call goes through, outermost frame first."""
+    stack = (*under, name)
+    yield stack
+    for call in calls:
+        yield from depths(stack, *call)
+        yield stack

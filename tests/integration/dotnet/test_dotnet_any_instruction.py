@@ -12,7 +12,7 @@ import pytest
 from support import dotnet
 from support.debuggee import proc_status, until
 from support.dotnet_oracles import is_whole
-from support.java_oracles import managed, outline, thread_named
+from support.java_oracles import depths, managed, outline, thread_named
 from support.wire import Wire, dial
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(900)]
@@ -38,15 +38,6 @@ ROUND = [
     ["Precompiled"],
     ["Crossing", ["Callback", ["Leaf"]]],
 ]
-
-
-def depths(under, name, *calls):
-    """Each stack that a call goes through, outermost frame first."""
-    stack = (*under, name)
-    yield stack
-    for call in calls:
-        yield from depths(stack, *call)
-        yield stack
 
 
 def tour_of(stack):

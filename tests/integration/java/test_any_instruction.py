@@ -8,7 +8,7 @@ import pytest
 
 from support import java
 from support.debuggee import until
-from support.java_oracles import check_calls, managed, outline, thread_named
+from support.java_oracles import check_calls, depths, managed, outline, thread_named
 from support.wire import Wire, dial
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(900)]
@@ -32,15 +32,6 @@ ROUND = [
     ["quickStubs"],
     ["quickNative"],
 ]
-
-
-def depths(under, name, *calls):
-    """Each stack that a call goes through, outermost frame first."""
-    stack = (*under, name)
-    yield stack
-    for call in calls:
-        yield from depths(stack, *call)
-        yield stack
 
 
 def tour_of(stack):
